@@ -1,0 +1,1 @@
+"""Readers, checked downloads and data sets."""

@@ -1,0 +1,55 @@
+"""Checked downloads: mirrors in turn, a checksum, then an atomic rename."""
+
+import hashlib
+import os
+import socket
+from collections.abc import Sequence
+from http.client import HTTPException
+from pathlib import Path
+
+from ebmlab.atomic import replacing
+from ebmlab.errors import MissingDataError
+
+TIMEOUT_SECONDS = 20
+
+
+def offline() -> bool:
+    return os.environ.get("EBMLAB_OFFLINE", "") not in ("", "0")
+
+
+def matches(path: Path, checksum: str) -> bool:
+    """Whether the file has the checksum `algorithm:hex`; publishers may give only a prefix."""
+    algorithm, expected = checksum.split(":")
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest().startswith(expected)
+
+
+def download(target: Path, urls: Sequence[str], checksum: str) -> Path:
+    """Return `target`, fetched from the first address that serves the right bytes if it is missing."""
+    if target.exists():
+        return target
+    failures = []
+    for url in [] if offline() else urls:
+        try:
+            with replacing(target) as draft:
+                _retrieve(url, draft)
+                if not matches(draft, checksum):
+                    raise ValueError("wrong checksum")
+            return target
+        except (OSError, HTTPException, ValueError, RecursionError) as error:
+            failures.append(f"{url}: {error}")
+    cause = "EBMLAB_OFFLINE is set" if offline() else "; ".join(failures) or "no address is set"
+    source = f" from {urls[0]}" if urls else ""
+    raise MissingDataError(f"{target.name} was not downloaded ({cause}). Put it{source} at {target}.")
+
+
+def _retrieve(url: str, path: Path) -> None:
+    from torchvision.datasets.utils import download_url  # slow to import, and seldom needed
+
+    # torchvision sets no timeout, so a firewall that drops packets would hang it.
+    previous = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(TIMEOUT_SECONDS)
+    try:
+        download_url(url, path.parent, path.name)
+    finally:
+        socket.setdefaulttimeout(previous)

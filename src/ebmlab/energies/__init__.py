@@ -1,0 +1,1 @@
+"""Energies that are minimised: lower is likelier."""

@@ -1,0 +1,15 @@
+"""The errors that commands show as one message, without a traceback."""
+
+__all__ = ["DivergenceError", "InputError", "MissingDataError"]
+
+
+class InputError(ValueError):
+    """A setting, argument or file is wrong. The message names the cause."""
+
+
+class MissingDataError(InputError):
+    """Data or weights are not at hand. The message says which files to put where."""
+
+
+class DivergenceError(RuntimeError):
+    """Training ran away or stopped being finite."""

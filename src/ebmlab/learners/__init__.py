@@ -1,0 +1,1 @@
+"""Batched grids, closed forms and baselines."""

@@ -1,0 +1,1 @@
+"""Losses for energies that are minimised."""

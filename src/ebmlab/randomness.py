@@ -1,0 +1,43 @@
+"""Random streams that are functions of (seed, purpose, step).
+
+No generator carries state from one step to the next, so runs that differ only in β share their
+noise, and a resumed run needs no saved generator.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+
+def stream_seed(seed: int, purpose: str, step: int = 0) -> int:
+    """A 63-bit seed that is unrelated to that of any other (seed, purpose, step)."""
+    digest = hashlib.sha256(f"{seed}/{purpose}/{step}".encode()).digest()
+    return int.from_bytes(digest[:8], "little") >> 1
+
+
+def stream(seed: int, purpose: str, step: int = 0) -> torch.Generator:
+    """A CPU generator. Draw on the CPU and move the result, so that devices agree."""
+    return torch.Generator().manual_seed(stream_seed(seed, purpose, step))
+
+
+@contextmanager
+def seeded(seed: int, purpose: str, step: int = 0) -> Iterator[None]:
+    """Seed torch's global CPU generator for code that takes none, such as a layer's constructor."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(stream_seed(seed, purpose, step))
+        yield
+
+
+def batch_indices(size: int, batch_size: int, seed: int, step: int, purpose: str = "batches") -> Tensor:
+    """The rows of batch `step`: each epoch is shuffled afresh and drops its last partial batch."""
+    epoch, position = divmod(step, max(size // batch_size, 1))
+    return _epoch_order(size, seed, purpose, epoch)[position * batch_size : (position + 1) * batch_size]
+
+
+@lru_cache(maxsize=8)
+def _epoch_order(size: int, seed: int, purpose: str, epoch: int) -> Tensor:
+    return torch.randperm(size, generator=stream(seed, purpose, epoch))
