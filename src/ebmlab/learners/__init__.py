@@ -1,1 +1,6 @@
 """Batched grids, closed forms and baselines."""
+
+from ebmlab.learners.grid import Grid, GridSearch
+from ebmlab.learners.multilabel_baselines import ConstantBaseline, ExtraTreesBaseline, LogisticBaseline
+
+__all__ = ["ConstantBaseline", "ExtraTreesBaseline", "Grid", "GridSearch", "LogisticBaseline"]

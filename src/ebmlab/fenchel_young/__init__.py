@@ -1,0 +1,80 @@
+"""Generalized Fenchel-Young losses (Blondel et al., 2022).
+
+`Argmax(phi, omega)` predicts the p that maximises Φ(v, p) - Ω(p); `loss(argmax, v, y)` trains it.
+"""
+
+from ebmlab.fenchel_young.argmax import Argmax
+from ebmlab.fenchel_young.couplings import (
+    Bilinear,
+    Coupling,
+    InputConvex,
+    LinearCoupling,
+    LogSumExp,
+    Maxout,
+    Pairwise,
+    Probabilistic,
+    Quadratic,
+    Rectifier,
+    Spen,
+)
+from ebmlab.fenchel_young.domains import Box, Domain, Reals, Simplex
+from ebmlab.fenchel_young.losses import (
+    CrossEntropyLoss,
+    EnergyLoss,
+    FenchelYoungLoss,
+    PerceptronLoss,
+    SquaredErrorLoss,
+)
+from ebmlab.fenchel_young.models import (
+    ConcaveSpenEnergy,
+    LinearEnergy,
+    PairwiseEnergy,
+    SpenEnergy,
+    StructuredEnergy,
+    UnaryEnergy,
+)
+from ebmlab.fenchel_young.omegas import Gini, NoOmega, Omega, Shannon, SquaredNorm
+from ebmlab.fenchel_young.rank_one import RankOneRoot
+from ebmlab.fenchel_young.solution import Solution
+from ebmlab.fenchel_young.solvers import AutoSolver, ClosedForm, CoordinateAscent, ProjectedGradient
+
+__all__ = [
+    "Argmax",
+    "AutoSolver",
+    "Bilinear",
+    "Box",
+    "ClosedForm",
+    "ConcaveSpenEnergy",
+    "CoordinateAscent",
+    "Coupling",
+    "CrossEntropyLoss",
+    "Domain",
+    "EnergyLoss",
+    "FenchelYoungLoss",
+    "Gini",
+    "InputConvex",
+    "LinearCoupling",
+    "LinearEnergy",
+    "LogSumExp",
+    "Maxout",
+    "NoOmega",
+    "Omega",
+    "Pairwise",
+    "PairwiseEnergy",
+    "PerceptronLoss",
+    "Probabilistic",
+    "ProjectedGradient",
+    "Quadratic",
+    "RankOneRoot",
+    "Reals",
+    "Rectifier",
+    "Shannon",
+    "Simplex",
+    "Solution",
+    "Spen",
+    "SpenEnergy",
+    "SquaredErrorLoss",
+    "SquaredNorm",
+    "StructuredEnergy",
+    "UnaryEnergy",
+]

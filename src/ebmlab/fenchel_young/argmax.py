@@ -1,0 +1,159 @@
+"""The problem max over p of Φ(v, p) - Ω(p): its maximiser, its value and its divergence."""
+
+import logging
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from ebmlab.errors import InputError
+from ebmlab.fenchel_young.calculus import Input, map_tensors, tensors
+from ebmlab.fenchel_young.couplings import Bilinear, Coupling, FunctionCoupling, LinearCoupling
+from ebmlab.fenchel_young.implicit import attach_gradient, logger
+from ebmlab.fenchel_young.omegas import ClosedFormOmega, Omega
+from ebmlab.fenchel_young.solution import Solution, Solver
+from ebmlab.fenchel_young.solvers import AutoSolver, ClosedForm
+
+BREGMAN_ITERATIONS = 500
+
+
+class Argmax(nn.Module):
+    """The layer v -> argmax over p of Φ(v, p) - Ω(p), differentiated implicitly.
+
+    `phi` is a `Coupling`, or any function or module `(v, p) -> (...)` that treats rows
+    independently. p then has the shape of v's first tensor, with a last axis of `size` if given.
+    Unconverged rows are logged at `log_level` on the 1st, 10th, 100th... call that has any.
+    """
+
+    def __init__(
+        self,
+        phi: Callable[[Input, Tensor], Tensor],
+        omega: Omega,
+        solver: Solver | None = None,
+        *,
+        size: int | None = None,
+    ) -> None:
+        super().__init__()
+        if isinstance(phi, type) or not callable(phi):
+            raise InputError(f"phi must be a function of (v, p) or a coupling such as Bilinear(), not {phi}")
+        if not isinstance(omega, Omega):
+            raise InputError(f"omega must be one such as Gini(), or Omega(function, domain), not {omega}")
+        if size is not None and (isinstance(phi, Coupling) or size < 1):
+            raise InputError("size must be positive, and is only for a phi that is not a Coupling")
+        self.phi = phi if isinstance(phi, Coupling) else FunctionCoupling(phi, size)
+        self.omega = omega
+        self.solver = solver or AutoSolver()
+        self.log_level = logging.WARNING
+        self.unconverged_calls = 0
+
+    def forward(self, v: Input) -> Tensor:
+        direct = isinstance(self.solver, AutoSolver | ClosedForm)
+        if direct and isinstance(self.phi, LinearCoupling) and isinstance(self.omega, ClosedFormOmega):
+            return self.omega.from_scores(self.phi.scores(v))
+        p = self.solve(v).p
+        if torch.is_grad_enabled():
+            return attach_gradient(self.phi, self.omega, v, p, self.log_level)
+        return p
+
+    @torch.no_grad()
+    def solve(self, v: Input, start: Tensor | None = None, *, omega: Omega | None = None) -> Solution:
+        """The maximiser, with no gradient, and how well it was found. `omega` replaces Ω."""
+        omega = omega or self.omega
+        blank = self._blank(v)
+        start = omega.domain.centre(blank) if start is None else self.check(v, start, "start")
+        solution = self.solver(self.phi, omega, v, start)
+        if not solution.converged.all():
+            self._log(solution)
+        return solution
+
+    def objective(self, v: Input, p: Tensor) -> Tensor:
+        """Φ(v, p) - Ω(p)."""
+        return self.phi(v, p) - self.omega(p)
+
+    def conjugate(self, v: Input) -> Tensor:
+        """The maximum. By the envelope theorem its gradient holds the maximiser fixed."""
+        return self.objective(v, self.solve(v).p)
+
+    def unrolled(self, v: Input, steps: int, step_size: float) -> Tensor:
+        """`steps` fixed ascent steps under plain autograd, as a check of the implicit derivative."""
+        omega = self.omega
+        p = omega.domain.centre(self._blank(v))
+        for _ in range(steps):
+            full_step = omega.full_step(p, self.phi.value_and_gradient(v, p)[1])
+            p = omega.from_scores(omega.to_scores(p).lerp(full_step, step_size))
+        return p
+
+    def bregman(self, p: Tensor, q: Tensor, v: Input | None = None) -> Tensor:
+        """The generalized Bregman divergence Ω(p) - Ω(q) - Φ(v', p) + Φ(v', q).
+
+        v' minimises the Fenchel-Young loss at q. For `Bilinear` it is ∇Ω(q). Otherwise it is
+        searched for from `v`, which decides among several minimisers, and has no gradient.
+        """
+        if v is not None:
+            v = self._input_for(self.check(v, q, "q").detach(), v)
+        elif isinstance(self.phi, Bilinear):
+            p, q = torch.broadcast_tensors(p, q)
+            v = self.omega.gradient(q)
+        else:
+            raise InputError(f"the divergence of {type(self.phi).__name__} needs a v to search from")
+        return self.objective(v, self.check(v, q, "q")) - self.objective(v, self.check(v, p, "p"))
+
+    def check(self, v: Input, y: Tensor, name: str = "y") -> Tensor:
+        """y in the shape and dtype of a prediction. Raises unless it lies in the domain."""
+        blank = self._blank(v)
+        if not 1 <= y.dim() <= blank.dim() or y.shape != blank.shape[-y.dim() :]:
+            raise InputError(f"{name} has shape {tuple(y.shape)}, but predictions have {tuple(blank.shape)}")
+        y = y.to(blank.dtype)
+        with torch.no_grad():
+            if not ((self.omega.domain.project(y) - y).abs() <= 1e-4).all():
+                raise InputError(f"{name} must be finite and lie in the domain, {self.omega.domain}")
+        return y.expand_as(blank)
+
+    def _blank(self, v: Input) -> Tensor:
+        first = tensors(v)[0]
+        if not isinstance(first, Tensor) or first.dtype not in (torch.float32, torch.float64):
+            found = getattr(first, "dtype", type(first).__name__)
+            raise InputError(f"v must be a float32 or float64 tensor, or a tuple of them, not {found}")
+        if not first.dim():
+            raise InputError("v needs a last axis: one row has shape (k,)")
+        return first.new_zeros(()).expand(*first.shape[:-1], self.phi.size(v))
+
+    def _input_for(self, q: Tensor, start: Input) -> Input:
+        v = map_tensors(lambda tensor: tensor.detach().contiguous().clone().requires_grad_(), start)
+        leaves = tensors(v)
+        epsilon = torch.finfo(q.dtype).eps
+        optimiser = torch.optim.LBFGS(
+            leaves,
+            max_iter=BREGMAN_ITERATIONS,
+            tolerance_grad=epsilon**0.6,
+            tolerance_change=epsilon**2,
+            line_search_fn="strong_wolfe",
+        )
+
+        def loss() -> Tensor:
+            value = (self.conjugate(v) - self.objective(v, q)).sum()
+            gradients = torch.autograd.grad(value, leaves, materialize_grads=True)
+            for leaf, gradient in zip(leaves, gradients, strict=True):
+                leaf.grad = gradient.contiguous()
+            return value.detach()
+
+        optimiser.step(loss)
+        miss = float((self.solve(v).p - q).abs().max())
+        if not miss <= epsilon**0.25:
+            logger.log(self.log_level, "Found no v that predicts q (off by %.2g): D may be negative", miss)
+        return map_tensors(Tensor.detach, v)
+
+    def _log(self, solution: Solution) -> None:
+        self.unconverged_calls += 1
+        if math.log10(self.unconverged_calls).is_integer():
+            logger.log(
+                self.log_level,
+                "The argmax did not converge in %d of %d rows: residual %.2g after %d iterations "
+                "(calls so far with such rows: %d). Allow more iterations or a looser tolerance.",
+                int((~solution.converged).sum()),
+                solution.converged.numel(),
+                float(solution.residual.max()),
+                solution.iterations,
+                self.unconverged_calls,
+            )

@@ -1,0 +1,46 @@
+"""Row-wise products and derivatives, for inputs v that are a tensor or a tuple of tensors."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+# A tensor or a tuple of tensors. Each coupling knows which, so a union would only force casts.
+Input: TypeAlias = Any
+
+
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(-1)
+
+
+def tensors(v: Input) -> tuple[Tensor, ...]:
+    return (v,) if isinstance(v, Tensor) else tuple(v)
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], v: Input) -> Input:
+    if isinstance(v, Tensor):
+        return function(v)
+    mapped = map(function, v)
+    return v._make(mapped) if hasattr(v, "_make") else tuple(mapped)
+
+
+def value_and_gradient(
+    function: Callable[[Input, Tensor], Tensor], v: Input, p: Tensor
+) -> tuple[Tensor, Tensor]:
+    """A row-wise function and its gradient in p. Both have a graph only if gradients are enabled."""
+    differentiable = torch.is_grad_enabled()
+    # Evaluation loops often run in inference mode, whose tensors autograd refuses.
+    with torch.inference_mode(False), torch.enable_grad():
+        v, p = map_tensors(_ordinary, v), _ordinary(p)
+        if not (differentiable and p.requires_grad):
+            p = p.detach().requires_grad_()
+        value = function(v, p)
+        if not value.requires_grad:
+            return value, torch.zeros_like(p)
+        (gradient,) = torch.autograd.grad(value.sum(), p, create_graph=differentiable, materialize_grads=True)
+    return (value if differentiable else value.detach()), gradient
+
+
+def _ordinary(tensor: Tensor) -> Tensor:
+    return tensor.clone() if tensor.is_inference() else tensor

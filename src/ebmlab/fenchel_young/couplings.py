@@ -1,0 +1,232 @@
+"""Couplings Φ(v, p): energies that a prediction p maximises.
+
+v is a tensor or a tuple of tensors. The leading axes of its first tensor are the batch.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from ebmlab.errors import InputError
+from ebmlab.fenchel_young.calculus import Input, dot, tensors, value_and_gradient
+
+MAX_ENUMERATED_OUTPUTS = 4096
+
+
+class Coupling(nn.Module):
+    """`forward(v, p) -> (...)`. Override the other methods for speed, or another size of p."""
+
+    def size(self, v: Input) -> int:
+        """The length of p."""
+        return tensors(v)[0].shape[-1]
+
+    def value_and_gradient(self, v: Input, p: Tensor) -> tuple[Tensor, Tensor]:
+        """Φ and its gradient in p."""
+        return value_and_gradient(self, v, p)
+
+
+class FunctionCoupling(Coupling):
+    """A user's function or module."""
+
+    def __init__(self, function: Callable[[Input, Tensor], Tensor], size: int | None) -> None:
+        super().__init__()
+        self.function = function
+        self._size = size
+
+    def size(self, v: Input) -> int:
+        return self._size or super().size(v)
+
+    def forward(self, v: Input, p: Tensor) -> Tensor:
+        value = self.function(v, p)
+        if value.shape != p.shape[:-1]:
+            raise InputError(
+                f"phi must give one value a row: shape {tuple(p.shape[:-1])}, not {tuple(value.shape)}"
+            )
+        return value
+
+
+class LinearCoupling(Coupling):
+    """<scores(v), p>. A subclass defines `scores`, and its argmax has a closed form."""
+
+    def scores(self, v: Input) -> Tensor:
+        raise NotImplementedError
+
+    def size(self, v: Input) -> int:
+        return self.scores(v).shape[-1]
+
+    def forward(self, v: Input, p: Tensor) -> Tensor:
+        return dot(self.scores(v), p)
+
+    def value_and_gradient(self, v: Input, p: Tensor) -> tuple[Tensor, Tensor]:
+        scores = self.scores(v)
+        return dot(scores, p), scores
+
+
+class Bilinear(LinearCoupling):
+    """<v, p>, which gives the ordinary Fenchel-Young losses."""
+
+    def scores(self, v: Input) -> Tensor:
+        if not isinstance(v, Tensor):
+            raise InputError(f"Bilinear takes one tensor, not a {type(v).__name__}")
+        return v
+
+
+class Rectifier(LinearCoupling):
+    """<relu(v), U p>, for U of shape (d, k). Pass an `nn.Parameter` to learn it."""
+
+    weight: Tensor
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self.weight = weight if isinstance(weight, nn.Parameter) else nn.Buffer(weight)
+
+    def scores(self, v: Input) -> Tensor:
+        return v.relu() @ self.weight.to(v.dtype)
+
+
+class Maxout(LinearCoupling):
+    """p · max(v), for p of length one."""
+
+    def scores(self, v: Input) -> Tensor:
+        return v.amax(-1, keepdim=True)
+
+
+class LogSumExp(LinearCoupling):
+    """p · temperature · log Σ exp(v / temperature), for p of length one."""
+
+    def __init__(self, temperature: float = 1.0) -> None:
+        super().__init__()
+        if not 0 < temperature < math.inf:
+            raise InputError(f"temperature must be positive and finite, not {temperature}")
+        self.temperature = temperature
+
+    def scores(self, v: Input) -> Tensor:
+        return self.temperature * (v / self.temperature).logsumexp(-1, keepdim=True)
+
+
+class Probabilistic(LinearCoupling):
+    """Σ p(y) energy(v, y), for a distribution p over the rows y of `outputs`."""
+
+    outputs: Tensor
+
+    def __init__(self, energy: Callable[[Input, Tensor], Tensor], outputs: Tensor) -> None:
+        super().__init__()
+        if outputs.dim() != 2 or not 0 < len(outputs) <= MAX_ENUMERATED_OUTPUTS:
+            raise InputError(
+                f"outputs must be a matrix of 1 to {MAX_ENUMERATED_OUTPUTS} rows, not {tuple(outputs.shape)}"
+            )
+        self.energy = energy
+        self.outputs = nn.Buffer(outputs)
+
+    def size(self, v: Input) -> int:
+        return len(self.outputs)
+
+    def scores(self, v: Input) -> Tensor:
+        first = tensors(v)[0]
+        rows = self.outputs.to(first.dtype)
+        return torch.stack([self.energy(v, y.expand(*first.shape[:-1], -1)) for y in rows], -1)
+
+
+class Quadratic(Coupling):
+    """<u, p> + ½ <p, U p>, for v = (u, U) with U of shape (..., k, k). Concave when U ⪯ 0."""
+
+    def size(self, v: Input) -> int:
+        if isinstance(v, Tensor) or len(v) != 2 or v[1].shape[-2:] != v[0].shape[-1:] * 2:
+            raise InputError(f"Quadratic takes v = (u, U) of shapes (..., k), (..., k, k), not {_shapes(v)}")
+        return v[0].shape[-1]
+
+    def forward(self, v: Input, p: Tensor) -> Tensor:
+        u, matrix = v
+        return dot(u + dot(matrix, p.unsqueeze(-2)) / 2, p)
+
+    def value_and_gradient(self, v: Input, p: Tensor) -> tuple[Tensor, Tensor]:
+        u, matrix = v
+        field = dot(matrix + matrix.mT, p.unsqueeze(-2)) / 2
+        return dot(u + field / 2, p), u + field
+
+
+class Pairwise(Coupling):
+    """`Quadratic` with U = -A Aᵀ, never formed, for v = (u, A) with A of shape (..., k, rank)."""
+
+    def size(self, v: Input) -> int:
+        if isinstance(v, Tensor) or len(v) != 2 or not _is_factor(*v):
+            raise InputError(
+                f"Pairwise takes v = (u, A) of shapes (..., k), (..., k, rank), not {_shapes(v)}"
+            )
+        return v[0].shape[-1]
+
+    def forward(self, v: Input, p: Tensor) -> Tensor:
+        u, factor = v
+        loadings = dot(factor.mT, p.unsqueeze(-2))
+        return dot(u, p) - dot(loadings, loadings) / 2
+
+    def value_and_gradient(self, v: Input, p: Tensor) -> tuple[Tensor, Tensor]:
+        u, factor = v
+        loadings = dot(factor.mT, p.unsqueeze(-2))
+        gradient = u - (factor.mT * loadings.unsqueeze(-1)).sum(-2)
+        return dot(u, p) - dot(loadings, loadings) / 2, gradient
+
+
+class Spen(Coupling):
+    """<u, p> - <w, softplus(W p + b)>, for v = (u, W, b, w). `concave` puts w through a softplus.
+
+    W (hidden, k), b and w (hidden,) are shared by the rows of u. Given leading axes of their own,
+    as in a grid of models, they go with u of shape (..., rows, k).
+    """
+
+    def __init__(self, concave: bool = False) -> None:
+        super().__init__()
+        self.concave = concave
+
+    def size(self, v: Input) -> int:
+        if isinstance(v, Tensor) or len(v) != 4 or v[0].shape[-1] != v[1].shape[-1]:
+            raise InputError(f"Spen takes v = (u, W, b, w) with W of shape (hidden, k), not {_shapes(v)}")
+        return v[0].shape[-1]
+
+    def forward(self, v: Input, p: Tensor) -> Tensor:
+        hidden, output = self._layers(v, p)
+        return dot(v[0], p) - dot(output, softplus(hidden))
+
+    def value_and_gradient(self, v: Input, p: Tensor) -> tuple[Tensor, Tensor]:
+        hidden, output = self._layers(v, p)
+        return dot(v[0], p) - dot(output, softplus(hidden)), v[0] - (output * hidden.sigmoid()) @ v[1]
+
+    def _layers(self, v: Input, p: Tensor) -> tuple[Tensor, Tensor]:
+        _, weight, bias, output = v
+        if weight.dim() > 2:
+            bias, output = bias.unsqueeze(-2), output.unsqueeze(-2)
+        return p @ weight.mT + bias, softplus(output) if self.concave else output
+
+
+class InputConvex(Coupling):
+    """Minus a network of (v, p) with two hidden layers that is convex in p (Amos et al., 2017)."""
+
+    def __init__(self, features: int, outputs: int, hidden: int = 16) -> None:
+        super().__init__()
+        self.context = nn.Sequential(nn.Linear(features, hidden), nn.Tanh())
+        self.first = nn.Linear(hidden + outputs, hidden)
+        self.skip = nn.Linear(hidden + outputs, hidden)
+        self.linear_term = nn.Linear(hidden, outputs)
+        # A softplus keeps these two non-negative; they start near 1 / hidden.
+        self.second_weight = nn.Parameter(torch.randn(hidden, hidden) / 2 - math.log(hidden))
+        self.output_weight = nn.Parameter(torch.randn(hidden) / 2 - math.log(hidden))
+
+    def size(self, v: Input) -> int:
+        return self.linear_term.out_features
+
+    def forward(self, v: Input, p: Tensor) -> Tensor:
+        context = self.context(v)
+        joint = torch.cat([context, p], -1)
+        hidden = softplus(softplus(self.first(joint)) @ softplus(self.second_weight) + self.skip(joint))
+        return dot(self.linear_term(context), p) - hidden @ softplus(self.output_weight)
+
+
+def _is_factor(u: Tensor, factor: Tensor) -> bool:
+    return factor.dim() in (2, u.dim() + 1) and factor.shape[-2] == u.shape[-1]
+
+
+def _shapes(v: Input) -> str:
+    return ", ".join(str(tuple(tensor.shape)) for tensor in tensors(v))

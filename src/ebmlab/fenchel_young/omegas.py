@@ -1,0 +1,158 @@
+"""Regularisers Ω. Each carries its domain and maps `(..., k) -> (...)`."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ebmlab.errors import InputError
+from ebmlab.fenchel_young.calculus import dot, value_and_gradient
+from ebmlab.fenchel_young.domains import Box, Domain, Reals, Simplex
+
+BOX = Box()
+REALS = Reals()
+
+
+class Omega:
+    """Any differentiable function of p, over a domain.
+
+    Solvers take a gradient step on `to_scores(p)` and return to the domain by `from_scores`.
+    Here that is a Euclidean step and a projection.
+    """
+
+    def __init__(self, function: Callable[[Tensor], Tensor], domain: Domain = BOX) -> None:
+        if not isinstance(domain, Domain):
+            raise InputError(f"domain must be a Domain, such as Box() or Simplex(), not {domain!r}")
+        self.function = function
+        self.domain = domain
+
+    def __call__(self, p: Tensor) -> Tensor:
+        return self.function(p)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.domain})"
+
+    def gradient(self, p: Tensor) -> Tensor:
+        return value_and_gradient(lambda _, q: self(q), (), p)[1]
+
+    def to_scores(self, p: Tensor) -> Tensor:
+        return p
+
+    def from_scores(self, scores: Tensor) -> Tensor:
+        return self.domain.project(scores)
+
+    def full_step(self, p: Tensor, phi_gradient: Tensor) -> Tensor:
+        """The scores after a step of size one up Φ - Ω. A maximum is a fixed point of that step."""
+        return p + phi_gradient - self.gradient(p)
+
+
+class NoOmega(Omega):
+    """Ω = 0: the hard argmax."""
+
+    def __init__(self, domain: Domain = BOX) -> None:
+        super().__init__(self._value, domain)
+
+    def _value(self, p: Tensor) -> Tensor:
+        return p.new_zeros(p.shape[:-1])
+
+    def gradient(self, p: Tensor) -> Tensor:
+        return torch.zeros_like(p)
+
+
+class ClosedFormOmega(Omega, ABC):
+    """A strongly convex Ω whose `from_scores` is the argmax of <scores, p> - Ω(p).
+
+    Solvers then step in Ω's own geometry, where one full step solves a linear Φ.
+    """
+
+    def __init__(self, domain: Domain, scale: float) -> None:
+        super().__init__(self._value, domain)
+        if not 0 < scale < math.inf:
+            raise InputError(f"scale must be positive and finite, not {scale}")
+        self.scale = scale
+
+    @abstractmethod
+    def _value(self, p: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def sensitivity(self, p: Tensor, direction: Tensor) -> Tensor:
+        """<direction, J direction>, for the Jacobian J of `from_scores` where it returns p."""
+
+    def to_scores(self, p: Tensor) -> Tensor:
+        return self.gradient(p)
+
+    def full_step(self, p: Tensor, phi_gradient: Tensor) -> Tensor:
+        return phi_gradient
+
+
+class Shannon(ClosedFormOmega):
+    """`scale` times the negative entropy: softmax on the simplex, and the sigmoid on the box."""
+
+    def __init__(self, domain: Domain = BOX, scale: float = 1.0) -> None:
+        super().__init__(domain, scale)
+        if not isinstance(domain, Box | Simplex):
+            raise InputError(f"Shannon needs Box() or Simplex(), not {domain}")
+        self._binary = isinstance(domain, Box)
+
+    def _value(self, p: Tensor) -> Tensor:
+        terms = p * _log(p) + (1 - p) * _log(1 - p) if self._binary else p * _log(p)
+        return self.scale * terms.sum(-1)
+
+    def gradient(self, p: Tensor) -> Tensor:
+        return self.scale * (_log(p) - _log(1 - p) if self._binary else _log(p) + 1)
+
+    def from_scores(self, scores: Tensor) -> Tensor:
+        scores = scores / self.scale
+        return scores.sigmoid() if self._binary else scores.softmax(-1)
+
+    def sensitivity(self, p: Tensor, direction: Tensor) -> Tensor:
+        return self.domain.tangent_norm(p * (1 - p) if self._binary else p, direction) / self.scale
+
+
+class QuadraticOmega(ClosedFormOmega):
+    """(curvature / 2) ‖p‖² + slope Σ p."""
+
+    curvature: float
+    slope: float
+
+    def _value(self, p: Tensor) -> Tensor:
+        return self.curvature / 2 * dot(p, p + 2 * self.slope / self.curvature)
+
+    def gradient(self, p: Tensor) -> Tensor:
+        return self.curvature * p + self.slope
+
+    def unconstrained(self, scores: Tensor) -> Tensor:
+        """The argmax over all of R^k."""
+        return (scores - self.slope) * (1 / self.curvature)
+
+    def from_scores(self, scores: Tensor) -> Tensor:
+        return self.domain.project(self.unconstrained(scores))
+
+    def sensitivity(self, p: Tensor, direction: Tensor) -> Tensor:
+        if isinstance(self.domain, Box):
+            free = p.frac().ceil()
+        else:
+            free = p.sign() if isinstance(self.domain, Simplex) else torch.ones_like(p)
+        return self.domain.tangent_norm(free, direction) / self.curvature
+
+
+class Gini(QuadraticOmega):
+    """scale · Σ (p² - p): clip((u + 1) / 2) on the box. `Gini(Simplex(), 0.5)` gives sparsemax."""
+
+    def __init__(self, domain: Domain = BOX, scale: float = 1.0) -> None:
+        super().__init__(domain, scale)
+        self.curvature, self.slope = 2 * scale, -scale
+
+
+class SquaredNorm(QuadraticOmega):
+    """(scale / 2) ‖p‖²."""
+
+    def __init__(self, domain: Domain = REALS, scale: float = 1.0) -> None:
+        super().__init__(domain, scale)
+        self.curvature, self.slope = scale, 0.0
+
+
+def _log(p: Tensor) -> Tensor:
+    return p.clamp(min=torch.finfo(p.dtype).tiny).log()

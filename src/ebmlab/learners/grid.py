@@ -1,0 +1,227 @@
+"""A grid of learning rates and L2 penalties trained as one model, then a refit with the best pair."""
+
+import copy
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, Literal, Protocol
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from ebmlab.diversity import SpreadRegulariser, regularise
+from ebmlab.errors import DivergenceError, InputError
+from ebmlab.fenchel_young import Argmax, StructuredEnergy
+from ebmlab.fenchel_young.calculus import Input
+from ebmlab.learners.holdout import holdout
+from ebmlab.learners.stack import Stack, StackAdam, run
+from ebmlab.randomness import batch_indices, seeded
+
+EVALUATION_ROWS = 256
+MAX_STACKED_PARAMETERS = 250_000_000
+
+
+class Rows(Protocol):
+    """A tensor, or anything else that gives a dense batch for a tensor of row numbers."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: Tensor, /) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The settings to try, each for `steps` steps of Adam. With `decay` the rate falls linearly to zero.
+
+    `select_by` is the validation error: the share of wrong labels, or the mean squared error of p.
+    """
+
+    learning_rates: Sequence[float] = (1e-3, 1e-2, 1e-1)
+    l2_penalties: Sequence[float] = (1e-3, 1e-2, 1e-1)
+    steps: int = 300
+    batch_size: int = 64
+    decay: bool = True
+    validation_fraction: float = 0.25
+    select_by: Literal["accuracy", "squared_error"] = "accuracy"
+
+    def __post_init__(self) -> None:
+        for name in ("learning_rates", "l2_penalties"):
+            try:
+                values = tuple(float(value) for value in getattr(self, name))
+            except (TypeError, ValueError):
+                values = ()
+            if not values or not all(0 <= value < math.inf for value in values):
+                raise InputError(f"{name} must list finite numbers, none negative, not {getattr(self, name)}")
+            object.__setattr__(self, name, values)
+        if 0 in self.learning_rates:
+            raise InputError("learning_rates must be positive")
+        if self.steps < 1 or self.batch_size < 1:
+            raise InputError(f"steps and batch_size must be at least 1, not {self.steps}, {self.batch_size}")
+        if not 0 < self.validation_fraction < 1:
+            raise InputError(f"validation_fraction must be in (0, 1), not {self.validation_fraction}")
+        if self.select_by not in ("accuracy", "squared_error"):
+            raise InputError(f"select_by must be accuracy or squared_error, not {self.select_by!r}")
+
+    @property
+    def settings(self) -> list[tuple[float, float]]:
+        """Every (learning rate, L2 penalty)."""
+        return list(product(self.learning_rates, self.l2_penalties))
+
+
+class GridSearch(nn.Module):
+    """Trains `model` in place. Call `fit`, or step `optimiser()` on `loss(k)` for k in `range(steps)`.
+
+    The first half of the steps trains a copy of the model for each setting, on the rows that are
+    not held out. The second trains the model itself on every row, with the best setting. A grid
+    of one setting has only that half. `state_dict()`, the optimiser's state and k resume a run exactly.
+    """
+
+    validation_errors: Tensor
+    validation_residuals: Tensor
+
+    def __init__(
+        self,
+        model: StructuredEnergy,
+        loss: Callable[[Argmax, Input, Tensor], Tensor],
+        x: Rows,
+        y: Tensor,
+        grid: Grid,
+        *,
+        seed: int = 0,
+        groups: ArrayLike | None = None,
+        beta: float = 0.0,
+        regulariser: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
+        super().__init__()
+        self.model, self.criterion, self.x, self.y, self.grid, self.seed = model, loss, x, y, grid, seed
+        self.beta, self.regulariser = beta, regulariser or SpreadRegulariser()
+        size = len(grid.learning_rates) * len(grid.l2_penalties)
+        self._check(size)
+        self.search_steps = grid.steps if size > 1 else 0
+        self.steps = self.search_steps + grid.steps
+        self.candidates = Stack(model, size if size > 1 else 0)
+        if size > 1:
+            self.fit_rows, self.validation_rows = holdout(len(y), grid.validation_fraction, seed, groups)
+        self.validation_errors = nn.Buffer(torch.full((size,), math.nan))
+        self.validation_residuals = nn.Buffer(torch.full((size,), math.nan))
+        # Wild settings are expected not to converge; `validation_residuals` records it instead.
+        self._quiet_argmax = copy.deepcopy(model.argmax)
+        self._quiet_argmax.log_level = logging.DEBUG
+
+    def fit(self) -> StructuredEnergy:
+        optimiser = self.optimiser()
+        with torch.enable_grad():
+            for step in range(self.steps):
+                optimiser.zero_grad()
+                self.loss(step)[0].backward()
+                optimiser.step()
+        return self.model
+
+    def loss(self, step: int, diagnose: bool = False) -> tuple[Tensor, dict[str, float]]:
+        """The scalar to minimise at a step and, during the refit, `regularise`'s diagnosis if asked."""
+        with seeded(self.seed, "forward", step):
+            if step < self.search_steps:
+                return self._search_loss(step), {}
+            if step == self.search_steps > 0:
+                self._validate()
+            return self._refit_loss(step - self.search_steps, diagnose)
+
+    def optimiser(self) -> torch.optim.Optimizer:
+        """One Adam for both halves. Parameters whose name ends in `bias` have no penalty."""
+        trained = [(name, value) for name, value in self.model.named_parameters() if value.requires_grad]
+        stages = {False: trained, True: list(zip(self.candidates.names, self.candidates.copies, strict=True))}
+        groups = [
+            {"params": chosen, "stacked": stacked, "penalised": penalised}
+            for stacked, penalised in product((True, False), repeat=2)
+            if (chosen := [value for name, value in stages[stacked] if name.endswith("bias") != penalised])
+        ]
+        return StackAdam(groups, self._settings)
+
+    @property
+    def best(self) -> tuple[float, float]:
+        """The chosen (learning rate, L2 penalty), once the search is over."""
+        if self.search_steps and self.validation_errors.isnan().any():
+            raise InputError("no setting is chosen until the search has run")
+        return self.grid.settings[int(self.validation_errors.argmin()) if self.search_steps else 0]
+
+    def _settings(self, group: dict[str, Any], step: int) -> tuple[Tensor, Tensor]:
+        values = group["params"][0].new_tensor(self.grid.settings if group["stacked"] else self.best)
+        rate, l2 = values.unbind(-1)
+        return rate * (1 - step / self.grid.steps if self.grid.decay else 1), l2
+
+    def _batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        like = next(self.model.parameters())
+        return self.x[rows].to(like), self.y[rows].to(like)
+
+    def _search_loss(self, step: int) -> Tensor:
+        positions = batch_indices(len(self.fit_rows), self.grid.batch_size, self.seed, step, "search batches")
+        x, y = self._batch(self.fit_rows[positions])
+        v, features = self.candidates(self.model, x, bool(self.beta))
+        loss = self.criterion(self._quiet_argmax, v, y).mean(-1)
+        losses = regularise(loss, features, self.regulariser, self.beta)[0]
+        # The sum gives each copy its own gradient. One that blew up must not stop the driver.
+        return losses.nan_to_num(0, 0, 0).clamp(-1e30, 1e30).sum()
+
+    def _refit_loss(self, step: int, diagnose: bool) -> tuple[Tensor, dict[str, float]]:
+        x, y = self._batch(batch_indices(len(self.y), self.grid.batch_size, self.seed, step))
+        v, features = run(self.model, x, bool(self.beta) or diagnose)
+        loss = self.criterion(self.model.argmax, v, y).mean()
+        parameters = self.model.parameters() if diagnose else None
+        total, diagnosis = regularise(loss, features, self.regulariser, self.beta, parameters)
+        if not total.isfinite():
+            raise DivergenceError(
+                f"the loss is not finite at step {step} of the final fit, with learning rate {self.best[0]} "
+                f"and L2 {self.best[1]}. Try lower rates, a smaller beta, or standardised features"
+            )
+        return total, diagnosis
+
+    @torch.no_grad()
+    def _validate(self) -> None:
+        total, worst = torch.zeros_like(self.validation_errors), torch.zeros_like(self.validation_errors)
+        training = self.model.training
+        self.model.eval()
+        for rows in self.validation_rows.split(EVALUATION_ROWS):
+            x, y = self._batch(rows)
+            p, residual, *_ = self._quiet_argmax.solve(self.candidates(self.model, x)[0])
+            errors = (p > 0.5) != (y > 0.5) if self.grid.select_by == "accuracy" else (p - y).square()
+            total += errors.sum((-2, -1))
+            worst = worst.maximum(residual.amax(-1).to(worst))
+        self.model.train(training)
+        # NaN predictions would otherwise score as "no label", which is often a good guess.
+        errors = (total / (len(self.validation_rows) * self.y.shape[-1])).where(worst.isfinite(), math.inf)
+        self.validation_errors.copy_(errors)
+        self.validation_residuals.copy_(worst)
+        if not errors.isfinite().any():
+            raise DivergenceError("every setting diverged. Try lower rates or standardised features")
+
+    def _check(self, size: int) -> None:
+        x, y, model = self.x, self.y, self.model
+        if y.dim() != 2 or len(x) != len(y) or not y.numel():
+            raise InputError(f"y must be a matrix with a row for each of x's {len(x)}, not {tuple(y.shape)}")
+        if isinstance(x, Tensor) and not x.isfinite().all():
+            raise InputError("x has missing or infinite values")
+        if not math.isfinite(self.beta):
+            raise InputError(f"beta must be finite, not {self.beta}")
+        if size > 1 and self.grid.select_by == "accuracy" and ((y != 0) & (y != 1)).any():
+            raise InputError("select_by=accuracy needs targets of 0 and 1: use select_by=squared_error")
+        if list(model.argmax.parameters()):
+            raise InputError("a grid cannot train parameters inside a coupling: return them as part of v")
+        if (count := size * sum(value.numel() for value in model.parameters())) > MAX_STACKED_PARAMETERS:
+            raise InputError(
+                f"{size} copies of this model have {count:,} parameters, and the limit is "
+                f"{MAX_STACKED_PARAMETERS:,}. Use a smaller grid, fewer features or a narrower network"
+            )
+        with torch.enable_grad(), seeded(self.seed, "check"):
+            first = self._batch(torch.zeros(2, dtype=torch.long))
+            try:
+                v, features = run(model, first[0], bool(self.beta))
+            except RuntimeError as error:
+                raise InputError(f"{type(model).__name__} cannot take rows of x: {error}") from error
+            self.criterion(model.argmax, v, first[1])
+        if not (model.argmax.omega.domain.project(y.double()) - y.double()).abs().max() <= 1e-4:
+            raise InputError(f"y must be finite and lie in the model's domain, {model.argmax.omega.domain}")
+        if self.beta and not features.requires_grad:
+            raise InputError(f"beta has no effect on {type(model).__name__}, which has no learnt features")

@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from ebmlab.errors import InputError
+from ebmlab.metrics.multilabel import multilabel_scores, row_accuracy
+
+
+@pytest.mark.parametrize("density", [0, 0.02, 0.5])
+def test_scores_match_scikit_learn(density):
+    truth, predicted = np.random.default_rng(0).random((2, 30, 8)) < density
+    expected = {
+        "accuracy": 1 - metrics.hamming_loss(truth, predicted),
+        "micro_f1": metrics.f1_score(truth, predicted, average="micro", zero_division=1),
+        "macro_f1": metrics.f1_score(truth, predicted, average="macro", zero_division=1),
+        "subset_accuracy": metrics.accuracy_score(truth, predicted),
+    }
+    assert multilabel_scores(truth, predicted) == pytest.approx({k: 100 * v for k, v in expected.items()})
+
+
+def test_row_accuracy():
+    assert row_accuracy([[1, 0], [1, 1], [0, 0]], [[1, 0], [0, 1], [1, 1]]).tolist() == [100, 50, 0]
+
+
+@pytest.mark.parametrize(("predicted", "message"), [([[0.3, 1]], "threshold"), ([[1]], "one shape")])
+def test_bad_input(predicted, message):
+    with pytest.raises(InputError, match=message):
+        multilabel_scores([[0, 1]], predicted)

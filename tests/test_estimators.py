@@ -1,0 +1,79 @@
+import pickle
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from ebmlab.errors import InputError
+from ebmlab.estimators import ENERGIES, EnergyMultilabelClassifier
+
+X = np.random.default_rng(0).normal(size=(120, 5)).clip(min=0) * [1, 1e4, 1e-4, 1, 0]
+Y = (X[:, :3] > 0).astype(int)
+
+
+def small(**changes):
+    settings = {"hidden": 16, "learning_rate": 0.1, "l2": 1e-3, "steps": 25, "random_state": 0}
+    return EnergyMultilabelClassifier(**settings | changes)
+
+
+@parametrize_with_checks([small(steps=8)])
+def test_scikit_learn_conventions(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("energy", ENERGIES)
+def test_each_energy_learns_and_pickles(energy):
+    model = small(energy=energy, l2=(1e-3, 10)).fit(X, Y)
+    assert model.best_params_ == {"learning_rate": 0.1, "l2": 1e-3}
+    assert (model.predict(X) == Y).mean() > 0.88
+    assert (pickle.loads(pickle.dumps(model)).predict_proba(X) == model.predict_proba(X)).all()
+
+
+def test_sparse_matrices_and_data_frames_give_the_same_model():
+    expected = small().fit(X, Y).predict_proba(X)
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    for x, y in [(sparse.csc_matrix(X), sparse.csr_array(Y)), (frame, pd.DataFrame(Y == 1))]:
+        model = small().fit(x, y)
+        assert model.predict_proba(x) == pytest.approx(expected, abs=1e-4)
+    with pytest.raises(ValueError, match="feature names"):
+        model.predict(frame[list("edcba")])
+
+
+def test_a_sparse_matrix_is_never_dense_as_a_whole():
+    x = sparse.eye_array(5000, format="csr")
+    small(steps=1).fit(X, Y)
+    tracemalloc.start()
+    small(steps=2).fit(x, np.resize(Y, (5000, 3)))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 5000**2 / 10
+
+
+def test_grid_search_over_a_pipeline():
+    x = X.copy()
+    x[::7, 3] = np.nan
+    losses = {"energymultilabelclassifier__loss": ["energy", "fenchel_young"]}
+    search = GridSearchCV(make_pipeline(SimpleImputer(), small()), losses, scoring="f1_micro", cv=2).fit(x, Y)
+    assert search.best_estimator_[-1].loss == "fenchel_young"
+    assert search.best_score_ > 0.85
+
+
+@pytest.mark.parametrize(
+    ("changes", "y", "message"),
+    [
+        ({"energy": "crf"}, Y, "one of linear"),
+        ({"loss": None}, Y, "one of fenchel_young"),
+        ({"steps": 2.5}, Y, "steps"),
+        ({"l2": -1}, Y, "l2"),
+        ({}, 2 * Y - 1, "only 0 and 1, but it has -1"),
+    ],
+)
+def test_bad_input_names_its_cause(changes, y, message):
+    with pytest.raises(InputError, match=message):
+        small(**changes).fit(X, y)
