@@ -1,0 +1,85 @@
+"""CIFAR-10 and CIFAR-100 (Krizhevsky, Nair and Hinton)."""
+
+import tarfile
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ebmlab.data.download import download, matches
+from ebmlab.data.labelled import LabelledImages, read_npz
+from ebmlab.errors import InputError, MissingDataError
+
+__all__ = ["Cifar10", "Cifar100"]
+
+
+@dataclass(frozen=True)
+class _Cifar:
+    kind: ClassVar[str] = "labelled images"
+    provenance: ClassVar[tuple[str, ...]] = ("urls",)
+    classes: ClassVar[int]
+    sizes: ClassVar[tuple[int, int]] = (50_000, 10_000)
+
+    urls: tuple[str, ...]
+
+    def load(self, data_dir: Path) -> LabelledImages:
+        """Read `cifar<classes>.npz`, else torchvision's folder, else the archive, downloaded if need be."""
+        name, npz = f"CIFAR-{self.classes}", data_dir / f"cifar{self.classes}.npz"
+        if not npz.exists():
+            return self._from_publisher(data_dir, name, npz)
+        data = read_npz(npz, name)
+        found = (len(data.x_train), len(data.x_test)), data.classes, data.image_shape
+        if found != (self.sizes, self.classes, (3, 32, 32)):
+            raise InputError(
+                f"{npz} is not {name}: it has {found[0][0]} training and {found[0][1]} test images of shape "
+                f"{data.image_shape} in {data.classes} classes. Give other data as data=file data.path=..."
+            )
+        return data
+
+    def _from_publisher(self, data_dir: Path, name: str, npz: Path) -> LabelledImages:
+        from torchvision import datasets  # slow to import
+
+        reader = getattr(datasets, f"CIFAR{self.classes}")
+        folder, checksum = data_dir / reader.base_folder, f"md5:{reader.tgz_md5}"
+        if folder.exists():
+            return _read_folder(reader, data_dir, name)
+        try:
+            archive = download(data_dir / reader.filename, self.urls, checksum)
+        except MissingDataError as error:
+            raise MissingDataError(f"{error} Or provide {folder} or {npz}.") from error
+        if not matches(archive, checksum):
+            raise InputError(f"{archive} is damaged: its checksum is wrong. Delete it to download it again.")
+        # Unpacked elsewhere, as the data folder may be read-only or shared by parallel runs.
+        with tempfile.TemporaryDirectory() as scratch, tarfile.open(archive) as packed:
+            packed.extractall(scratch, filter="data")
+            return _read_folder(reader, Path(scratch), name)
+
+
+def _read_folder(reader: Any, root: Path, name: str) -> LabelledImages:
+    try:
+        # torchvision checks each file's MD5 before it unpickles it.
+        train, test = reader(root, train=True), reader(root, train=False)
+    except RuntimeError as error:
+        folder = root / reader.base_folder
+        raise InputError(f"{folder} is incomplete or damaged. Delete it to download it again.") from error
+    return LabelledImages.from_arrays(
+        name, train.data, np.array(train.targets), test.data, np.array(test.targets)
+    )
+
+
+@dataclass(frozen=True)
+class Cifar10(_Cifar):
+    """60,000 colour images of 32 × 32 pixels in 10 classes."""
+
+    classes: ClassVar[int] = 10
+    urls: tuple[str, ...] = ("https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz",)
+
+
+@dataclass(frozen=True)
+class Cifar100(_Cifar):
+    """60,000 colour images of 32 × 32 pixels in 100 classes."""
+
+    classes: ClassVar[int] = 100
+    urls: tuple[str, ...] = ("https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",)
