@@ -1,0 +1,83 @@
+"""What a learner feeds an energy: pixels, or a frozen trunk's cached features."""
+
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+from ebmlab.continual.pixels import to_unit_range
+from ebmlab.continual.tasks import TaskSplit
+from ebmlab.continual.trunks import FrozenTrunkEnergy
+from ebmlab.errors import InputError
+
+MAX_CACHE_BYTES = 2 * 2**30
+TRUNK_BATCH = 100
+
+
+class TaskInputs:
+    """Serves each task's images, or their features when the trunk is frozen and they are not augmented.
+
+    Features are computed a whole task at a time, in fixed batches, so a resumed run gets the same bits.
+    """
+
+    def __init__(self, split: TaskSplit, energy: nn.Module, augment: bool = False) -> None:
+        self.split, self.energy = split, energy
+        self.frozen = energy if isinstance(energy, FrozenTrunkEnergy) and not augment else None
+        self._train: dict[int, Tensor] = {}
+        self._test: dict[int, Tensor] = {}
+
+    @property
+    def device(self) -> torch.device:
+        return next(chain(self.energy.parameters(), self.energy.buffers())).device
+
+    def check_memory(self, tasks_held: int) -> None:
+        """Refuse a cache past the limit, with all test features and `tasks_held` tasks' training features."""
+        if self.frozen is None:
+            return
+        largest = sorted(map(len, self.split.train_rows), reverse=True)[:tasks_held]
+        size = (sum(largest) + len(self.split.data.y_test)) * self.blank().nbytes
+        if size > MAX_CACHE_BYTES:
+            raise InputError(
+                f"the cached features would take {size / 2**30:.1f} GiB; the limit is "
+                f"{MAX_CACHE_BYTES / 2**30:g} GiB. Use fewer features or fewer images."
+            )
+
+    def blank(self) -> Tensor:
+        """One input, for its shape and type."""
+        return self.encode(torch.zeros_like(self.split.data.x_train[:1]))[0]
+
+    def train(self, task: int, positions: Tensor) -> Tensor:
+        images, rows = self.split.data.x_train, self.split.train_rows[task]
+        if self.frozen is None:
+            return images[rows[positions]].to(self.device)
+        if task not in self._train:
+            self._train[task] = self.encode(images[rows])
+        return self._train[task][positions]
+
+    def test(self, task: int) -> Tensor:
+        if task not in self._test:
+            self._test[task] = self.encode(self.split.data.x_test[self.split.test_rows[task]])
+        return self._test[task]
+
+    def forget_before(self, task: int) -> None:
+        self._train = {held: features for held, features in self._train.items() if held >= task}
+
+    @torch.no_grad()
+    def encode(self, images: Tensor) -> Tensor:
+        images = images.to(self.device)
+        if self.frozen is None:
+            return images
+        features = torch.empty(0)
+        for start in range(0, len(images), TRUNK_BATCH):
+            batch = self.frozen.trunk(to_unit_range(images[start : start + TRUNK_BATCH]))
+            if not start:
+                features = batch.new_empty(len(images), *batch.shape[1:])
+            features[start : start + TRUNK_BATCH] = batch
+        return features
+
+    def energies(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        """The `(B, K)` energies of `labels`, which is `(B, K)`, or `(K,)` when all inputs share them."""
+        labels = labels.to(inputs.device).expand(len(inputs), -1)
+        if self.frozen is None:
+            return self.energy(to_unit_range(inputs), labels)
+        return self.frozen.head(inputs, labels)

@@ -1,0 +1,134 @@
+"""One continual-learning run by gradient descent, as "the loss of step k"."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from ebmlab.continual.evaluation import AccuracyMatrix, accuracy_row
+from ebmlab.continual.inputs import TaskInputs
+from ebmlab.continual.methods import Batch, Method
+from ebmlab.continual.pixels import crop_and_flip
+from ebmlab.continual.streams import BoundaryAgnostic, BoundaryAware, draw_mixture
+from ebmlab.continual.tasks import TaskSplit
+from ebmlab.continual.trunks import FrozenTrunkEnergy
+from ebmlab.diversity import SpreadRegulariser, capture_features, regularise
+from ebmlab.errors import InputError
+from ebmlab.randomness import stream as random_stream
+
+
+class ContinualLearner(nn.Module):
+    """Call `loss(k)` once for each k below `steps`, step an optimiser after each, then call `finish()`.
+
+    `loss` also closes a task that has just ended, by filling its row of the accuracy matrix. The
+    `state_dict()` holds that matrix, the class order and the method's memory, so it resumes a run.
+    The regulariser sees the input of the submodule `feature_layer` (by default the last linear
+    layer), for each example's true label.
+    """
+
+    class_order: Tensor
+    accuracies: Tensor
+    tasks_closed: Tensor
+
+    def __init__(
+        self,
+        energy: nn.Module,
+        method: Method,
+        split: TaskSplit,
+        stream: BoundaryAware | BoundaryAgnostic,
+        seed: int,
+        *,
+        augment: bool = False,
+        beta: float = 0.0,
+        regulariser: Callable[[Tensor], Tensor] | None = None,
+        feature_layer: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.energy, self.method, self.split, self.stream, self.seed = energy, method, split, stream, seed
+        self.augment, self.beta, self.feature_layer = augment, beta, feature_layer
+        self.regulariser = regulariser or SpreadRegulariser()
+        if not self.trained_parameters():
+            raise InputError(f"{type(energy).__name__} has no weights to train by gradient descent")
+        if method.needs_boundaries and not stream.reveals_tasks:
+            raise InputError(f"{type(method).__name__} needs task boundaries: use the boundary-aware stream")
+        self.task_ends = stream.task_ends(split.tasks)
+        self.steps = self.task_ends[-1]
+        self.inputs = TaskInputs(split, energy, augment)
+        self.inputs.check_memory(split.tasks if method.sees_all_tasks else 1 if stream.reveals_tasks else 2)
+        method.allocate(self.inputs)
+        self.register_buffer("class_order", torch.tensor(split.class_order))
+        self.register_buffer("accuracies", torch.zeros(split.tasks, split.tasks, dtype=torch.float64))
+        self.register_buffer("tasks_closed", torch.tensor(0))
+
+    def trained_parameters(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.energy.parameters() if parameter.requires_grad]
+
+    def loss(self, step: int, diagnose: bool = False) -> tuple[Tensor, dict[str, float]]:
+        """The loss of step `step` and, with `diagnose`, its `diversity` and `gradient_ratio`."""
+        if not 0 <= step < self.steps:
+            raise InputError(f"this stream has steps 0 to {self.steps - 1}, not {step}")
+        if step == 0 and isinstance(self.energy, FrozenTrunkEnergy):
+            self.energy.prepare(self.split.data.x_train[self.split.train_rows[0]], self.seed)
+        latest = bisect_right(self.task_ends, step)
+        self._close_tasks_before(latest)
+        batch = self.method.extend(self._batch(step, latest))
+        if self.augment:
+            batch = replace(batch, x=crop_and_flip(batch.x, random_stream(self.seed, "augmentation", step)))
+        watching = capture_features(self.energy, self.feature_layer) if self.beta or diagnose else None
+        with watching or nullcontext([]) as captured:
+            loss, columns = self.method.loss(self.inputs, batch)
+        if watching is None:
+            return loss, {}
+        features = _true_label_features(captured, columns)
+        parameters = self.trained_parameters() if diagnose else None
+        return regularise(loss, features, self.regulariser, self.beta, parameters)
+
+    def finish(self) -> AccuracyMatrix:
+        """Close the last task, after the last optimiser step."""
+        if self.tasks_closed < self.split.tasks - 1:
+            raise InputError(
+                f"the stream is still in task {int(self.tasks_closed) + 1} of {self.split.tasks}"
+            )
+        self._close_tasks_before(self.split.tasks)
+        return AccuracyMatrix([row[: task + 1] for task, row in enumerate(self.accuracies.tolist())])
+
+    def _close_tasks_before(self, latest: int) -> None:
+        if self.class_order.tolist() != self.split.class_order:
+            raise InputError(f"the loaded state has another class order: {self.class_order.tolist()}")
+        for task in range(int(self.tasks_closed), latest):
+            row = accuracy_row(self.inputs, task)
+            self.accuracies[task, : task + 1] = self.accuracies.new_tensor(row)
+            if task < self.split.tasks - 1:
+                self.method.end_task(self.inputs, task, self.seed)
+            if not self.method.sees_all_tasks:
+                # A blended stream still draws on this task while the next fades in.
+                self.inputs.forget_before(task + self.stream.reveals_tasks)
+            self.tasks_closed += 1
+
+    def _batch(self, step: int, latest: int) -> Batch:
+        split, sizes = self.split, [len(rows) for rows in self.split.train_rows]
+        if self.method.sees_all_tasks:
+            weights = torch.tensor(sizes, dtype=torch.float64)
+            drawn = draw_mixture(sizes, weights, self.stream.batch_size, self.seed, step)
+            latest = split.tasks - 1
+        else:
+            drawn = self.stream.draw(sizes, self.seed, step)
+        x = torch.cat([self.inputs.train(task, positions) for task, positions in drawn.items()])
+        rows = torch.cat([split.train_rows[task][positions] for task, positions in drawn.items()])
+        labels = split.data.y_train[rows]
+        current = split.classes[list(drawn)] if self.stream.reveals_tasks else labels
+        return Batch(x, labels, current.unique(), split.seen(latest), self.seed, step)
+
+
+def _true_label_features(captured: list[Tensor], columns: Tensor) -> Tensor:
+    """`(B, D)` features from `(B, K, D)`, or from a layer that does not depend on the label."""
+    shapes = [tuple(features.shape) for features in captured]
+    if len(shapes) != 1 or len(shapes[0]) not in (2, 3) or shapes[0][0] != len(columns):
+        raise InputError(f"the feature layer must run once a step, on (B, D) or (B, K, D); it got {shapes}")
+    features = captured[0]
+    if features.ndim == 2 or features.shape[1] == 1:
+        return features.flatten(1)
+    return features.take_along_dim(columns.to(features.device)[:, None, None], 1)[:, 0]

@@ -1,0 +1,106 @@
+"""Two label energies on the same frozen patch features, which are learned from the first task alone."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from ebmlab.continual.discriminant import StreamingDiscriminant
+from ebmlab.continual.evaluation import AccuracyMatrix, accuracy_row
+from ebmlab.continual.gated import GatedHead
+from ebmlab.continual.inputs import TaskInputs
+from ebmlab.continual.patches import PatchFeatures
+from ebmlab.continual.pixels import to_unit_range
+from ebmlab.continual.tasks import TaskSplit
+from ebmlab.continual.trunks import FrozenTrunkEnergy, ImageShape
+from ebmlab.errors import InputError
+from ebmlab.randomness import stream
+
+UPDATE_BATCH = 1000
+SCALING_IMAGES = 500
+
+
+class QuadraticEnergy(FrozenTrunkEnergy):
+    """A Mahalanobis energy over patch features: linear discriminant analysis, learned in closed form.
+
+    It stores no image and needs no pretraining. Use `learn` in place of a `ContinualLearner`.
+    """
+
+    kind: ClassVar[str] = "closed-form label energy"
+    trunk: PatchFeatures
+
+    def __init__(
+        self,
+        image_shape: ImageShape,
+        classes: int,
+        filters: int = 400,
+        patch_size: int = 5,
+        grid: int = 3,
+        threshold: float = 0.7,
+        ridge: float = 0.05,
+    ) -> None:
+        super().__init__(PatchFeatures(image_shape, filters, patch_size, grid, threshold))
+        self.discriminant = StreamingDiscriminant(self.trunk.size, classes, ridge)
+
+    def head(self, features: Tensor, labels: Tensor) -> Tensor:
+        return self.discriminant(features, labels)
+
+    def prepare(self, first_task: Tensor, seed: int) -> None:
+        self.trunk.fit(first_task, seed)
+
+    def learn(
+        self, split: TaskSplit, seed: int, progress: Callable[[int], object] | None = None
+    ) -> AccuracyMatrix:
+        """See each training image once, task by task. `progress` gets the number of images seen so far."""
+        if self.discriminant.counts.any():
+            raise InputError("this energy has already learned from a stream; build a new one")
+        inputs, data, rows = TaskInputs(split, self), split.data, []
+        inputs.check_memory(tasks_held=0)
+        self.prepare(data.x_train[split.train_rows[0]], seed)
+        for task, own in enumerate(split.train_rows):
+            for batch in own.split(UPDATE_BATCH):
+                self.discriminant.update(
+                    inputs.encode(data.x_train[batch]), data.y_train[batch].to(inputs.device)
+                )
+                if progress:
+                    progress(int(self.discriminant.counts.sum()))
+            self.discriminant.solve()
+            rows.append(accuracy_row(inputs, task))
+        return AccuracyMatrix(rows)
+
+
+class GatedPatchEnergy(FrozenTrunkEnergy):
+    """The label-gated head of `GatedConvEnergy` on the features of `QuadraticEnergy`, for gradient training.
+
+    With equal settings and seed the features are the same. They are centred and scaled by the first task's.
+    """
+
+    trunk: PatchFeatures
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(
+        self,
+        image_shape: ImageShape,
+        classes: int,
+        filters: int = 400,
+        patch_size: int = 5,
+        grid: int = 3,
+        threshold: float = 0.7,
+        width: int = 256,
+    ) -> None:
+        super().__init__(PatchFeatures(image_shape, filters, patch_size, grid, threshold))
+        self.gated = GatedHead(self.trunk.size, classes, width)
+        self.register_buffer("centre", torch.zeros(self.trunk.size))
+        self.register_buffer("scale", torch.tensor(1.0))
+
+    def head(self, features: Tensor, labels: Tensor) -> Tensor:
+        return self.gated((features - self.centre) / self.scale, labels)
+
+    def prepare(self, first_task: Tensor, seed: int) -> None:
+        self.trunk.fit(first_task, seed)
+        sample = torch.randperm(len(first_task), generator=stream(seed, "feature scale"))[:SCALING_IMAGES]
+        features = self.trunk(to_unit_range(first_task[sample].to(self.centre.device)))
+        self.centre.copy_(features.mean(0))
+        self.scale.fill_(float((features - self.centre).square().mean().sqrt()) or 1.0)

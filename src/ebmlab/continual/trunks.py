@@ -1,0 +1,126 @@
+"""The convolutional trunks of Li et al., and the base of energies whose trunk is frozen."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from ebmlab.continual.pixels import Standardise
+from ebmlab.continual.settings import require_positive
+from ebmlab.errors import InputError
+
+ImageShape = tuple[int, int, int]
+
+CIFAR10_MEAN = (0.4914, 0.4822, 0.4465)
+CIFAR100_STATISTICS = (0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2761)
+MAX_TRUNK_FEATURES = 65_536
+
+
+class PooledTrunk(nn.Module):
+    """CIFAR-10's trunk: two blocks of two convolutions and a pooling, `channels` and twice that wide."""
+
+    def __init__(self, image_shape: ImageShape, channels: int) -> None:
+        super().__init__()
+        require_positive(channels=channels)
+        height, width = (((side - 2) // 2 - 2) // 2 for side in image_shape[1:])
+        if min(height, width) < 1:
+            raise InputError(f"this network needs images of at least 10 × 10 pixels, not {image_shape[1:]}")
+        self.size = _checked_size(2 * channels * height * width, image_shape)
+        layers: list[nn.Module] = [Standardise(CIFAR10_MEAN, (0.2023, 0.1994, 0.2010))]
+        for inputs, outputs in pairwise((3, channels, 2 * channels)):
+            layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(inplace=True)]
+            # Pooling commutes with ReLU, and leaves it a quarter of the work.
+            layers += [nn.Conv2d(outputs, outputs, 3), nn.MaxPool2d(2), nn.ReLU()]
+        self.layers = nn.Sequential(*layers, nn.Flatten())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers(x)
+
+
+class StridedTrunk(nn.Module):
+    """CIFAR-100's trunk: five convolutions, each twice as wide as the last, from `channels`."""
+
+    def __init__(
+        self,
+        image_shape: ImageShape,
+        channels: int,
+        statistics: tuple[tuple[float, ...], tuple[float, ...]] = CIFAR100_STATISTICS,
+    ) -> None:
+        super().__init__()
+        require_positive(channels=channels)
+        height, width = (-(-side // 16) for side in image_shape[1:])
+        self.size = _checked_size(16 * channels * height * width, image_shape)
+        layers: list[nn.Module] = [Standardise(*statistics)]
+        for depth, (inputs, outputs) in enumerate(pairwise([3, *(channels << i for i in range(5))])):
+            layers.append(nn.Conv2d(inputs, outputs, 3, stride=2 if depth else 1, padding=1))
+            if depth < 4:
+                layers += [nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+        self.layers = nn.Sequential(*layers, nn.Flatten())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers(x)
+
+
+def _checked_size(size: int, image_shape: ImageShape) -> int:
+    if size > MAX_TRUNK_FEATURES:
+        raise InputError(
+            f"images of shape {image_shape} give this trunk {size} features; the limit is "
+            f"{MAX_TRUNK_FEATURES}. Use smaller images or fewer channels."
+        )
+    return size
+
+
+class FrozenTrunkEnergy(nn.Module):
+    """A label energy whose trunk never trains, so that a learner may cache its features and call `head`.
+
+    The trunk stays in evaluation mode: its batch normalisation follows neither the batch nor the task.
+    """
+
+    kind: ClassVar[str] = "label energy"
+
+    def __init__(self, trunk: nn.Module) -> None:
+        super().__init__()
+        self.trunk = trunk.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.trunk.eval()
+        return self
+
+    def forward(self, x: Tensor, labels: Tensor) -> Tensor:
+        return self.head(self.trunk(x), labels)
+
+    def head(self, features: Tensor, labels: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def prepare(self, first_task: Tensor, seed: int) -> None:
+        """Get the trunk ready before training, given the first task's uint8 images."""
+
+
+class PretrainedTrunkEnergy(FrozenTrunkEnergy):
+    """A label energy on a `StridedTrunk`, whose weights come from `Pretraining`."""
+
+    pretrained: Tensor
+
+    def __init__(self, trunk: StridedTrunk) -> None:
+        super().__init__(trunk)
+        self.register_buffer("pretrained", torch.tensor(False))
+
+    def load_trunk(self, pretraining_state: Mapping[str, Tensor]) -> None:
+        """Take the trunk from the `state_dict()` of a `Pretraining` with the same `channels`."""
+        weights = {
+            key.removeprefix("trunk."): value
+            for key, value in pretraining_state.items()
+            if key.startswith("trunk.")
+        }
+        try:
+            self.trunk.load_state_dict(weights)
+        except RuntimeError as error:
+            raise InputError("these weights are not those of a pretraining with the same channels") from error
+        self.pretrained.fill_(True)
+
+    def prepare(self, first_task: Tensor, seed: int) -> None:
+        if not self.pretrained:
+            raise InputError(f"{type(self).__name__} needs a pretrained trunk: call load_trunk first")
