@@ -1,0 +1,66 @@
+"""The replay buffer of persistent contrastive divergence."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ebmlab.errors import InputError
+
+
+def uniform_noise(
+    count: int, shape: Sequence[int], bounds: tuple[float, float], generator: torch.Generator | None = None
+) -> Tensor:
+    return torch.empty(count, *shape).uniform_(*bounds, generator=generator)
+
+
+class ReplayBuffer(nn.Module):
+    """The latest `capacity` samples, first in, first out. A module, so that checkpoints hold it.
+
+    It begins with `initial` uniform draws from `bounds`. Each chain starts from fresh noise with
+    probability `restart_rate`, and otherwise from a stored sample, drawn with replacement.
+    """
+
+    storage: Tensor
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        capacity: int = 8192,
+        restart_rate: float = 0.05,
+        initial: int = 128,
+        bounds: tuple[float, float] = (-1.0, 1.0),
+        generator: torch.Generator | None = None,
+    ) -> None:
+        super().__init__()
+        if min(capacity, initial) < 1 or not 0 <= restart_rate <= 1:
+            raise InputError("a replay buffer needs positive sizes and a restart_rate in [0, 1]")
+        self.restart_rate, self.bounds = restart_rate, bounds
+        self.register_buffer("storage", torch.zeros(capacity, *shape))
+        self.added = 0
+        self.add(uniform_noise(initial, shape, bounds, generator))
+
+    def __len__(self) -> int:
+        return min(self.added, len(self.storage))
+
+    def starts(self, count: int, generator: torch.Generator | None = None) -> Tensor:
+        """Starting points for `count` chains. `generator` is a CPU one on any device."""
+        restarts = int((torch.rand(count, generator=generator) < self.restart_rate).sum())
+        noise = uniform_noise(restarts, self.storage.shape[1:], self.bounds, generator)
+        rows = torch.randint(len(self), (count - restarts,), generator=generator)
+        return torch.cat([noise.to(self.storage), self.storage[rows]])
+
+    def add(self, samples: Tensor) -> None:
+        samples = samples.detach()[-len(self.storage) :]
+        self.storage[(self.added + torch.arange(len(samples))) % len(self.storage)] = samples
+        self.added += len(samples)
+
+    def newest(self, count: int) -> Tensor:
+        """Up to `count` stored samples, the latest first."""
+        return self.storage[(self.added - 1 - torch.arange(min(count, len(self)))) % len(self.storage)]
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self.added)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.added = int(state)

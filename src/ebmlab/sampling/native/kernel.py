@@ -1,0 +1,43 @@
+"""Running a traced network's chains on the kernel, a share of the blocks to each thread."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from ebmlab.sampling.native import library
+from ebmlab.sampling.native.tracing import Network
+from ebmlab.sampling.native.wiring import wire
+
+if TYPE_CHECKING:
+    from ebmlab.sampling.langevin import Langevin
+
+
+def run_chains(network: Network, sampler: "Langevin", x: Tensor, seed: int, instruction_set: str) -> Tensor:
+    # The structures hold bare addresses, so these lists must outlive the calls.
+    weights = [layer.weight.detach().contiguous() for layer in network.layers]
+    biases = [None if layer.bias is None else layer.bias.detach().contiguous() for layer in network.layers]
+    wirings = [wire(layer.geometry) for layer in network.layers]
+    layers = (library.Layer * len(weights))()
+    for i, (layer, weight, bias) in enumerate(zip(network.layers, weights, biases, strict=True)):
+        sizes = (layer.in_channels, len(weight), math.prod(layer.geometry.kernel))
+        addresses = (weight.data_ptr(), None if bias is None else bias.data_ptr())
+        layers[i] = library.Layer(*sizes, layer.activation, *addresses, *wirings[i])
+    low, high = sampler.bounds or (-math.inf, math.inf)
+    settings = (sampler.step_size, sampler.noise_scale, sampler.grad_clip or math.inf, low, high)
+    chain = library.Chain(layers, len(layers), sampler.steps, network.sign, *settings, seed)
+
+    result = x.detach().clone(memory_format=torch.contiguous_format)
+    share = library.BLOCK * math.ceil(len(x) / library.BLOCK / torch.get_num_threads())
+
+    def advance(first: int) -> None:
+        library.advance(instruction_set, chain, result.data_ptr(), first, min(first + share, len(x)))
+
+    # Python's threads, not OpenMP's: a second OpenMP runtime can displace torch's own.
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        others = pool.map(advance, range(share, len(x), share))
+        advance(0)
+        list(others)
+    return result

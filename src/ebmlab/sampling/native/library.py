@@ -1,0 +1,56 @@
+"""Loading the compiled kernel. The structures mirror csrc/kernel.h."""
+
+import ctypes
+from ctypes import POINTER, c_float, c_int32, c_int64, c_uint64, c_void_p
+from functools import cache
+from importlib.util import find_spec
+
+BLOCK = 16
+INSTRUCTION_SETS = ("portable", "avx2", "avx512")
+
+
+class Wiring(ctypes.Structure):
+    _fields_ = (
+        ("positions", c_int32),
+        *((name, c_void_p) for name in ("first_run", "runs", "tap_of_slot")),
+    )
+
+
+class Layer(ctypes.Structure):
+    _fields_ = (
+        *((name, c_int32) for name in ("in_channels", "out_channels", "taps", "activation")),
+        ("weight", c_void_p),
+        ("bias", c_void_p),
+        ("forward", Wiring),
+        ("backward", Wiring),
+    )
+
+
+class Chain(ctypes.Structure):
+    _fields_ = (
+        ("layers", POINTER(Layer)),
+        ("depth", c_int32),
+        ("steps", c_int32),
+        *((name, c_float) for name in ("sign", "step_size", "noise", "grad_clip", "low", "high")),
+        ("seed", c_uint64),
+    )
+
+
+@cache
+def load() -> ctypes.CDLL | None:
+    """The kernel, or None if the install had no compiler."""
+    spec = find_spec(f"{__package__}._kernel")
+    return ctypes.CDLL(spec.origin) if spec else None
+
+
+def instruction_sets() -> tuple[str, ...]:
+    """The builds that this processor can run, fastest last."""
+    library = load()
+    return INSTRUCTION_SETS[: library.ebmlab_instruction_sets()] if library else ()
+
+
+def advance(instruction_set: str, chain: Chain, address: int, first: int, last: int) -> None:
+    """Run rows `first` to `last` of the float32 array at `address`. Releases the GIL."""
+    sample = getattr(load(), f"ebmlab_sample_{instruction_set}")
+    if sample(ctypes.byref(chain), c_void_p(address), c_int64(first), c_int64(last)):
+        raise MemoryError("the native sampler could not allocate its workspace")
