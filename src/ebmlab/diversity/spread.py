@@ -1,7 +1,7 @@
 """The spread of an example's features, and the paper's regulariser on it."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -37,6 +37,8 @@ class SpreadRegulariser:
     over 128 examples, as ordinary code at its batch size would; `dataset_sum` is the literal sum
     over `dataset_size` examples. Both scale the batch mean, so β means the same at any batch size.
     """
+
+    kind: ClassVar = "regulariser"
 
     reading: Literal["batch_sum", "dataset_sum"] = "batch_sum"
     dataset_size: int | None = None

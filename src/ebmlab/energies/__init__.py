@@ -1,1 +1,5 @@
-"""Energies that are minimised: lower is likelier."""
+"""Energies that are minimised: `energy(x) -> (B,)`, and lower is likelier."""
+
+from ebmlab.energies.mnist import MnistEnergy
+
+__all__ = ["MnistEnergy"]
