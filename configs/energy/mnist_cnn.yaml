@@ -1,0 +1,2 @@
+_target_: ebmlab.energies.MnistEnergy
+width: 32

@@ -1,0 +1,38 @@
+# @package _global_
+# The paper's protocol. Other budgets change it in preset/mnist_<budget>.yaml.
+defaults:
+  - override /data: mnist
+  - override /energy: mnist_cnn
+  - override /loss: contrastive_divergence
+  - override /sampler: langevin
+  - override /regulariser: spread
+
+experiment:
+  _target_: ebmlab.experiments.Generation
+  name: mnist
+  steps: 28080  # 60 epochs
+  epoch_steps: 468  # after each, the learning rate decays and the model is validated
+  batch_size: 128
+  learning_rate: 1e-4
+  decay: 0.97
+  adam_betas: [0.0, 0.999]
+  clip_norm: 0.1  # of the parameters' gradient
+  data_noise: 0.005
+  buffer_size: 8192
+  restart_rate: 0.05  # the share of chains that start from noise
+  weight_averaging: 0.0  # the decay of the weights that are validated and scored; 0 is off
+  select: validation  # the epoch with the widest energy gap between noise and validation images; or last
+  feature_layer: null  # the features are this layer's input; by default the last linear layer's
+  log_every: 50
+
+# Changing these scores a run again, without training it again.
+evaluation:
+  extractor: inception  # or digits, inception_softmax
+  weights: null  # a path to Inception's weights, in place of the download
+  weights_url: null  # an address for them, in place of the publisher's
+  split: test  # the real images to compare with; use validation when tuning
+  samples: 10000
+  steps: 256  # this and the rest: the fresh Langevin chains
+  step_size: 10
+  noise: 0.005
+  grad_clip: 0.03

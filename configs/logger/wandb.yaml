@@ -1,0 +1,4 @@
+_target_: ebmlab.runs.WandbLogger
+mode: offline  # or online
+project: ebmlab
+entity: null

@@ -1,0 +1,13 @@
+# @package _global_
+experiment:
+  steps: 12
+  epoch_steps: 6
+  batch_size: 16
+  learning_rate: 1e-3
+  buffer_size: 128
+  log_every: 4
+evaluation:
+  extractor: digits
+  split: validation
+  samples: 80
+  steps: 8

@@ -1,0 +1,5 @@
+# @package _global_
+experiment:
+  steps: 2808  # 6 epochs
+evaluation:
+  extractor: digits

@@ -1,0 +1,58 @@
+title: "Table 1 of Laakom et al.: image generation"
+base: [experiment=mnist]
+seeds: {smoke: 2, quick: 3, standard: 3, paper: 3}
+
+rows:
+  - {name: EBM, overrides: [beta=0]}
+  - {name: β = 1e-11, overrides: [beta=1e-11]}
+  - {name: β = 1e-12, overrides: [beta=1e-12]}
+  - {name: β = 1e-13, overrides: [beta=1e-13]}
+
+columns:
+  - name: FID
+    label: FID (${evaluation.extractor})
+    metric: fid_${evaluation.extractor}
+  - name: Buffer FID
+    metric: fid_${evaluation.extractor}_buffer
+  - name: Floor FID
+    metric: fid_${evaluation.extractor}_floor
+  - {name: NLL, metric: nll}
+  - {name: Diversity ϑ, metric: diversity}
+  - {name: Gradient ratio, metric: gradient_ratio}
+
+published:
+  source: Laakom et al., On Feature Diversity in Energy-Based Models, arXiv 2306.01489, Table 1
+  values:
+    EBM: {FID: [0.01085, 0.00037], NLL: [0.71124, 0.01901]}
+    β = 1e-11: {FID: [0.01071, 0.00040], NLL: [0.71089, 0.01106]}
+    β = 1e-12: {FID: [0.01040, 0.00034], NLL: [0.71052, 0.01118]}
+    β = 1e-13: {FID: [0.00985, 0.00058], NLL: [0.71076, 0.01105]}
+
+claims:
+  - row: β = 1e-13
+    baseline: EBM
+    column: FID
+    by: 9.2
+    relative: true
+    paper_metrics: [fid_inception, fid_inception_softmax]
+
+figures:
+  - {kind: images, name: samples, image: samples, title: Samples from fresh chains}
+  - kind: images
+    name: chains
+    image: chains
+    title: Langevin chains from noise, as in the paper's Figures 3 and 5
+    x_label: Langevin step
+  - {kind: curves, name: curves, title: Training, curves: [loss, validation_gap, diversity, gradient_ratio]}
+
+notes:
+  - >-
+    The paper names no extractor for its FID, and its 0.01 is on the scale of inception_softmax alone.
+    So compare rows with each other, not our FID with the paper's.
+  - >-
+    The paper does not define its NLL. Ours is the held-out log loss of telling real from generated
+    images by their energy. It sits near ln 2 = 0.693 for any balanced model, so its closeness to the
+    paper's 0.71 means nothing, and it gets no verdict.
+  - >-
+    Gradient ratio: the norm of the regulariser's gradient over the loss's, as a median over training.
+    It tells whether β did anything: float32 rounds away what is below about 1e-7.

@@ -1,0 +1,71 @@
+"""The `ebmlab` command. It only dispatches, and imports late so that `--help` is instant."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from ebmlab import __version__
+from ebmlab.errors import InputError
+
+EXIT_BAD_INPUT, EXIT_INTERRUPTED = 2, 130
+
+
+def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    parser = argparse.ArgumentParser(prog="ebmlab", description="Test claims about energy-based models.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    train = commands.add_parser("train", help="train one run, or a sweep with -m (a Hydra app)")
+    train.add_argument("-m", "--multirun", action="store_true", help="sweep over key=a,b,c")
+    train.add_argument("-c", "--cfg", choices=["job", "hydra", "all"], help="show the config, and stop")
+    train.add_argument("--resolve", action="store_true", help="with --cfg: resolve interpolations")
+    train.add_argument("-p", "--package", help="with --cfg: show only this package")
+    train.add_argument("-i", "--info", nargs="?", const="all", help="show Hydra's information, and stop")
+    reproduce = commands.add_parser("reproduce", help="run what a study lacks, then report on it")
+    reproduce.add_argument("study", help="such as table1")
+    reproduce.add_argument("-j", "--jobs", type=int, help="runs at a time (default: one for each core)")
+    for command in (train, reproduce):
+        command.add_argument("overrides", nargs="*", metavar="key=value")
+        command.add_argument("-cd", "--config-dir", help="a folder with your own configs")
+    report = commands.add_parser("report", help="rebuild the studies' tables and figures from their records")
+    report.add_argument("runs_dir", nargs="?", default="runs", type=Path)
+    return parser, commands.choices
+
+
+def _dispatch(command: str, given: argparse.Namespace) -> int:
+    if command == "train":
+        from ebmlab.runs.train import train
+
+        flags = [
+            f"--{name}={value}" for name in ("cfg", "package", "info") if (value := getattr(given, name))
+        ]
+        return train(given.overrides, given.multirun, given.config_dir, flags + ["--resolve"] * given.resolve)
+    if command == "reproduce":
+        from ebmlab.studies.reproduce import reproduce
+
+        return reproduce(given.study, given.overrides, given.config_dir, given.jobs)
+    from ebmlab.reports.report import report_all
+
+    return report_all(given.runs_dir)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    parser, commands = _parsers()
+    command = parser.parse_args(words[:1] if words[:1] != ["reproduce"] else [*words[:1], "_"]).command
+    given = commands[command].parse_intermixed_args(words[1:])
+
+    from ebmlab.runs.workers import plain_warnings
+
+    plain_warnings()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.path.append(str(Path.cwd()))  # for a user's own `_target_` classes
+    try:
+        return _dispatch(command, given)
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return EXIT_BAD_INPUT
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from here.", file=sys.stderr)
+        return EXIT_INTERRUPTED

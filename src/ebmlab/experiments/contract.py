@@ -1,0 +1,102 @@
+"""What an experiment is given, and what it must provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+import torch
+from numpy.typing import NDArray
+
+from ebmlab.errors import InputError
+from ebmlab.experiments.learner import Learner
+from ebmlab.records.record import Metric
+
+State = dict[str, Any]  # only tensors and primitives, so that it loads with weights_only=True
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One run's checked settings and loaded data."""
+
+    config: Mapping[str, Any]
+    seed: int
+    beta: float
+    device: torch.device
+    data: Any  # has a `name` and a `digest`
+    evaluation: Any  # an instance of the experiment's `evaluation_settings`
+    cache_dir: Path
+    # build(group, **sizes): the selected option, given those of the sizes that its constructor takes
+    build: Callable[..., Any]
+    needed: Mapping[str, State] = field(default_factory=dict)  # models of `needs`; empty in `check`
+
+
+class Driver(Protocol):
+    def train(self, learner: Learner, stage: str = "train", until: float = 1.0) -> None:
+        """Bring `learner` to its last step, from the stage's checkpoint if there is one.
+
+        `until` is the share of the run's fitting that is done when this stage ends.
+        """
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What a successful check learnt."""
+
+    backend: str = "torch"
+    evaluation_digest: str = ""  # of any files that scoring depends on
+
+
+@dataclass(frozen=True)
+class Picture:
+    pixels: NDArray  # (height, width, 3) uint8
+    columns: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Scores:
+    metrics: dict[str, float]
+    notes: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+    pictures: dict[str, Picture] = field(default_factory=dict)
+    # For a metric that is a mean over test rows: each row's score, so that intervals cover them too.
+    per_example: dict[str, NDArray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment(ABC):
+    """The fields of a subclass are the `experiment.*` settings."""
+
+    revision: ClassVar[int]  # raise it with any fix that changes results
+    parts: ClassVar[Mapping[str, tuple[str, ...]]]  # each group that it uses, with the kinds that fit
+    optional_parts: ClassVar[tuple[str, ...]] = ()
+    evaluation_settings: ClassVar[type]
+
+    name: str
+
+    @abstractmethod
+    def metrics(self, setup: Setup) -> dict[str, Metric]:
+        """Every metric that `evaluate` will give."""
+
+    @abstractmethod
+    def check(self, setup: Setup) -> Checked:
+        """Try every part briefly, and raise `InputError` for whatever would fail later."""
+
+    @abstractmethod
+    def fit(self, setup: Setup, driver: Driver) -> State:
+        """Train one model. It must not depend on `setup.evaluation`."""
+
+    @abstractmethod
+    def evaluate(self, setup: Setup, model: State) -> Scores:
+        """Score what `fit` returned."""
+
+    def needs(self, setup: Setup) -> dict[str, list[str]]:
+        """The overrides of each run that must finish first, under its name in `setup.needed`."""
+        return {}
+
+
+def require_positive(settings: object, *names: str) -> None:
+    for name in names:
+        if not getattr(settings, name) > 0:
+            raise InputError(f"{name} must be positive, not {getattr(settings, name)}")

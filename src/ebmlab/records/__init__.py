@@ -1,0 +1,1 @@
+"""The stored formats. Nothing here imports torch, so reports start quickly."""

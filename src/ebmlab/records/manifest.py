@@ -1,0 +1,43 @@
+"""A study as it was run: all that a report needs beside the run folders."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from ebmlab.records.record import Metric
+from ebmlab.records.stored import Stored
+from ebmlab.records.study import Study
+
+
+class RunReference(BaseModel):
+    seed: int
+    folder: str  # relative to the runs folder, so that it can be moved
+    evaluation: str
+
+
+class Cell(BaseModel):
+    row: str
+    column: str
+    runs: list[RunReference]
+    missing: str = ""  # why there are no runs
+
+
+class Manifest(Stored):
+    name: str
+    budget: str
+    command: str
+    created: str
+    study: Study
+    metrics: dict[str, Metric]
+    cells: list[Cell]
+    stand_ins: list[str] = []  # "X in place of Y", for each data set that was replaced
+    changes: list[str] = []  # the settings that differ from budget=paper
+
+    def path(self, runs_dir: Path) -> Path:
+        return runs_dir / "studies" / f"{self.name}-{self.budget}.json"
+
+
+def latest_manifests(runs_dir: Path) -> list[Manifest]:
+    """Each study's most recent manifest."""
+    manifests = sorted(map(Manifest.read, runs_dir.glob("studies/*.json")), key=lambda m: m.created)
+    return list({manifest.name: manifest for manifest in manifests}.values())

@@ -1,0 +1,89 @@
+"""A run's folder and its record.json."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from ebmlab.records.stored import Stored
+
+Status = Literal["running", "finished", "diverged", "failed"]
+
+
+class Metric(BaseModel, frozen=True):
+    """What an experiment declares about a metric. A diagnostic has no better direction."""
+
+    unit: str = ""
+    better: Literal["lower", "higher"] | None = None
+
+
+class Evaluation(BaseModel):
+    """One scoring of a trained model."""
+
+    settings: dict[str, Any]
+    metrics: dict[str, float]
+    notes: list[str] = []  # shown under the table
+    caveats: list[str] = []  # why these scores are not the paper's; shown with a verdict
+    image_columns: dict[str, list[str]] = {}  # each stored image, with labels for its columns
+
+
+class Provenance(BaseModel):
+    commit: str | None
+    dirty: bool | None
+    versions: dict[str, str]
+    hardware: str
+    device: str
+    threads: int
+    backend: str
+    started: str
+    wall_seconds: float = 0.0
+    attempts: int = 1
+
+
+class Record(Stored):
+    id: str
+    status: Status
+    message: str = ""  # why it diverged or failed
+    config: dict[str, Any]
+    revision: int
+    data: dict[str, str]  # name and digest
+    needs: dict[str, str] = {}  # folders of the runs that this one builds on
+    metrics: dict[str, float] = {}  # of the latest evaluation
+    evaluations: dict[str, Evaluation] = {}
+    provenance: Provenance
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """Where a run keeps each thing."""
+
+    path: Path
+
+    @property
+    def curves(self) -> Path:
+        return self.path / "metrics.csv"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model.pt"
+
+    @property
+    def progress(self) -> Path:
+        return self.path / "progress"
+
+    def checkpoint(self, stage: str) -> Path:
+        return self.path / "checkpoints" / f"{stage}.pt"
+
+    def image(self, evaluation: str, name: str) -> Path:
+        return self.path / "evaluations" / evaluation / f"{name}.png"
+
+    def example_scores(self, evaluation: str, metric: str) -> Path:
+        return self.path / "evaluations" / evaluation / f"{metric}.npy"
+
+    def read(self) -> Record | None:
+        path = self.path / "record.json"
+        return Record.read(path) if path.exists() else None
+
+    def write(self, record: Record) -> None:
+        record.write(self.path / "record.json")

@@ -1,0 +1,112 @@
+"""The schema of a study's YAML."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Row(_Strict):
+    name: str
+    overrides: list[str] = []
+
+
+class Column(Row):
+    metric: str
+    label: str = ""  # shown in place of the name; unlike the name, it may refer to settings
+    optional: bool = False  # if its data is missing, leave it empty and run the rest
+
+    @property
+    def heading(self) -> str:
+        return self.label or self.name
+
+
+class Published(_Strict):
+    source: str
+    # row -> column -> a figure, or [mean, SEM]
+    values: dict[str, dict[str, float | tuple[float, float]]]
+
+    def figure(self, row: str, column: str) -> tuple[float, ...]:
+        value = self.values.get(row, {}).get(column, ())
+        return value if isinstance(value, tuple) else (value,)
+
+
+class Claim(_Strict):
+    """`row` beats `baseline` in `column` by `by`: in the metric's unit, or in percent if `relative`."""
+
+    row: str
+    baseline: str
+    column: str
+    by: float = Field(ge=0)
+    relative: bool = False
+    paper_metrics: list[str] = []  # if given, any other metric is a substitute
+
+
+class _Figure(_Strict):
+    name: Annotated[str, Field(pattern=r"^[\w-]+$")]  # part of a file name
+    title: str = ""
+    rows: list[str] = []  # all, if empty
+    columns: list[str] = []  # the first, if empty
+
+
+class ImagesFigure(_Figure):
+    """A stored image of each row's first seed."""
+
+    kind: Literal["images"]
+    image: str
+    x_label: str = ""
+
+
+class CurvesFigure(_Figure):
+    """Columns of metrics.csv: a panel for each, with a line for each row."""
+
+    kind: Literal["curves"]
+    curves: list[str] = Field(min_length=1)
+    against: str = "step"
+
+
+class TrendFigure(_Figure):
+    """The table's columns along the x axis, with a line for each row."""
+
+    kind: Literal["trend"]
+    x_label: str = ""
+
+
+Figure = Annotated[ImagesFigure | CurvesFigure | TrendFigure, Field(discriminator="kind")]
+
+
+class Study(_Strict):
+    title: str
+    base: list[str] = []
+    seeds: dict[str, PositiveInt]  # how many at each budget, counted from 0
+    rows: list[Row] = Field(min_length=1)
+    columns: list[Column] = Field(min_length=1)
+    floor: str | None = None  # a trivial row: cells that do not beat it are flagged
+    published: Published = Published(source="", values={})
+    claims: list[Claim] = []
+    figures: list[Figure] = []
+    notes: list[str] = []
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        rows = [*self.published.values, *([self.floor] if self.floor else [])]
+        columns = [name for figures in self.published.values.values() for name in figures]
+        for claim in self.claims:
+            rows += [claim.row, claim.baseline]
+            columns.append(claim.column)
+        for figure in self.figures:
+            rows += figure.rows
+            columns += figure.columns
+        for kind, declared, used in (("row", self.rows, rows), ("column", self.columns, columns)):
+            names = [entry.name for entry in declared]
+            if len(set(names)) < len(names):
+                raise ValueError(f"two {kind}s have the same name")
+            if unknown := [name for name in used if name not in names]:
+                raise ValueError(f"there is no {kind} {unknown[0]!r}. The {kind}s: {', '.join(names)}")
+        return self

@@ -1,0 +1,1 @@
+"""Statistics, verdicts, tables and figures. They read records, and never train."""

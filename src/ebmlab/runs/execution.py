@@ -1,0 +1,147 @@
+"""Carrying out a plan: train if need be, score, and keep the record true at every point."""
+
+import math
+import shutil
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from filelock import FileLock
+from PIL import Image
+
+from ebmlab.atomic import replacing, write_text
+from ebmlab.errors import DivergenceError, InputError
+from ebmlab.experiments.contract import Scores, Setup
+from ebmlab.records.record import Evaluation, Record
+from ebmlab.runs import checkpoints, provenance
+from ebmlab.runs.driver import TrainingDriver
+from ebmlab.runs.plan import Plan
+from ebmlab.runs.planning import load_data, make_setup
+from ebmlab.runs.settings import Settings
+
+FITTING_SHARE = 0.9  # of a run's progress; scoring is the rest
+REMEDIES = "A smaller beta or learning rate, a larger energy penalty or longer chains may help."
+
+
+def execute(plan: Plan) -> Record:
+    """Return the run's record. A failure is recorded, not raised, so that a sweep goes on."""
+    needed = {name: execute(need) for name, need in plan.needs.items()}
+    plan.folder.path.mkdir(parents=True, exist_ok=True)
+    # The system drops this lock when its process dies, so it is never stale.
+    with FileLock(plan.folder.path / "lock"):
+        record = plan.folder.read()
+        if record and plan.settled():
+            return record
+        settings = Settings.of(plan.config)
+        record = _next_attempt(plan, settings, record)
+        # Scoring a finished run anew must not cost it its status.
+        rescoring, started, spent = (
+            record.status == "finished",
+            time.monotonic(),
+            record.provenance.wall_seconds,
+        )
+
+        def store() -> None:
+            if not rescoring:
+                record.provenance.wall_seconds = round(spent + time.monotonic() - started, 1)
+            plan.folder.write(record)
+
+        store()
+        try:
+            for name, need in needed.items():
+                if need.status != "finished":
+                    raise InputError(f"the {name} run that it needs has {need.status}: {need.message}")
+            _attempt(plan, settings, record, _progress_writer(plan, store))
+        except DivergenceError as error:
+            record.status, record.message = "diverged", f"{error}. {REMEDIES}"
+        except Exception as error:
+            record.status, record.message = "failed", f"{type(error).__name__}: {error}"
+            write_text(plan.folder.path / "traceback.txt", traceback.format_exc())
+        finally:
+            if rescoring:
+                record.status = "finished"
+            store()
+            plan.folder.progress.unlink(missing_ok=True)
+        if record.status == "finished":
+            shutil.rmtree(plan.folder.checkpoint("train").parent, ignore_errors=True)
+        return record
+
+
+def _next_attempt(plan: Plan, settings: Settings, earlier: Record | None) -> Record:
+    if earlier and earlier.status == "finished" and plan.folder.model.exists():
+        return earlier
+    observed = provenance.observe(settings.device(), plan.backend)
+    if earlier:
+        observed.attempts = earlier.provenance.attempts + 1
+        observed.wall_seconds, observed.started = earlier.provenance.wall_seconds, earlier.provenance.started
+    return Record(
+        id=plan.id,
+        status="running",
+        config=plan.config,
+        revision=settings.experiment.revision,
+        data={"name": plan.data_name, "digest": plan.data_digest},
+        needs={name: need.name for name, need in plan.needs.items()},
+        evaluations=earlier.evaluations if earlier else {},
+        provenance=observed,
+    )
+
+
+def _attempt(plan: Plan, settings: Settings, record: Record, progress: Callable[[float], None]) -> None:
+    setup = _load_setup(plan, settings)
+    with settings.logger.build().open(plan.folder.path, plan.group, plan.config) as log:
+        if not plan.folder.model.exists():
+            driver = TrainingDriver(plan.folder, setup.seed, setup.device, log, progress)
+            checkpoints.save(plan.folder.model, settings.experiment.fit(setup, driver))
+        scores = settings.experiment.evaluate(setup, checkpoints.load(plan.folder.model))
+        record.evaluations[plan.evaluation] = _store_scores(plan, scores)
+        record.status, record.message, record.metrics = (
+            "finished",
+            "",
+            record.evaluations[plan.evaluation].metrics,
+        )
+        pictures = {name: picture.pixels for name, picture in scores.pictures.items()}
+        log({f"final/{name}": value for name, value in (record.metrics | pictures).items()})
+
+
+def _load_setup(plan: Plan, settings: Settings) -> Setup:
+    data = load_data(settings)
+    if data.digest != plan.data_digest:
+        raise InputError("the data changed after the run was planned. Run the command again.")
+    needed = {name: checkpoints.load(need.folder.model) for name, need in plan.needs.items()}
+    return replace(make_setup(settings, data), needed=needed)
+
+
+def _store_scores(plan: Plan, scores: Scores) -> Evaluation:
+    if unsound := [name for name, value in scores.metrics.items() if not math.isfinite(value)]:
+        raise DivergenceError(f"{', '.join(unsound)} came out not finite")
+    for name, picture in scores.pictures.items():
+        with replacing(plan.folder.image(plan.evaluation, name)) as draft:
+            Image.fromarray(picture.pixels).save(draft, format="png")
+    for name, values in scores.per_example.items():
+        with replacing(plan.folder.example_scores(plan.evaluation, name)) as draft, draft.open("wb") as file:
+            np.save(file, np.asarray(values, np.float32))
+    return Evaluation(
+        settings=plan.config["evaluation"],
+        metrics={name: float(value) for name, value in scores.metrics.items()},
+        notes=scores.notes,
+        caveats=scores.caveats,
+        image_columns={name: picture.columns for name, picture in scores.pictures.items()},
+    )
+
+
+def _progress_writer(plan: Plan, store: Callable[[], None]) -> Callable[[float], None]:
+    """Show other processes how far the run is, and keep its wall time current in case it is killed."""
+    written = stored = time.monotonic()
+
+    def progress(share: float) -> None:
+        nonlocal written, stored
+        if (now := time.monotonic()) - written > 1:
+            plan.folder.progress.write_text(f"{FITTING_SHARE * share:.5f}")
+            written = now
+        if now - stored > 30:
+            store()
+            stored = now
+
+    return progress

@@ -1,0 +1,104 @@
+"""Checking configs and giving them their identity, before any folder exists."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from ebmlab.errors import InputError
+from ebmlab.experiments.contract import Setup
+from ebmlab.records.record import RunFolder
+from ebmlab.runs.composition import Config, compose, plain
+from ebmlab.runs.identity import essence, fingerprint, folder_name
+from ebmlab.runs.plan import Plan
+from ebmlab.runs.settings import Settings
+
+# What a needed run takes from the run that needs it.
+_INHERITED = ("data_dir", "runs_dir", "device", "logger")
+
+
+def make_setup(settings: Settings, data: Any) -> Setup:
+    root = settings.root
+    return Setup(
+        config=settings.config(),
+        seed=root.seed,
+        beta=root.beta,
+        device=settings.device(),
+        data=data,
+        evaluation=settings.evaluation.build(),
+        cache_dir=Path(root.runs_dir, "cache"),
+        build=settings.build,
+    )
+
+
+def load_data(settings: Settings) -> Any:
+    return settings.build("data").load(Path(settings.root.data_dir))
+
+
+class Planner:
+    """Plans the runs of one command, reading each data set once. Use it within `search_path`."""
+
+    def __init__(self) -> None:
+        self._data: dict[str, Any] = {}
+        self._plans: dict[str, Plan] = {}
+
+    def plan(self, config: Config) -> Plan:
+        key = json.dumps(config, sort_keys=True)
+        if key not in self._plans:
+            self._plans[key] = self._plan(Settings.of(config))
+        return self._plans[key]
+
+    def _plan(self, settings: Settings) -> Plan:
+        root, experiment = settings.root, settings.experiment
+        settings.device()
+        settings.logger.build()
+        _require_writable(Path(root.runs_dir))
+        setup = make_setup(settings, self._load(settings))
+        try:
+            checked = experiment.check(setup)
+        except InputError:
+            raise
+        except Exception as error:  # from a user's own part, or a shape that does not fit the data
+            raise InputError(f"a trial of the settings failed: {type(error).__name__}: {error}") from error
+
+        inherited = {key: setup.config[key] for key in _INHERITED}
+        needs = {
+            name: self.plan(plain(compose([f"budget={root.budget}", *overrides])) | inherited)
+            for name, overrides in experiment.needs(setup).items()
+        }
+        run_id = fingerprint(
+            settings={key: essence(part) for key, part in settings.training.items()},
+            **root.model_dump(include={"budget", "beta", "seed", "tag"}),
+            revision=experiment.revision,
+            data=setup.data.digest,
+            needs={name: plan.id for name, plan in needs.items()},
+        )
+        name = folder_name(experiment.name, root.budget, root.tag, root.beta, root.seed, run_id)
+        return Plan(
+            id=run_id,
+            evaluation=fingerprint(settings=essence(settings.evaluation), files=checked.evaluation_digest),
+            folder=RunFolder(Path(root.runs_dir, name)),
+            config=dict(setup.config),
+            data_name=setup.data.name,
+            data_digest=setup.data.digest,
+            stands_in_for=getattr(setup.data, "stands_in_for", None),
+            backend=checked.backend,
+            metrics=experiment.metrics(setup),
+            provenance_keys=frozenset(
+                f"{k}.{a}" for k, part in settings.parts.items() for a in part.provenance
+            ),
+            group=name.rpartition("_seed")[0],
+            needs=needs,
+        )
+
+    def _load(self, settings: Settings) -> Any:
+        key = json.dumps([settings.training["data"].config(), settings.root.data_dir])
+        if key not in self._data:
+            self._data[key] = load_data(settings)
+        return self._data[key]
+
+
+def _require_writable(runs_dir: Path) -> None:
+    existing = next(path for path in (runs_dir, *runs_dir.parents) if path.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise InputError(f"runs_dir={runs_dir} cannot be written: {existing} is not a writable folder")

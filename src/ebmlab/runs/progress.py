@@ -1,0 +1,102 @@
+"""Showing how far a set of runs is, with an ETA from the pace measured so far."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from ebmlab.records.record import Record
+from ebmlab.runs.plan import Plan
+
+WARM_UP_SECONDS = 10
+LOG_LINE_SECONDS = 30  # without a terminal there is no bar, so lines are printed
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def outcome(plan: Plan, record: Record | None) -> str:
+    """One line on how a run ended."""
+    if record is None:
+        return f"failed: {plan.name} did not start"
+    if plan.evaluation in record.evaluations:
+        metrics = record.evaluations[plan.evaluation].metrics
+        return f"finished: {plan.name}: " + ", ".join(f"{k} {v:.4g}" for k, v in list(metrics.items())[:4])
+    status = "diverged" if record.status == "diverged" else "failed"
+    return f"{status}: {plan.name}: {record.message}"
+
+
+class Pace:
+    """The share of the runs that is done, read from their folders."""
+
+    def __init__(self, plans: Sequence[Plan]) -> None:
+        self.plans = plans
+        self.shares = [0.0] * len(plans)
+        self.ended: set[int] = set()
+        self.origins: dict[int, float] = {}  # where each run was first seen: a resumed one is not at 0
+        self.started: float | None = None
+
+    def end(self, plan: Plan) -> None:
+        self.ended.add(self.plans.index(plan))
+
+    def poll(self) -> float:
+        for i, plan in enumerate(self.plans):
+            if i in self.ended:
+                self.shares[i] = 1.0
+                continue
+            with suppress(OSError, ValueError):  # not started, or being written
+                self.shares[i] = float(plan.folder.progress.read_text())
+                if self.started is None:
+                    self.origins[i] = self.shares[i]
+        if self.started is None and any(self.shares):
+            self.started = time.monotonic()
+        return sum(self.shares)
+
+    def seconds_left(self) -> float | None:
+        gained = sum(self.shares) - sum(self.origins.values())
+        if (
+            self.started is None
+            or (elapsed := time.monotonic() - self.started) < WARM_UP_SECONDS
+            or gained <= 0
+        ):
+            return None
+        return elapsed * (len(self.plans) - sum(self.shares)) / gained
+
+
+@contextmanager
+def showing_progress(plans: Sequence[Plan], console: Console) -> Iterator[Pace]:
+    for plan in plans:  # left by a killed process, it would pass for work done now
+        plan.folder.progress.unlink(missing_ok=True)
+    pace, finished = Pace(plans), threading.Event()
+    columns = (BarColumn(), TextColumn("{task.description}"))
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    task = bar.add_task("starting", total=len(plans))
+
+    def watch() -> None:
+        estimated, printed = False, time.monotonic()
+        while not finished.wait(1):
+            done, left = pace.poll(), pace.seconds_left()
+            eta = "measuring the pace" if left is None else f"ETA {duration(left)}"
+            line = f"{done / len(plans):.0%}, {len(pace.ended)} of {len(plans)} runs, {eta}"
+            bar.update(task, completed=done, description=line)
+            if left is not None and not estimated:
+                console.print(f"Estimated time, from the pace so far: {duration(left)}")
+                estimated = True
+            if not console.is_terminal and time.monotonic() - printed > LOG_LINE_SECONDS:
+                console.print(line)
+                printed = time.monotonic()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    with bar:
+        watcher.start()
+        try:
+            yield pace
+        finally:
+            finished.set()
+            watcher.join()

@@ -1,0 +1,1 @@
+"""From a study's YAML to its runs and its manifest."""
