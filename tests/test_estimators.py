@@ -10,8 +10,10 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from ebmlab.data.multilabel_mulan import Mulan
 from ebmlab.errors import InputError
 from ebmlab.estimators import ENERGIES, EnergyMultilabelClassifier
+from ebmlab.learners import LogisticBaseline
 
 X = np.random.default_rng(0).normal(size=(120, 5)).clip(min=0) * [1, 1e4, 1e-4, 1, 0]
 Y = (X[:, :3] > 0).astype(int)
@@ -77,3 +79,10 @@ def test_grid_search_over_a_pipeline():
 def test_bad_input_names_its_cause(changes, y, message):
     with pytest.raises(InputError, match=message):
         small(**changes).fit(X, y)
+
+
+def test_defaults_keep_up_with_tuned_logistic_regression(real_data):
+    data = Mulan("emotions").load(real_data("multilabel/emotions"))
+    ours = EnergyMultilabelClassifier(random_state=0).fit(data.x_train, data.y_train).predict
+    theirs = LogisticBaseline().fit(data.x_train, data.y_train)
+    assert (ours(data.x_test) == data.y_test).mean() > (theirs(data.x_test) == data.y_test).mean() - 0.01

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from ebmlab.randomness import seeded
 __all__ = ["EnergyMultilabelClassifier"]
 
 PREDICTION_ROWS = 256
+LEAST_STEPS, LEAST_EPOCHS = 300, 10
 # A sparse argmax gives exact zeros and ones, which would make a log loss infinite.
 PROBABILITY_FLOOR = 1e-6
 ENERGIES: dict[str, Callable[[int, int, int, int], fy.StructuredEnergy]] = {
@@ -46,12 +47,11 @@ class EnergyMultilabelClassifier(ClassifierMixin, BaseEstimator):
     `learning_rate` and `l2` are each a number or a list. All pairs train as one batched model,
     and the best on `validation_fraction` of the rows is fitted again on all of them. y is a 0/1
     matrix with a column a label, or a vector of classes. `rank` is the pairwise energy's, and
-    `hidden` is the width of every energy but the linear one.
+    `hidden` is the width of every energy but the linear one. `steps` defaults to 300, or to 10
+    epochs if that is more.
 
     Fitted attributes: `model_`, `best_params_`, `classes_`, `n_features_in_`, `feature_names_in_`.
     """
-
-    _integers: ClassVar = ("hidden", "rank", "steps", "batch_size")
 
     def __init__(
         self,
@@ -61,9 +61,9 @@ class EnergyMultilabelClassifier(ClassifierMixin, BaseEstimator):
         *,
         hidden: int = 128,
         rank: int = 1,
-        learning_rate: float | Sequence[float] = (3e-3, 1e-2),
+        learning_rate: float | Sequence[float] = (3e-3, 2e-2),
         l2: float | Sequence[float] = (1e-3, 1e-2, 3e-2, 1e-1, 3e-1),
-        steps: int = 400,
+        steps: int | None = None,
         batch_size: int = 64,
         validation_fraction: float = 0.25,
     ) -> None:
@@ -79,11 +79,12 @@ class EnergyMultilabelClassifier(ClassifierMixin, BaseEstimator):
         self.validation_fraction = validation_fraction
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        grid = self._grid()
+        self._check_parameters()
         x, y = validate_data(
             self, X, y, accept_sparse="csr", dtype=(np.float64, np.float32), multi_output=True
         )
         targets = self._encode(y)
+        grid = self._grid(len(targets))
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         scaler = StandardScaler(with_mean=False).fit(x)
         with seeded(seed, "initialisation"):
@@ -116,17 +117,19 @@ class EnergyMultilabelClassifier(ClassifierMixin, BaseEstimator):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _grid(self) -> Grid:
+    def _check_parameters(self) -> None:
         for name, choices in (("energy", ENERGIES), ("loss", LOSSES)):
             if getattr(self, name) not in list(choices):
                 raise InputError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
-        for name in self._integers:
+        for name in ("hidden", "rank", "batch_size", *(() if self.steps is None else ("steps",))):
             if not isinstance(value := getattr(self, name), Integral) or value < 1:
                 raise InputError(f"{name} must be a positive integer, not {value!r}")
+
+    def _grid(self, rows: int) -> Grid:
         return Grid(
             _listed(self.learning_rate),
             _listed(self.l2),
-            int(self.steps),
+            int(self.steps or max(LEAST_STEPS, LEAST_EPOCHS * rows // self.batch_size)),
             int(self.batch_size),
             validation_fraction=self.validation_fraction,
             select_by="squared_error" if self.loss in ("fenchel_young", "cross_entropy") else "accuracy",

@@ -29,6 +29,7 @@ def test_hand_written_gradients_match_autograd(case):
     phi, v = case.argmax().phi, case.draw()
     p = case.points(v)
     torch.testing.assert_close(phi.value_and_gradient(v, p), fy.Coupling.value_and_gradient(phi, v, p))
+    torch.testing.assert_close(phi.difference(v, p, p.flip(0)), phi(v, p) - phi(v, p.flip(0)))
 
 
 @pytest.mark.parametrize("omega", [fy.Gini, fy.Shannon])
@@ -126,8 +127,9 @@ def test_non_convergence_is_logged_without_flooding(solver, caplog):
     assert "did not converge" in caplog.text
 
 
-def test_backtracking_never_descends_on_a_rugged_spen():
+def test_backtracking_climbs_a_rugged_spen():
     v = (torch.randn(50, 6), 8 * torch.randn(9, 6), torch.randn(9), torch.randn(9))
-    values = [fy.Argmax(fy.Spen(), fy.Gini(), fy.ProjectedGradient(n)).conjugate(v) for n in range(1, 15)]
-    assert torch.stack(values).diff(dim=0).min() > -1e-3
-    assert (values[-1] - values[0]).max() > 0.1
+    layers = [fy.Argmax(fy.Spen(), fy.Gini(), fy.ProjectedGradient(n, 1e-3)) for n in (1, 2, 3, 5, 9, 500)]
+    start = layers[0].objective(v, torch.full((50, 6), 0.5))
+    assert all((argmax.conjugate(v) >= start).all() for argmax in layers)
+    assert layers[-1].solve(v).converged.all()

@@ -18,6 +18,17 @@ X = torch.randn(80, 9, generator=stream(0, "x"), dtype=torch.float64)
 Y = (X[:, :3] + X[:, 3:6] > 0).double()
 
 
+class OwnEnergy(fy.StructuredEnergy):
+    def __init__(self, features, outputs):
+        super().__init__()
+        layers = torch.nn.Linear(features, 4), torch.nn.Tanh(), torch.nn.Linear(4, outputs)
+        self.unary = torch.nn.Sequential(*layers)
+        self.argmax = fy.Argmax(lambda v, p: (v * p).sum(-1) - (v * p).logsumexp(-1), fy.Gini())
+
+    def forward(self, x):
+        return self.unary(x)
+
+
 def build(energy=fy.PairwiseEnergy):
     with seeded(0, "initialisation"):
         return energy(9, 3).double()
@@ -58,6 +69,7 @@ def plain_training(model, loss, rows, purpose, rate, l2, beta):
         (partial(fy.PairwiseEnergy, rank=2, solver="coordinate_ascent"), LOSS, 0),
         (partial(fy.SpenEnergy, omega="shannon"), fy.CrossEntropyLoss(), 0),
         (fy.ConcaveSpenEnergy, LOSS, 1e-4),
+        (OwnEnergy, LOSS, 1e-4),
     ],
 )
 def test_grid_equals_the_settings_run_one_by_one(energy, loss, beta):

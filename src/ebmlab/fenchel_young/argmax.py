@@ -61,7 +61,7 @@ class Argmax(nn.Module):
         """The maximiser, with no gradient, and how well it was found. `omega` replaces Ω."""
         omega = omega or self.omega
         blank = self._blank(v)
-        start = omega.domain.centre(blank) if start is None else self.check(v, start, "start")
+        start = omega.domain.centre(blank) if start is None else self.check(v, start, "start").clone()
         solution = self.solver(self.phi, omega, v, start)
         if not solution.converged.all():
             self._log(solution)
@@ -105,9 +105,8 @@ class Argmax(nn.Module):
         if not 1 <= y.dim() <= blank.dim() or y.shape != blank.shape[-y.dim() :]:
             raise InputError(f"{name} has shape {tuple(y.shape)}, but predictions have {tuple(blank.shape)}")
         y = y.to(blank.dtype)
-        with torch.no_grad():
-            if not ((self.omega.domain.project(y) - y).abs() <= 1e-4).all():
-                raise InputError(f"{name} must be finite and lie in the domain, {self.omega.domain}")
+        if y.numel() and not self.omega.domain.contains(y.detach()):
+            raise InputError(f"{name} must be finite and lie in the domain, {self.omega.domain}")
         return y.expand_as(blank)
 
     def _blank(self, v: Input) -> Tensor:

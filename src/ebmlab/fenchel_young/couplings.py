@@ -27,6 +27,10 @@ class Coupling(nn.Module):
         """Φ and its gradient in p."""
         return value_and_gradient(self, v, p)
 
+    def difference(self, v: Input, p: Tensor, q: Tensor) -> Tensor:
+        """Φ(v, p) - Φ(v, q)."""
+        return self(v, p) - self(v, q)
+
 
 class FunctionCoupling(Coupling):
     """A user's function or module."""
@@ -63,6 +67,9 @@ class LinearCoupling(Coupling):
     def value_and_gradient(self, v: Input, p: Tensor) -> tuple[Tensor, Tensor]:
         scores = self.scores(v)
         return dot(scores, p), scores
+
+    def difference(self, v: Input, p: Tensor, q: Tensor) -> Tensor:
+        return dot(self.scores(v), p - q)
 
 
 class Bilinear(LinearCoupling):
@@ -168,6 +175,14 @@ class Pairwise(Coupling):
         loadings = dot(factor.mT, p.unsqueeze(-2))
         gradient = u - (factor.mT * loadings.unsqueeze(-1)).sum(-2)
         return dot(u, p) - dot(loadings, loadings) / 2, gradient
+
+    def difference(self, v: Input, p: Tensor, q: Tensor) -> Tensor:
+        u, factor = v
+        if type(self) is not Pairwise or factor.shape[-1] > 1:
+            return super().difference(v, p, q)
+        a = factor.squeeze(-1)
+        # A quadratic's difference is its gradient at the midpoint times the step.
+        return dot(torch.addcmul(u, a, dot(a, p + q).unsqueeze(-1), value=-0.5), p - q)
 
 
 class Spen(Coupling):

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from ebmlab.errors import InputError
 
+ROUNDING = 1e-4
+
 
 class Domain(ABC):
     """A closed convex set. A domain of your own needs only `project`."""
@@ -15,6 +17,10 @@ class Domain(ABC):
     @abstractmethod
     def project(self, p: Tensor) -> Tensor:
         """The nearest point of the set, differentiably."""
+
+    def contains(self, p: Tensor) -> bool:
+        """Whether every point is in the set, up to rounding."""
+        return bool((self.project(p) - p).abs().max() <= ROUNDING)
 
     def centre(self, like: Tensor) -> Tensor:
         """Where iterative solvers start."""
@@ -26,7 +32,7 @@ class Domain(ABC):
 
     def tangent_norm(self, weights: Tensor, direction: Tensor) -> Tensor:
         """Σ weights · direction², less the part of `direction` that equality constraints forbid."""
-        return (weights * direction * direction).sum(-1)
+        return (weights * direction).mul_(direction).sum(-1)
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,11 @@ class Box(Domain):
         return p.clamp(0, 1)
 
     def centre(self, like: Tensor) -> Tensor:
-        return torch.full_like(like, 0.5)
+        return like.new_full((), 0.5).expand_as(like)
+
+    def contains(self, p: Tensor) -> bool:
+        least, most = p.aminmax()
+        return float(least) >= -ROUNDING and float(most) <= 1 + ROUNDING
 
     def vertex(self, scores: Tensor) -> Tensor:
         return scores.sign().clamp(min=0)

@@ -21,7 +21,8 @@ class FenchelYoungLoss:
 
     def __call__(self, argmax: Argmax, v: Input, y: Tensor) -> Tensor:
         y = argmax.check(v, y)
-        return argmax.conjugate(v) - argmax.objective(v, y)
+        p = argmax.solve(v).p
+        return argmax.phi.difference(v, p, y) + (argmax.omega(y) - argmax.omega(p))
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class PerceptronLoss:
     def __call__(self, argmax: Argmax, v: Input, y: Tensor) -> Tensor:
         y = argmax.check(v, y)
         p = argmax.solve(v, omega=NoOmega(argmax.omega.domain)).p
-        return argmax.phi(v, p) - argmax.phi(v, y)
+        return argmax.phi.difference(v, p, y)
 
 
 @dataclass(frozen=True)

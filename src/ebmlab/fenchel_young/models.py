@@ -17,6 +17,19 @@ SolverName = Literal["auto", "coordinate_ascent", "projected_gradient"]
 SOLVERS = {"auto": AutoSolver, "coordinate_ascent": CoordinateAscent, "projected_gradient": ProjectedGradient}
 
 
+class StackableLinear(nn.Linear):
+    """A linear layer that also runs with a leading grid axis on its weight and bias."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.weight.dim() == 2:
+            return super().forward(x)
+        if x.dim() == 3:
+            return torch.baddbmm(self.bias.unsqueeze(1), x, self.weight.mT)
+        # The whole grid shares x, so one large product replaces many small ones.
+        joint = torch.addmm(self.bias.flatten(), x, self.weight.flatten(0, 1).T)
+        return joint.unflatten(1, self.bias.shape).transpose(0, 1)
+
+
 class StructuredEnergy(nn.Module):
     """A subclass sets `argmax` and defines `forward(x) -> v`.
 
@@ -45,7 +58,7 @@ class LinearEnergy(StructuredEnergy):
     def __init__(self, features: int, outputs: int, omega: OmegaName = "gini") -> None:
         super().__init__()
         _require_positive(features=features, outputs=outputs)
-        self.unary = nn.Linear(features, outputs)
+        self.unary = StackableLinear(features, outputs)
         self.argmax = Argmax(Bilinear(), _omega(omega))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -87,7 +100,7 @@ class PairwiseEnergy(StructuredEnergy):
         if solver not in SOLVERS:
             raise InputError(f"solver must be one of {', '.join(SOLVERS)}, not {solver!r}")
         self.unary = _network(features, outputs, hidden)
-        self.factor = nn.Linear(features, rank * outputs)
+        self.factor = StackableLinear(features, rank * outputs)
         with torch.no_grad():
             # Start near the unary model at any size, but not at A = 0, where A's gradient vanishes.
             for parameter in self.factor.parameters():
@@ -132,11 +145,15 @@ class ConcaveSpenEnergy(SpenEnergy):
     _concave = True
 
 
+# These take stacked parameters as they are. A grid runs any other model under the slower `vmap`.
+STACKABLE = (LinearEnergy, UnaryEnergy, PairwiseEnergy, SpenEnergy, ConcaveSpenEnergy)
+
+
 def _network(features: int, outputs: int, hidden: int | None) -> nn.Sequential:
     _require_positive(features=features, outputs=outputs)
     width = min(100, max(features // 3, 1)) if hidden is None else hidden
     _require_positive(hidden=width)
-    return nn.Sequential(nn.Linear(features, width), nn.ReLU(), nn.Linear(width, outputs))
+    return nn.Sequential(StackableLinear(features, width), nn.ReLU(), StackableLinear(width, outputs))
 
 
 def _omega(name: str) -> Omega:

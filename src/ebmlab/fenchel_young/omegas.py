@@ -125,14 +125,14 @@ class QuadraticOmega(ClosedFormOmega):
 
     def unconstrained(self, scores: Tensor) -> Tensor:
         """The argmax over all of R^k."""
-        return (scores - self.slope) * (1 / self.curvature)
+        return (scores - self.slope).div_(self.curvature)
 
     def from_scores(self, scores: Tensor) -> Tensor:
         return self.domain.project(self.unconstrained(scores))
 
     def sensitivity(self, p: Tensor, direction: Tensor) -> Tensor:
         if isinstance(self.domain, Box):
-            free = p.frac().ceil()
+            free = p.frac().ceil_()
         else:
             free = p.sign() if isinstance(self.domain, Simplex) else torch.ones_like(p)
         return self.domain.tangent_norm(free, direction) / self.curvature

@@ -3,6 +3,7 @@
 With t = <a, p>, the maximiser is Ω's own argmax at the scores u - t a. So only t is unknown.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -37,43 +38,49 @@ class RankOneRoot(Solver):
             p, unfinished, used = self._cutting_planes(omega.domain, u, a)
         residual = residual_of(omega, p, torch.addcmul(u, a, dot(a, p)[:, None], value=-1))
         # A row that stopped at the limit of rounding is exact, whatever a large ‖a‖ makes of its residual.
-        converged = residual.isfinite()
-        converged[unfinished] = residual[unfinished] <= self.threshold(u)
+        converged = residual < torch.inf
+        if len(unfinished):
+            converged[unfinished] = residual[unfinished] <= self.threshold(u)
         batch = start.shape[:-1]
         return Solution(p.view(start.shape), residual.view(batch), converged.view(batch), used)
 
+    @np.errstate(all="ignore")
     def _newton(self, omega: ClosedFormOmega, u: Tensor, a: Tensor) -> tuple[Tensor, Tensor, int]:
-        """Newton's method on t - <a, p(t)>, which bisects unless its steps shrink fast."""
-        rows = torch.arange(len(u), device=u.device)
+        """Newton's method on t - <a, p(t)>, which bisects unless its steps shrink fast.
+
+        The few numbers kept for each row are in NumPy, whose calls cost a fraction of PyTorch's.
+        """
         rounding = 2 * torch.finfo(u.dtype).eps
-        enough = self.threshold(u) * omega.scale / a.abs().amax(-1)
-        t = u.new_zeros(len(u))
+        enough = self.threshold(u) * omega.scale / a.abs().amax(-1).numpy(force=True)
+        rows, t = np.arange(len(u)), np.zeros_like(enough)
         result = p = omega.from_scores(u)
-        gap = -dot(a, p)
+        gap = -dot(a, p).numpy(force=True)
         # The function's slope is at least one, so the root is within |gap| of t.
-        low, high, moved = -2 * gap.abs(), 2 * gap.abs(), 4 * gap.abs()
+        low, high, moved = -2 * abs(gap), 2 * abs(gap), 4 * abs(gap)
         for used in range(self.iterations + 1):
-            step = gap / (1 + omega.sensitivity(p, a))
-            active = (gap.abs() > enough) & (torch.minimum(step.abs(), high - low) > rounding * t.abs())
-            kept = active.nonzero()[:, 0]
-            if not len(kept) or used == self.iterations:
+            active = abs(gap) > enough
+            if not active.any():
                 break
-            # Dropping finished rows costs a copy, which pays once a good share are finished.
-            if 4 * len(kept) < 3 * len(rows):
-                result = p if len(p) == len(result) else result.index_copy_(0, rows, p)
-                rows, u, a, enough, t, gap, step, low, high, moved, active = (
-                    tensor.index_select(0, kept)
-                    for tensor in (rows, u, a, enough, t, gap, step, low, high, moved, active)
+            step = gap / (1 + omega.sensitivity(p, a).numpy(force=True))
+            active &= np.minimum(abs(step), high - low) > rounding * abs(t)
+            if used == self.iterations or not active.any():
+                break
+            # Dropping finished rows costs a copy, which pays once most are finished.
+            if 2 * active.sum() < len(rows):
+                result = _put(result, rows, p)
+                kept = torch.as_tensor(active.nonzero()[0], device=u.device)
+                u, a = u.index_select(0, kept), a.index_select(0, kept)
+                rows, enough, t, gap, step, low, high, moved, active = (
+                    array[active] for array in (rows, enough, t, gap, step, low, high, moved, active)
                 )
-            above = gap > 0
-            low, high = low.where(above, t), t.where(above, high)
+            low, high = np.where(gap > 0, low, t), np.where(gap > 0, t, high)
             newton = t - step
-            trusted = (newton > low) & (newton < high) & (step.abs() < moved / 2)
-            target = newton.where(trusted, (low + high) / 2).where(active, t)
-            moved, t = (moved * 0.7).maximum((target - t).abs()), target
-            p = omega.from_scores(torch.addcmul(u, a, t[:, None], value=-1))
-            gap = t - dot(a, p)
-        return (p if len(p) == len(result) else result.index_copy_(0, rows, p)), rows[kept], used
+            trusted = (newton > low) & (newton < high) & (abs(step) < moved / 2)
+            target = np.where(active, np.where(trusted, newton, (low + high) / 2), t)
+            moved, t = np.maximum(0.7 * moved, abs(target - t)), target
+            p = omega.from_scores(torch.addcmul(u, a, torch.as_tensor(-t[:, None], device=u.device)))
+            gap = t - dot(a, p).numpy(force=True)
+        return _put(result, rows, p), torch.as_tensor(rows[active], device=u.device), used
 
     def _cutting_planes(self, domain: Domain, u: Tensor, a: Tensor) -> tuple[Tensor, Tensor, int]:
         """Without Ω, p(t) jumps between vertices. The maximum is on the segment across one jump."""
@@ -98,3 +105,9 @@ class RankOneRoot(Solver):
             kept = (gain > 4 * precision.eps * u.abs().amax(-1)).nonzero()[:, 0]
             rows, u, a, left, right = (tensor.index_select(0, kept) for tensor in (rows, u, a, left, right))
         return result, rows, used
+
+
+def _put(whole: Tensor, rows: np.ndarray, part: Tensor) -> Tensor:
+    if len(part) == len(whole):
+        return part
+    return whole.index_copy_(0, torch.as_tensor(rows, device=whole.device), part)

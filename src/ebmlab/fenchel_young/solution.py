@@ -54,4 +54,4 @@ class Solver(ABC):
 
 
 def residual_of(omega: Omega, p: Tensor, phi_gradient: Tensor) -> Tensor:
-    return (omega.from_scores(omega.full_step(p, phi_gradient)) - p).abs().amax(-1)
+    return (omega.from_scores(omega.full_step(p, phi_gradient)) - p).abs_().amax(-1)

@@ -15,6 +15,7 @@ from ebmlab.fenchel_young.solution import Solution, Solver, residual_of
 
 SUFFICIENT_INCREASE = 0.1
 LARGEST_STEP = 1e4
+MEMORY = 0.85
 
 
 class AutoSolver(Solver):
@@ -51,13 +52,14 @@ class ProjectedGradient(Solver):
     """Gradient ascent with backtracking, for any Φ and Ω. It finds a local maximum.
 
     Each row has its own step size, guessed from the last step's curvature and cut until the
-    objective rises. An iteration is one trial. With `Shannon`, the projection is in KL divergence.
+    objective beats a running average of its past values (insisting on the last value takes several
+    times the iterations). An iteration is one trial. With `Shannon`, it projects in KL divergence.
     """
 
     def __call__(self, phi: Coupling, omega: Omega, v: Input, start: Tensor) -> Solution:
         threshold, rounding = self.threshold(start), 50 * torch.finfo(start.dtype).eps
         state = self._state(phi, omega, v, start)
-        size = torch.ones_like(state[-1])
+        size, credit = torch.ones_like(state[-1]), torch.zeros_like(state[-1])
         for used in range(self.iterations + 1):
             p, scores, full_step, value, residual = state
             active = residual > threshold
@@ -71,7 +73,8 @@ class ProjectedGradient(Solver):
             # Near the maximum the rise is lost in rounding; its estimate from gradients is not.
             estimated = length / size - curvature / 2
             rise = rise.where(rise.abs() > rounding * (1 + value.abs()), estimated)
-            accepted = active & (rise >= SUFFICIENT_INCREASE * length / size)
+            accepted = active & (rise + credit >= SUFFICIENT_INCREASE * length / size)
+            credit = (MEMORY * (credit + rise)).where(accepted, credit)
             guess = (length / curvature).where((curvature > 0) & (length > 0), 2 * size)
             size = guess.clamp(max=LARGEST_STEP).where(accepted, guess.minimum(size / 2))
             state = self._merge(accepted, trial, state)

@@ -221,7 +221,7 @@ class GridSearch(nn.Module):
             except RuntimeError as error:
                 raise InputError(f"{type(model).__name__} cannot take rows of x: {error}") from error
             self.criterion(model.argmax, v, first[1])
-        if not (model.argmax.omega.domain.project(y.double()) - y.double()).abs().max() <= 1e-4:
+        if not model.argmax.omega.domain.contains(y.float()):
             raise InputError(f"y must be finite and lie in the model's domain, {model.argmax.omega.domain}")
         if self.beta and not features.requires_grad:
             raise InputError(f"beta has no effect on {type(model).__name__}, which has no learnt features")

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ebmlab.diversity import capture_features
 from ebmlab.fenchel_young.calculus import Input
+from ebmlab.fenchel_young.models import STACKABLE
 
 BETAS = (0.9, 0.999)
 EPSILON = 1e-8
@@ -39,6 +40,8 @@ class Stack(nn.Module):
     def forward(self, model: nn.Module, x: Tensor, with_features: bool = False) -> Input:
         """`run` for every copy, on the same x."""
         weights = dict(zip(self.names, self.copies, strict=True))
+        if type(model) in STACKABLE and all(value.requires_grad for value in model.parameters()):
+            return run(model, x, with_features, weights)
         return torch.vmap(lambda own: run(model, x, with_features, own), randomness="same")(weights)
 
 

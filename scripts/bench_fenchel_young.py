@@ -1,0 +1,195 @@
+"""Speed and memory of the Fenchel-Young library beside plain PyTorch, on synthetic inputs."""
+
+import copy
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate, product
+
+import numpy as np
+import torch
+from rich.console import Console
+from rich.table import Table
+from torch import Tensor
+
+from ebmlab import fenchel_young as fy
+from ebmlab.learners import Grid, GridSearch
+from ebmlab.randomness import batch_indices, seeded, stream
+
+LOSS = fy.FenchelYoungLoss()
+ROWS = 256
+ACCURACY = 1e-5
+# Labels and the size of A's entries: about what training on yeast and on cal500 gives, at two rates.
+COUPLINGS = [(14, 0.2), (14, 1.0), (174, 0.8)]
+GRID = Grid(np.logspace(-5, -1, 10), np.logspace(-4, 1, 5), steps=20, batch_size=32)
+
+
+def best_times(*calls: Callable[[], object], repeats: int = 7) -> list[float]:
+    """The least time of each call. They take turns, so that a slow spell hits all of them."""
+    times = np.empty((repeats, len(calls)))
+    for repeat, index in np.ndindex(times.shape):
+        start = time.perf_counter()
+        calls[index]()
+        times[repeat, index] = time.perf_counter() - start
+    return times.min(0).tolist()
+
+
+def peak_megabytes(call: Callable[[], object]) -> float:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as run:
+        call()
+    events = [event for event in run.profiler.kineto_results.events() if event.name() == "[memory]"]
+    return max(accumulate(event.nbytes() for event in sorted(events, key=lambda e: e.start_ns()))) / 1e6
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "MISSED"
+
+
+def batched(search: GridSearch) -> None:
+    optimiser = search.optimiser()
+    for step in range(search.search_steps):
+        search.loss(step)[0].backward()
+        optimiser.step()
+
+
+def one_by_one(search: GridSearch) -> list[fy.StructuredEnergy]:
+    """The same loss and batches, on a plain module with PyTorch's fused Adam."""
+    models = []
+    for rate, l2 in GRID.settings:
+        model = copy.deepcopy(search.model)
+        weights, biases = ([w for w in model.parameters() if w.dim() == dim] for dim in (2, 1))
+        groups = [{"params": weights, "weight_decay": l2}, {"params": biases}]
+        optimiser = torch.optim.Adam(groups, fused=True)
+        for step in range(GRID.steps):
+            for group in optimiser.param_groups:
+                group["lr"] = rate * (1 - step / GRID.steps)
+            positions = batch_indices(len(search.fit_rows), GRID.batch_size, 0, step, "search batches")
+            rows = search.fit_rows[positions]
+            optimiser.zero_grad()
+            LOSS(model.argmax, model(search.x[rows]), search.y[rows]).mean().backward()
+            optimiser.step()
+        models.append(model)
+    return models
+
+
+def grid_table() -> Table:
+    table = Table("features, labels", "one by one", "batched", "ratio", "target")
+    table.title = f"A 10 x 5 grid of pairwise models: {GRID.steps} steps at batch {GRID.batch_size}"
+    for features, labels in [(72, 6), (103, 14), (294, 6), (68, 174)]:
+        with seeded(0, "grid"):
+            x, model = torch.randn(1000, features), fy.PairwiseEnergy(features, labels)
+            y = (x @ torch.randn(features, labels) > features**0.5 / 2).float()
+        search = partial(GridSearch, model, LOSS, x, y, GRID)
+        plain, ours = best_times(lambda s=search: one_by_one(s()), lambda s=search: batched(s()), repeats=3)
+        cells = f"{plain:.2f} s", f"{ours:.2f} s", f"{plain / ours:.1f}x", f"5x: {verdict(plain >= 5 * ours)}"
+        table.add_row(f"{features}, {labels}", *cells)
+    return table
+
+
+def problem(labels: int, scale: float, rows: int = ROWS) -> tuple[Tensor, Tensor, Tensor]:
+    u, a, y = torch.randn(3, rows, labels, generator=stream(0, "problem"))
+    return u.clone().requires_grad_(), (scale * a).requires_grad_(), (y > 0).float()
+
+
+def envelope(u: Tensor, a: Tensor, y: Tensor, solver: fy.AutoSolver | None = None) -> tuple[Tensor, ...]:
+    loss = LOSS(fy.Argmax(fy.Pairwise(), fy.Gini(), solver), (u, a[..., None]), y)
+    return torch.autograd.grad(loss.sum(), (u, a))
+
+
+def projected_gradient(u: Tensor, a: Tensor, steps: int) -> Tensor:
+    """On the factored form, with each row's optimal fixed step."""
+    size = 2 / (4 + a.detach().square().sum(-1, keepdim=True))
+    drift, pull, keep = size * (u + 1), size * a, 1 - 2 * size
+    p = torch.full_like(u, 0.5)
+    for _ in range(steps):
+        p = (drift + keep * p - pull * (a * p).sum(-1, keepdim=True)).clamp(0, 1)
+    return p
+
+
+def coordinate_ascent(u: Tensor, a: Tensor, sweeps: int) -> Tensor:
+    """With a running <a, p>, so that a sweep costs O(k)."""
+    curvature = 2 + a.square()
+    columns = list(
+        zip(*(part.T.contiguous() for part in (a, (u + 1) / curvature, a / curvature)), strict=True)
+    )
+    shares, p = list((a / 2).T), list(torch.zeros_like(u).T)
+    for _ in range(sweeps):
+        total = torch.stack(shares).sum(0)
+        for j, (factor, drift, pull) in enumerate(columns):
+            others = total - shares[j]
+            p[j] = (drift - pull * others).clamp(0, 1)
+            shares[j] = factor * p[j]
+            total = others + shares[j]
+    return torch.stack(p, -1)
+
+
+def unrolled(
+    solver: Callable[..., Tensor], u: Tensor, a: Tensor, y: Tensor, steps: int
+) -> tuple[Tensor, ...]:
+    def objective(q: Tensor) -> Tensor:
+        return ((u + 1 - q) * q).sum() - (a * q).sum(-1).square().sum() / 2
+
+    return torch.autograd.grad(objective(solver(u, a, steps)) - objective(y), (u, a))
+
+
+def error(gradients: tuple[Tensor, ...], exact: tuple[Tensor, ...]) -> float:
+    return max(float((ours - true).norm() / true.norm()) for ours, true in zip(gradients, exact, strict=True))
+
+
+def loss_table() -> Table:
+    table = Table(
+        "labels", "sd of A", "unrolled solver", "steps", "its time", "ours", "errors", "ratio", "target"
+    )
+    table.title = f"Pairwise loss and gradient, {ROWS} rows, both to a relative gradient error of {ACCURACY}"
+    for (labels, scale), solver in product(COUPLINGS, (coordinate_ascent, projected_gradient)):
+        if solver is coordinate_ascent and labels > 100:
+            continue  # Unrolling it would outlast the rest of the benchmark.
+        inputs = problem(labels, scale)
+        exact = envelope(*(tensor.double() for tensor in inputs))
+        peer, steps = partial(unrolled, solver, *inputs), 2
+        # The peer is told the fewest steps that are enough, which in use it would have to find out.
+        while (theirs := error(peer(steps), exact)) > ACCURACY and steps < 1000:
+            steps += 1 + steps // 6
+        ours = partial(envelope, *inputs)
+        plain, fast = best_times(partial(peer, steps), ours, repeats=15)
+        table.add_row(
+            *map(str, (labels, scale, solver.__name__.replace("_", " "), steps)),
+            *(f"{1e3 * seconds:.1f} ms" for seconds in (plain, fast)),
+            f"{theirs:.0e}, {error(ours(), exact):.0e}",
+            f"{plain / fast:.1f}x",
+            f"10x: {verdict(plain >= 10 * fast)}",
+        )
+    return table
+
+
+def memory_table() -> Table:
+    table = Table("solver steps", "unrolled", "ours", "growth of ours", "target")
+    table.title = f"Peak tensor memory with projected gradient, {ROWS} rows of 174 labels"
+    inputs, first = problem(174, 1.0), None
+    for steps in (10, 100, 300):
+        ours = peak_megabytes(partial(envelope, *inputs, fy.ProjectedGradient(steps, tolerance=0)))
+        plain, first = peak_megabytes(partial(unrolled, projected_gradient, *inputs, steps)), first or ours
+        cells = f"{ours / first:.2f}x", f"none: {verdict(ours < 1.1 * first)}"
+        table.add_row(str(steps), f"{plain:.1f} MB", f"{ours:.1f} MB", *cells)
+    return table
+
+
+def scaling_table() -> Table:
+    table = Table("labels", "time", "a row and label", "against 100 labels", "target")
+    table.title = "Rank-one loss and gradient, 64 rows"
+    sizes = (100, 1_000, 10_000)
+    times = best_times(*(partial(envelope, *problem(labels, 1.0, 64)) for labels in sizes))
+    for labels, seconds in zip(sizes, times, strict=True):
+        growth, linear = seconds / times[0], labels // sizes[0]
+        cells = f"{1e3 * seconds:.1f} ms", f"{1e9 * seconds / 64 / labels:.0f} ns", f"{growth:.1f}x"
+        table.add_row(f"{labels:,}", *cells, f"at most {linear}x: {verdict(growth <= linear)}")
+    return table
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(2)
+    # The memory table cuts the solver short on purpose.
+    logging.getLogger("ebmlab.fenchel_young").setLevel(logging.ERROR)
+    for make_table in (grid_table, loss_table, memory_table, scaling_table):
+        Console(width=120).print(make_table())
