@@ -1,7 +1,8 @@
 """Continual learning at Li et al.'s sizes, against a plain implementation of the same mathematics.
 
 The peer has a per-image torchvision loader, dense masks and no cache. Like ours, it runs its trunk once
-an image and uses fused Adam. Images are random pixels of CIFAR's shape, as only time is measured.
+an image. It is timed with PyTorch's default Adam, and again with the fused one that ours uses.
+Images are random pixels of CIFAR's shape, as only time is measured.
 """
 
 import statistics
@@ -91,8 +92,8 @@ def random_images(classes: int, train: int, test: int) -> LabelledImages:
     return LabelledImages.from_arrays("noise", pixels[:train], labels[:train], pixels[train:], labels[train:])
 
 
-def training(parameters: list[nn.Parameter], loss: Callable[[], Tensor]) -> Work:
-    optimiser = torch.optim.Adam(parameters, 1e-4, fused=True)
+def training(parameters: list[nn.Parameter], loss: Callable[[], Tensor], fused: bool = True) -> Work:
+    optimiser = torch.optim.Adam(parameters, 1e-4, fused=fused or None)
 
     def step() -> None:
         optimiser.zero_grad()
@@ -102,7 +103,7 @@ def training(parameters: list[nn.Parameter], loss: Callable[[], Tensor]) -> Work
     return step
 
 
-def plain_step(model: nn.Module, split: TaskSplit, steps: list) -> Work:
+def plain_steps(model: nn.Module, split: TaskSplit, steps: list) -> list[Work]:
     rows = split.train_rows[0]
     images = PlainImages(split.data.x_train[rows], split.data.y_train[rows], steps)
 
@@ -113,7 +114,8 @@ def plain_step(model: nn.Module, split: TaskSplit, steps: list) -> Work:
                 energies = model(x, torch.stack([y, negatives], 1))
                 yield functional.softplus(energies[:, 0] - energies[:, 1]).mean()
 
-    return training([weight for weight in model.parameters() if weight.requires_grad], losses().__next__)
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    return [training(weights, losses().__next__, fused) for fused in (False, True)]
 
 
 def our_step(energy: nn.Module, method: OneNegative, split: TaskSplit, augment: bool) -> Work:
@@ -122,27 +124,27 @@ def our_step(energy: nn.Module, method: OneNegative, split: TaskSplit, augment: 
     return training(learner.trained_parameters(), lambda: learner.loss(next(steps))[0])
 
 
-def race(plain: Work, ours: Work, repeats: int) -> tuple[float, float]:
-    """Median milliseconds a call. The two take turns, so that a busy spell slows both."""
-    times: tuple[list[float], list[float]] = [], []
+def race(*rivals: Work, repeats: int) -> list[float]:
+    """Median milliseconds a call. The rivals take turns, so that a busy spell slows them all."""
+    times: list[list[float]] = [[] for _ in rivals]
     for _ in range(ROUNDS + 1):
-        for work, own in zip((plain, ours), times, strict=True):
+        for work, own in zip(rivals, times, strict=True):
             start = time.perf_counter()
             for _ in range(repeats):
                 work()
             own.append(1000 * (time.perf_counter() - start) / repeats)
-    return statistics.median(times[0][1:]), statistics.median(times[1][1:])
+    return [statistics.median(own[1:]) for own in times]
 
 
-def cifar10_step() -> tuple[float, float]:
+def cifar10_step() -> list[float]:
     split = TaskSplit(random_images(10, 12_800, 10), 5)
     steps = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
     steps.append(transforms.Normalize(CIFAR10_MEAN, (0.2023, 0.1994, 0.2010)))
     ours = our_step(GatedConvEnergy((3, 32, 32), 10), OneNegative(), split, augment=True)
-    return race(plain_step(PlainGated(), split, steps), ours, repeats=5)
+    return race(*plain_steps(PlainGated(), split, steps), ours, repeats=4)
 
 
-def cifar100() -> tuple[tuple[float, float], tuple[float, float]]:
+def cifar100() -> tuple[list[float], list[float]]:
     data = random_images(100, 12_800, 10_000)
     split, energy = TaskSplit(data, 10), MaskedEnergy((3, 32, 32), 100)
     energy.load_trunk(Pretraining(data, seed=0).state_dict())
@@ -159,9 +161,9 @@ def cifar100() -> tuple[tuple[float, float], tuple[float, float]]:
         ours = inputs.energies(inputs.encode(data.x_test[:PLAIN_TEST_IMAGES]), torch.arange(100))
     torch.testing.assert_close(ours, plain_energies())
     plain_time, our_time = race(plain_energies, lambda: accuracy_row(inputs, 9), repeats=1)
-    evaluation = 1000 * plain_time / PLAIN_TEST_IMAGES, 1000 * our_time / len(data.y_test)
+    evaluation = [1000 * plain_time / PLAIN_TEST_IMAGES, 1000 * our_time / len(data.y_test)]
     learning = our_step(energy, OneNegative("examples"), split, augment=False)
-    return race(plain_step(plain, split, steps), learning, repeats=10), evaluation
+    return race(*plain_steps(plain, split, steps), learning, repeats=8), evaluation
 
 
 def main() -> None:
@@ -179,8 +181,10 @@ def main() -> None:
         caption="Ours caches frozen features, at one trunk pass an image for a whole run.",
     )
     for name, (plain, ours), target in (
-        ("CIFAR-10 training step", first, 1.5),
-        ("CIFAR-100 training step", step, 5),
+        ("CIFAR-10 training step", first[::2], 1.5),
+        ("  peer with fused Adam", first[1:], 1.5),
+        ("CIFAR-100 training step", step[::2], 5),
+        ("  peer with fused Adam", step[1:], 5),
         ("CIFAR-100 evaluation, 1,000 images", evaluation, 20),
     ):
         verdict = "met" if plain / ours >= target else "missed"

@@ -53,13 +53,15 @@ def test_default_sizes_are_the_published_ones():
     assert matrices(GatedMlpEnergy((1, 28, 28), 10, depth=2)) == [(400, 784), (400, 400), (10, 400), (1, 400)]
 
 
-def test_the_gated_energy_matches_the_published_order_of_layers():
-    energy = GatedConvEnergy((3, 32, 32), 10, channels=4, width=16).double()
-    x, labels = torch.rand(3, 3, 32, 32).double(), torch.randint(10, (3, 2))
-    hidden = energy.trunk.layers[0](x)
+@pytest.mark.parametrize("shape", [(3, 32, 32), (3, 19, 14)])
+def test_the_gated_energy_matches_the_published_order_of_layers(shape):
+    energy = GatedConvEnergy(shape, 10, channels=4, width=16).double()
+    energy.trunk.chunk = 2
+    x, labels = torch.rand(3, *shape).double(), torch.randint(10, (3, 2))
+    hidden = energy.trunk.standardise(x)
     convolutions = [layer for layer in energy.modules() if isinstance(layer, torch.nn.Conv2d)]
     for first, second in convolutions[:2], convolutions[2:]:
-        hidden = functional.max_pool2d(second(first(hidden).relu()).relu(), 2)
+        hidden = functional.max_pool2d(second(first(functional.pad(hidden, (1, 1, 1, 1))).relu()).relu(), 2)
     head = energy.head
     expected = head.output(head.hidden(hidden.flatten(1))[:, None] * head.embedding(labels).softmax(2) * 16)[
         ..., 0
@@ -73,7 +75,7 @@ def test_the_gated_energy_matches_the_published_order_of_layers():
 @pytest.mark.parametrize("drop", [0.3, 0.85, 0.99])
 def test_sparse_masks_match_dense_ones(drop):
     energy = MaskedEnergy((3, 16, 16), 9, channels=1, width=30, drop=drop).double()
-    features, labels = torch.randn(12, 16).double(), torch.randint(9, (12, 3))
+    features, labels = torch.randn(12, 16).double().requires_grad_(), torch.randint(9, (12, 3))
 
     def dense(labels):
         hidden = (energy.first(features)[:, None] * energy.masks[0, labels]).relu()
@@ -81,7 +83,7 @@ def test_sparse_masks_match_dense_ones(drop):
 
     values = energy.head(features, labels), dense(labels)
     torch.testing.assert_close(*values)
-    weights = [weight for weight in energy.parameters() if weight.requires_grad]
+    weights = [features, *(weight for weight in energy.parameters() if weight.requires_grad)]
     torch.testing.assert_close(*(torch.autograd.grad(value.sin().sum(), weights) for value in values))
     shared = torch.tensor([8, 0, 3]).expand(12, -1)
     with torch.no_grad():

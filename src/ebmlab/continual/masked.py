@@ -1,6 +1,6 @@
 """Li et al.'s CIFAR-100 energy, in which each label owns a fixed random subset of the units."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +13,8 @@ from ebmlab.errors import InputError
 class MaskedEnergy(PretrainedTrunkEnergy):
     """A frozen trunk, then two ReLU layers in which a label switches off a share `drop` of the units.
 
-    A label's second layer is a small block of the weight matrix, 2% of it at the default sizes,
-    and only that block is multiplied. The defaults are Li et al.'s.
+    Only the weights between a label's own units are multiplied: 2% of the second layer at the
+    default sizes, which are Li et al.'s.
     """
 
     masks: Tensor
@@ -33,66 +33,87 @@ class MaskedEnergy(PretrainedTrunkEnergy):
         self.register_buffer("masks", torch.rand(2, classes, width) >= drop)
 
     def head(self, features: Tensor, labels: Tensor) -> Tensor:
-        hidden = self.first(features).relu()
         # Evaluation asks every image about the same labels, as an expanded row.
         if labels.stride(0) == 0 and not torch.is_grad_enabled():
-            return -self._shared_scores(hidden, labels[0])
-        return -self.output(self._last_layer(hidden, labels))[..., 0]
+            return -self._shared_scores(features, labels[0])
+        flat, groups = labels.flatten(), []
+        for label in flat.unique().tolist():
+            pairs = (flat == label).nonzero()[:, 0]
+            groups.append(_Group(pairs, pairs // labels.shape[1], *self._units(label)))
+        weights = (*self.first.parameters(), *self.second.parameters())
+        # The last layer keeps its zeros, since the diversity regulariser counts them.
+        last = _MaskedLayers.apply(groups, features, *weights)
+        return -self.output(last.view(*labels.shape, -1))[..., 0]
 
     def _units(self, label: int) -> tuple[Tensor, Tensor]:
         return self.masks[0, label].nonzero()[:, 0], self.masks[1, label].nonzero()[:, 0]
 
-    def _shared_scores(self, hidden: Tensor, labels: Tensor) -> Tensor:
-        by_unit = hidden.T.contiguous()  # so that a label's units are whole rows
+    def _shared_scores(self, features: Tensor, labels: Tensor) -> Tensor:
+        # Transposed, so that a label's units are whole rows.
+        hidden = torch.addmm(self.first.bias[:, None], self.first.weight, features.T).relu_()
         scores = []
         for label in labels.tolist():
-            inputs, outputs = self._units(label)
-            block = _block(self.second.weight, inputs, outputs)
-            last = torch.addmm(self.second.bias[outputs, None], block, by_unit.index_select(0, inputs))
-            scores.append(self.output.weight[0, outputs] @ last.relu_())
+            first, second = self._units(label)
+            block = _Block(second, first, len(hidden)).read(self.second.weight)
+            last = torch.addmm(self.second.bias[second, None], block, hidden.index_select(0, first))
+            scores.append(self.output.weight[0, second] @ last.relu_())
         return torch.stack(scores, 1) + self.output.bias
 
-    def _last_layer(self, hidden: Tensor, labels: Tensor) -> Tensor:
-        """The `(B, K, width)` features, zeros included, since the diversity regulariser counts them."""
-        flat = labels.flatten()
-        groups = []
-        for label in flat.unique().tolist():
-            pairs = (flat == label).nonzero()[:, 0]
-            groups.append((pairs, pairs // labels.shape[1], *self._units(label)))
-        last = _BlockLayer.apply(hidden, self.second.weight, self.second.bias, groups, len(flat))
-        return last.view(*labels.shape, -1)
+
+class _Group(NamedTuple):
+    """The (image, label) pairs that share a label, their images, and the label's units in each layer."""
+
+    pairs: Tensor
+    images: Tensor
+    first: Tensor
+    second: Tensor
 
 
-def _block(matrix: Tensor, columns: Tensor, rows: Tensor) -> Tensor:
-    return matrix.index_select(0, rows).gather(1, columns.expand(len(rows), -1))
+class _Block:
+    """The entries in some rows and columns of a matrix that is `width` wide."""
+
+    def __init__(self, rows: Tensor, columns: Tensor, width: int) -> None:
+        self.entries = rows[:, None] * width + columns
+
+    def read(self, matrix: Tensor) -> Tensor:
+        return matrix.reshape(-1).index_select(0, self.entries.flatten()).view_as(self.entries)
+
+    def add(self, matrix: Tensor, values: Tensor) -> None:
+        matrix.view(-1).scatter_add_(0, self.entries.flatten(), values.flatten())
 
 
-def _add_block(matrix: Tensor, columns: Tensor, rows: Tensor, block: Tensor) -> None:
-    matrix.view(-1).scatter_add_(0, (rows[:, None] * matrix.shape[1] + columns).flatten(), block.flatten())
-
-
-class _BlockLayer(torch.autograd.Function):
-    """A masked linear layer and ReLU. Autograd would build one full-size weight gradient for each label."""
+class _MaskedLayers(torch.autograd.Function):
+    """Both masked layers. Autograd would build full-size weight gradients once for each label."""
 
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor, groups: list, count: int) -> Tensor:
-        result = hidden.new_zeros(count, len(weight))
-        ctx.groups, ctx.pieces, ctx.shapes = groups, [], (hidden.shape, weight.shape)
-        for pairs, images, inputs, outputs in groups:
-            x, block = _block(hidden, inputs, images), _block(weight, inputs, outputs)
-            y = torch.addmm(bias[outputs], x, block.T).relu_()
-            _add_block(result, outputs, pairs, y)
-            ctx.pieces.append((x, block, y > 0))
+    def forward(ctx: Any, groups: list[_Group], *tensors: Tensor) -> Tensor:
+        features, weight1, bias1, weight2, bias2 = tensors
+        width = len(weight2)
+        result = features.new_zeros(sum(len(group.pairs) for group in groups), width)
+        ctx.save_for_backward(*tensors)
+        ctx.pieces = []
+        for group in groups:
+            x = features.index_select(0, group.images)
+            hidden = torch.addmm(bias1[group.first, None], weight1.index_select(0, group.first), x.T).relu_()
+            block, place = _Block(group.second, group.first, width), _Block(group.pairs, group.second, width)
+            weights = block.read(weight2)
+            last = torch.addmm(bias2[group.second], hidden.T, weights.T).relu_()
+            place.add(result, last)
+            ctx.pieces.append((group, block, place, x, hidden, weights, last))
         return result
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
-        to_hidden, to_weight = (gradient.new_zeros(shape) for shape in ctx.shapes)
-        to_bias = gradient.new_zeros(len(to_weight))
-        for (pairs, images, inputs, outputs), (x, block, active) in zip(ctx.groups, ctx.pieces, strict=True):
-            to_y = _block(gradient, outputs, pairs) * active
-            _add_block(to_hidden, inputs, images, to_y @ block)
-            _add_block(to_weight, inputs, outputs, to_y.T @ x)
-            to_bias.index_add_(0, outputs, to_y.sum(0))
-        return to_hidden, to_weight, to_bias, None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        tensors, gradient = ctx.saved_tensors, gradient.contiguous()
+        to_features, to_weight1, to_bias1, to_weight2, to_bias2 = map(torch.zeros_like, tensors)
+        for group, block, place, x, hidden, weights, last in ctx.pieces:
+            to_last = place.read(gradient).mul_(last.sign())
+            block.add(to_weight2, to_last.T @ hidden.T)
+            to_bias2.index_add_(0, group.second, to_last.sum(0))
+            to_hidden = (weights.T @ to_last.T).mul_(hidden.sign())
+            to_weight1.index_add_(0, group.first, to_hidden @ x)
+            to_bias1.index_add_(0, group.first, to_hidden.sum(1))
+            if ctx.needs_input_grad[1]:
+                to_features.index_add_(0, group.images, to_hidden.T @ tensors[1][group.first])
+        return None, to_features, to_weight1, to_bias1, to_weight2, to_bias2

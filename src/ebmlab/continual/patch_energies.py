@@ -17,6 +17,8 @@ from ebmlab.continual.trunks import FrozenTrunkEnergy, ImageShape
 from ebmlab.errors import InputError
 from ebmlab.randomness import stream
 
+# Chosen on held-out training images of all classes of CIFAR-10 and CIFAR-100.
+FILTERS, PATCH_SIZE, GRID, THRESHOLD = 448, 5, 3, 0.7
 UPDATE_BATCH = 1000
 SCALING_IMAGES = 500
 
@@ -34,11 +36,11 @@ class QuadraticEnergy(FrozenTrunkEnergy):
         self,
         image_shape: ImageShape,
         classes: int,
-        filters: int = 400,
-        patch_size: int = 5,
-        grid: int = 3,
-        threshold: float = 0.7,
-        ridge: float = 0.05,
+        filters: int = FILTERS,
+        patch_size: int = PATCH_SIZE,
+        grid: int = GRID,
+        threshold: float = THRESHOLD,
+        ridge: float = 0.005,
     ) -> None:
         super().__init__(PatchFeatures(image_shape, filters, patch_size, grid, threshold))
         self.discriminant = StreamingDiscriminant(self.trunk.size, classes, ridge)
@@ -84,10 +86,10 @@ class GatedPatchEnergy(FrozenTrunkEnergy):
         self,
         image_shape: ImageShape,
         classes: int,
-        filters: int = 400,
-        patch_size: int = 5,
-        grid: int = 3,
-        threshold: float = 0.7,
+        filters: int = FILTERS,
+        patch_size: int = PATCH_SIZE,
+        grid: int = GRID,
+        threshold: float = THRESHOLD,
         width: int = 256,
     ) -> None:
         super().__init__(PatchFeatures(image_shape, filters, patch_size, grid, threshold))

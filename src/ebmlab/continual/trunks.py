@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ebmlab.continual.pixels import Standardise
 from ebmlab.continual.settings import require_positive
@@ -16,6 +17,7 @@ ImageShape = tuple[int, int, int]
 CIFAR10_MEAN = (0.4914, 0.4822, 0.4465)
 CIFAR100_STATISTICS = (0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2761)
 MAX_TRUNK_FEATURES = 65_536
+CHUNK_ACTIVATIONS = 2**20
 
 
 class PooledTrunk(nn.Module):
@@ -28,15 +30,24 @@ class PooledTrunk(nn.Module):
         if min(height, width) < 1:
             raise InputError(f"this network needs images of at least 10 × 10 pixels, not {image_shape[1:]}")
         self.size = _checked_size(2 * channels * height * width, image_shape)
-        layers: list[nn.Module] = [Standardise(CIFAR10_MEAN, (0.2023, 0.1994, 0.2010))]
-        for inputs, outputs in pairwise((3, channels, 2 * channels)):
-            layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(inplace=True)]
-            # Pooling commutes with ReLU, and leaves it a quarter of the work.
-            layers += [nn.Conv2d(outputs, outputs, 3), nn.MaxPool2d(2), nn.ReLU()]
-        self.layers = nn.Sequential(*layers, nn.Flatten())
+        self.standardise = Standardise(CIFAR10_MEAN, (0.2023, 0.1994, 0.2010))
+        widths = pairwise((3, channels, channels, 2 * channels, 2 * channels))
+        self.convolutions = nn.ModuleList(nn.Conv2d(inputs, outputs, 3) for inputs, outputs in widths)
+        self.chunk = max(CHUNK_ACTIVATIONS // (channels * image_shape[1] * image_shape[2]), 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.layers(x)
+        # A whole batch's activations would overflow the CPU's cache.
+        return torch.cat([self._features(part) for part in x.split(self.chunk if x.is_cpu else len(x))])
+
+    def _features(self, x: Tensor) -> Tensor:
+        x = self.standardise(x)
+        layers = list(self.convolutions)
+        for first, second in layers[:2], layers[2:]:
+            # Pooling drops an odd last row and column, so they are not padded and never computed.
+            x = functional.pad(x, (1, 1 - x.shape[3] % 2, 1, 1 - x.shape[2] % 2))
+            # Pooling commutes with ReLU, and leaves it a quarter of the work.
+            x = functional.max_pool2d(second(first(x).relu_()), 2).relu_()
+        return x.flatten(1)
 
 
 class StridedTrunk(nn.Module):

@@ -53,7 +53,7 @@ class LabelledImages:
             listed = ", ".join(sorted(map(repr, unshared))[:10])
             raise InputError(f"{name}: every class needs training and test images; these lack one: {listed}")
         arrays = (x_train, classes.searchsorted(y_train), x_test, classes.searchsorted(y_test))
-        tensors = [torch.from_numpy(np.require(array, requirements="CW")) for array in arrays]
+        tensors = [torch.from_numpy(np.require(array, requirements=("C", "W"))) for array in arrays]
         return cls(name, tensors[0], tensors[1], tensors[2], tensors[3], tuple(map(str, classes)))
 
     @property

@@ -77,7 +77,7 @@ class LabelledImageFile:
         for row, file in enumerate(files):
             try:
                 with Image.open(file) as image:
-                    images[row] = ImageOps.fit(_upright_rgb(image), (self.size, self.size))
+                    images[row] = np.asarray(ImageOps.fit(_upright_rgb(image), (self.size, self.size)))
             except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
                 raise InputError(f"{file} cannot be read as an image: {error}") from error
         return images
