@@ -1,6 +1,14 @@
 # @package _global_
+# Chosen on the β = 0 row against validation images.
 experiment:
   steps: 2200
+  batch_size: 32
+  learning_rate: 1e-3
+  restart_rate: 0.3
+  weight_averaging: 0.99
+  select: last  # the validation gap levels off long before the samples do
 evaluation:
   extractor: digits
   samples: 1024
+  steps: 64
+  step_size: 30

@@ -1,7 +1,6 @@
 """Checked downloads: mirrors in turn, a checksum, then an atomic rename."""
 
 import hashlib
-import os
 import socket
 from collections.abc import Sequence
 from http.client import HTTPException
@@ -9,12 +8,9 @@ from pathlib import Path
 
 from ebmlab.atomic import replacing
 from ebmlab.errors import MissingDataError
+from ebmlab.network import offline
 
 TIMEOUT_SECONDS = 20
-
-
-def offline() -> bool:
-    return os.environ.get("EBMLAB_OFFLINE", "") not in ("", "0")
 
 
 def matches(path: Path, checksum: str) -> bool:

@@ -4,6 +4,7 @@ import math
 import textwrap
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -107,7 +108,7 @@ def _trend(
 
 
 def _legend(figure: Figure, rows: list[str]) -> None:
-    handles = figure.axes[0].containers or figure.axes[0].lines
+    handles: list[Any] = [*(figure.axes[0].containers or figure.axes[0].lines)]
     figure.legend(
         handles, rows, loc="outside lower center", ncols=min(len(rows), PANELS_ACROSS), frameon=False
     )

@@ -53,7 +53,7 @@ def seeds_csv(results: Results) -> str:
 def _csv(lines: Sequence[dict[str, Any]]) -> str:
     text = io.StringIO()
     names = list(dict.fromkeys(name for line in lines for name in line))
-    rows = [names, *([line.get(name) for name in names] for line in lines)]
+    rows: list[list[Any]] = [names, *([line.get(name) for name in names] for line in lines)]
     csv.writer(text, lineterminator="\n").writerows([map(_inert, row) for row in rows])
     return text.getvalue()
 

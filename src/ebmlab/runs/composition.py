@@ -4,10 +4,12 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
@@ -60,7 +62,9 @@ def search_path(config_dir: str | None) -> Iterator[None]:
     with hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
         if config_dir:
             loader = GlobalHydra.instance().config_loader()
-            loader.get_search_path().append("command-line", f"file://{Path(config_dir).resolve()}")
+            # The place that Hydra's own --config-dir takes.
+            address = f"file://{Path(config_dir).resolve()}"
+            loader.get_search_path().prepend("command-line", address, SearchPathQuery("schema"))
             loader.repository.initialize_sources(loader.get_search_path())  # type: ignore[attr-defined]
         yield
 
@@ -88,8 +92,6 @@ def plain(config: DictConfig, complete: bool = True) -> Config:
 
 def shipped_targets(group: str) -> dict[str, str]:
     """Each of our options in a group, with the class that it names."""
-    from importlib.resources import files
-
     paths = sorted(Path(str(files(CONFIG_MODULE))).glob(f"{group}/*.yaml"))
     nodes = {path.stem: OmegaConf.load(path) for path in paths}
     return {name: target for name, node in nodes.items() if (target := OmegaConf.select(node, "_target_"))}

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ebmlab.data.download import offline
 from ebmlab.errors import InputError
+from ebmlab.network import offline
 
 # Takes numbers, and pictures as (height, width, 3) arrays.
 Log = Callable[[Mapping[str, Any]], None]

@@ -1,6 +1,5 @@
 """A run's config, checked for keys, types and kinds."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -48,7 +47,7 @@ class Settings:
             raise InputError(explain(error)) from None
         root.beta += 0.0  # -0.0 is the same run as 0
         root.data_dir, root.runs_dir = (
-            os.path.abspath(Path(p).expanduser()) for p in (root.data_dir, root.runs_dir)
+            str(Path(p).expanduser().absolute()) for p in (root.data_dir, root.runs_dir)
         )
 
         training = {"experiment": Part.of(config.get("experiment"), "experiment")}

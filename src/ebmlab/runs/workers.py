@@ -1,4 +1,4 @@
-"""Worker processes for a study's runs. Torch costs seconds to import, so they are reused and the parent has none."""
+"""A study's worker processes. Torch is costly to import: they are reused, and the parent has none."""
 
 import multiprocessing
 import os

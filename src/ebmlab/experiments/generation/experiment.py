@@ -57,8 +57,9 @@ class Generation(Experiment):
 
     def check(self, setup: Setup) -> Checked:
         if self.batch_size > len(setup.data.train):
-            images = f"{len(setup.data.train)} training images"
-            raise InputError(f"experiment.batch_size={self.batch_size} is more than the {images}")
+            raise InputError(
+                f"experiment.batch_size is more than the {len(setup.data.train)} training images"
+            )
         learner = ContrastiveLearner(self, setup).to(setup.device)
         images = to_pixels(setup.data.train[:2]).to(setup.device)
         learner.try_parts(images)
