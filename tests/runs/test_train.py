@@ -1,0 +1,119 @@
+import json
+
+import pytest
+import torch
+import wandb
+from wandb.proto.wandb_internal_pb2 import Record
+
+SMOKE = "train budget=smoke data=digits"
+
+
+def records(workspace):
+    return [json.loads(path.read_text()) for path in sorted(workspace.glob("runs/*/record.json"))]
+
+
+def wandb_log(path):
+    """The records of an offline run: LevelDB's log format, in blocks of 32 KiB after a 7-byte header."""
+    content, position, pieces = path.read_bytes(), 7, b""
+    while position + 7 <= len(content):
+        length, kind = int.from_bytes(content[position + 4 : position + 6], "little"), content[position + 6]
+        pieces += content[position + 7 : position + 7 + length]
+        position += 7 + length
+        if -position % 32768 < 7:
+            position += -position % 32768
+        if kind in (1, 4):  # a whole record, or the last piece of one
+            yield Record.FromString(pieces)
+            pieces = b""
+
+
+def test_a_sweep_gives_each_job_its_own_record_and_offline_wandb_run(command, workspace):
+    assert command(SMOKE, "beta=0,1e-12 -m seed=0,1").code == 0
+    wandb.teardown()
+    found = {(r["config"]["beta"], r["config"]["seed"], r["status"]) for r in records(workspace)}
+    assert found == {(beta, seed, "finished") for beta in (0, 1e-12) for seed in (0, 1)}
+    logs = [list(wandb_log(path)) for path in workspace.glob("runs/*/wandb/offline-run-*/*.wandb")]
+    runs = [next(entry.run for entry in log if entry.HasField("run")) for log in logs]
+    assert (len({run.run_id for run in runs}), len({run.run_group for run in runs})) == (4, 2)
+    for log in logs:
+        keys = {item.key or item.nested_key[0] for entry in log for item in entry.history.item}
+        assert {"loss", "energy_real", "energy_sampled", "diversity", "gradient_ratio", "buffer"} <= keys
+        assert {"final/samples", "final/chains", "final/fid_digits"} <= keys
+    assert command(SMOKE, "beta=0").err.count("nothing to do") == 1
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        ("bta=1", "unknown key: Could not override 'bta'"),
+        ("+bta=1", "bta: unknown key"),
+        ("+sampler.stepz=1", "unknown key sampler.stepz"),
+        ("+evaluation.sample=9", "unknown key evaluation.sample"),
+        ("beta=small", "beta: Input should be a valid number"),
+        ("beta=nan", "beta: Input should be a finite number"),
+        ("beta=inf", "beta: Input should be a finite number"),
+        ("seed=0.5", "seed: Input should be a valid integer"),
+        ("sampler.steps=1.5", "sampler.steps must be a valid integer, not 1.5"),
+        ("sampler.noise=nan", "sampler.noise must be finite"),
+        ("experiment.steps=0", "steps must be positive"),
+        ("experiment.restart_rate=2", "restart_rate in [0, 1]"),
+        ("experiment.batch_size=5000", "more than the 1197 training images"),
+        ("experiment.feature_layer=nope", "no layer 'nope'"),
+        ("energy=nope", "Available options in 'energy'"),
+        ("energy._target_=nope.Net", "cannot import nope.Net"),
+        (
+            "energy._target_=ebmlab.data.BundledDigits ~energy.width",
+            "needs 'energy'. Choose one of: mnist_cnn",
+        ),
+        ("device=cuda:99", "device=cuda:99 is not available"),
+        ("device=gpu", "device must be cpu, cuda"),
+        ("evaluation.extractor=inception", "The inception extractor has no weights"),
+        ("evaluation.extractor=inception evaluation.weights=nope.pth", "No such file"),
+        ("evaluation.weights=w.pth", "takes no others"),
+        ("evaluation.samples=1", "samples must be from 2"),
+        ("budget=standard data=mnist", "train-images-idx3-ubyte.gz"),
+        ("logger.mode=online", "conflicts with EBMLAB_OFFLINE"),
+        ("runs_dir=/dev/null/runs", "cannot be written"),
+        ("beta=0,1", "add -m"),
+        ("beta", "beta"),
+        ("-m beta=0,nan", "finite"),
+        ("-m seed=range(0,1000000000)", "more than 10,000 jobs"),
+    ],
+)
+def test_bad_input_gives_one_line_before_any_folder_exists(command, workspace, overrides, cause):
+    result = command(SMOKE, overrides)
+    assert result.code == 2
+    assert len(result.err.splitlines()) == 1
+    assert cause in result.err
+    assert not list(workspace.iterdir())
+
+
+def test_online_without_a_key_fails_at_once(command, online):
+    assert "wandb login" in command(SMOKE, "logger.mode=online").err
+
+
+def test_an_energy_of_the_wrong_shape_is_found_by_the_trial(command, user_module):
+    user_module("from torch import nn\ndef net(width): return nn.Sequential(nn.Flatten(), nn.Linear(784, 2))")
+    assert "one number for each image" in command(SMOKE, "energy._target_=mine.net").err
+
+
+def test_a_sweep_goes_on_past_a_divergence_and_the_exit_code_shows_it(command, workspace):
+    assert command(SMOKE, "logger=csv -m experiment.learning_rate=1000,0.001").code == 3
+    assert sorted(record["status"] for record in records(workspace)) == ["diverged", "finished"]
+
+
+def test_a_wandb_failure_does_not_cost_the_run(command, monkeypatch):
+    monkeypatch.setattr(wandb, "init", lambda **_: 1 / 0)
+    with pytest.warns(RuntimeWarning, match="wandb failed"):
+        assert command(SMOKE).code == 0
+
+
+def test_cfg_shows_the_config_and_trains_nothing(command, workspace):
+    result = command("train budget=paper --cfg job --resolve -p sampler")
+    assert (result.code, "steps: 60" in result.out) == (0, True)
+    assert not list(workspace.iterdir())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_a_run_finishes_on_a_gpu(command, workspace):
+    assert command(SMOKE, "logger=csv device=cuda").code == 0
+    assert records(workspace)[0]["provenance"]["backend"] == "torch"

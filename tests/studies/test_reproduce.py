@@ -1,0 +1,115 @@
+import csv
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+TABLE1 = "reproduce table1 budget=smoke logger=csv"
+FRAGILE = """
+    import os
+    from ebmlab.losses import ContrastiveDivergence
+
+    class Loss:
+        def __init__(self, alpha: float, fate: str):
+            self.loss, self.fate = ContrastiveDivergence(alpha), fate
+
+        def __call__(self, real, sampled):
+            if len(real) > 2:  # past the trial
+                if self.fate == "killed":
+                    os._exit(9)
+                raise RuntimeError("broken on purpose")
+            return self.loss(real, sampled)
+"""
+OWN_STUDY = """
+title: My study
+base: [data=digits]
+seeds: {smoke: 1}
+rows:
+  - {name: killed, overrides: [loss._target_=mine.Loss, +loss.fate=killed]}
+  - {name: raises, overrides: [loss._target_=mine.Loss, +loss.fate=raises]}
+  - {name: wild, overrides: [experiment.learning_rate=1000]}
+  - {name: plain}
+columns:
+  - {name: FID, metric: fid_digits}
+  - {name: absent, metric: fid_digits, optional: true, overrides: [data=mnist, data.stand_in=false]}
+claims:
+  - {row: wild, baseline: plain, column: FID, by: 1}
+"""
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_table1_goes_on_after_an_interruption_and_then_trains_nothing(command, workspace):
+    with subprocess.Popen([sys.executable, "-m", "ebmlab", *TABLE1.split()]) as process:
+        while process.poll() is None and not list(workspace.glob("runs/*/model.pt")):
+            time.sleep(0.02)
+        process.send_signal(signal.SIGTERM)
+    assert process.returncode == 130
+    early = {path: path.stat().st_mtime_ns for path in workspace.glob("runs/*/model.pt")}
+    assert 0 < len(early) < 8
+
+    result = command(TABLE1)
+    assert result.code == 0
+    assert all(path.stat().st_mtime_ns == written for path, written in early.items())
+    title = "(budget=smoke, on scikit-learn digits in place of MNIST)"
+    for expected in (title, "paper: 0.01085 ± 0.00037", "FID (digits)", "ln 2", "sampler.steps=4 (60)"):
+        assert expected in result.out
+    records = [json.loads(path.read_text()) for path in workspace.glob("runs/*/record.json")]
+    assert [record["data"]["name"] for record in records] == ["scikit-learn digits"] * 8
+    baseline = [record["metrics"]["fid_digits"] for record in records if record["config"]["beta"] == 0]
+    reports = workspace / "runs/reports"
+    assert float(read_csv(reports / "table1.csv")[0]["mean"]) == pytest.approx(sum(baseline) / 2)
+    assert len(read_csv(reports / "table1-seeds.csv")) == 8
+    figures = [f"table1-{name}.{kind}" for name in ("samples", "chains", "curves") for kind in ("png", "pdf")]
+    assert all((reports / name).stat().st_size > 5000 for name in figures)
+
+    again = command(TABLE1)
+    assert "8 done, 0 to do" in again.err
+    assert again.out == result.out
+
+    shutil.move(workspace / "runs", workspace / "moved")
+    assert command("report moved").out.replace("In moved", "In runs") == result.out
+
+
+def test_a_users_study_shows_failed_diverged_and_missing_cells(command, workspace, user_module):
+    user_module(FRAGILE)
+    (workspace / "conf/study").mkdir(parents=True)
+    (workspace / "conf/study/own.yaml").write_text(OWN_STUDY)
+    result = command("reproduce own budget=smoke logger=csv --config-dir conf")
+    assert result.code == 1
+    cells = {
+        row["row"]: row for row in read_csv(workspace / "runs/reports/own.csv") if row["column"] == "FID"
+    }
+    counts = {name: (cell["n"], cell["diverged"], cell["failed"]) for name, cell in cells.items()}
+    failed = ("0", "0", "1")
+    assert counts == {"killed": failed, "raises": failed, "wild": ("0", "1", "0"), "plain": ("1", "0", "0")}
+    for expected in ("broken on purpose", "diverged: wild, seed 0", "no data", "MNIST needs"):
+        assert expected in result.out
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("reproduce table9", "Choose one of:"),
+        (f"{TABLE1} beta=1", "would be ignored"),
+        (f"{TABLE1} seed=1", "study.seeds.smoke=N"),
+        (f"{TABLE1} loss.alpha=0,1", "is a sweep"),
+        (f"{TABLE1} bta=1", "unknown key"),
+        (f"{TABLE1} +study.colums=1", "study.colums: unknown key"),
+        (f"{TABLE1} study.claims.0.row=x", "there is no row 'x'"),
+        (f"{TABLE1} budget=paper", "MNIST needs"),
+        ("report nowhere", "holds no study"),
+    ],
+)
+def test_bad_input_stops_a_study_before_any_folder_exists(command, workspace, words, cause):
+    result = command(words)
+    assert result.code == 2
+    assert cause in result.err.splitlines()[-1]
+    assert not list(workspace.iterdir())
