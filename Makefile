@@ -1,0 +1,49 @@
+BUDGET ?= quick
+ARGS ?=
+PYTHON ?= $(shell command -v python3.11 || command -v python3.12 || command -v python3.13 || echo python3)
+
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
+STUDIES := $(basename $(notdir $(wildcard configs/study/*.yaml)))
+REPRODUCE := $(addprefix reproduce-,$(STUDIES))
+
+.PHONY: help install test lint bench $(REPRODUCE)
+.PRECIOUS: .venv/.extra-%
+
+help:
+	@echo 'make reproduce-<study>  run what a study lacks and print its table'
+	@echo '                        studies: $(STUDIES)'
+	@echo '                        BUDGET=smoke|quick|standard|paper  ARGS="key=value ..."'
+	@echo 'make test               run the tests; ARGS go to pytest'
+	@echo 'make lint               run ruff and mypy'
+	@echo 'make bench              time our fast paths beside their peers; BENCH=sampler for one'
+	@echo 'make install            build .venv, as every other target does on first use'
+
+install: .venv/.installed
+
+$(REPRODUCE): reproduce-%: .venv/.installed
+	@$(BIN)/ebmlab reproduce $* budget=$(BUDGET) $(ARGS)
+
+test: .venv/.extra-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/.extra-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+BENCH ?= *
+bench: .venv/.extra-bench
+	@for script in scripts/bench_$(BENCH).py; do $(BIN)/python $$script || exit 1; done
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("ebmlab needs Python 3.11 to 3.13: make PYTHON=/path/to/python")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt $(wildcard src/ebmlab/sampling/native/csrc/*) | $(BIN)/python
+	$(INSTALL) .
+	@touch $@
+
+.venv/.extra-%: .venv/.installed
+	$(INSTALL) '.[$*]'
+	@touch $@
