@@ -1,0 +1,5 @@
+_target_: ebmlab.data.Mulan
+name: birds
+drop_unlabelled: true
+standardise: true
+urls: null # mirrors of the publisher's data folder

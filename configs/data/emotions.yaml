@@ -1,0 +1,5 @@
+_target_: ebmlab.data.Mulan
+name: emotions
+drop_unlabelled: true
+standardise: true
+urls: null # mirrors of the publisher's data folder

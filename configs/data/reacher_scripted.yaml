@@ -1,0 +1,6 @@
+# Demonstrations from a scripted controller, not from people. Needs the control extra.
+_target_: ebmlab.data.ScriptedReacher
+demonstrations: 64
+validation_episodes: 25
+test_episodes: 50
+split_seed: 0

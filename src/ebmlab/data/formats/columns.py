@@ -1,0 +1,81 @@
+"""Finding the columns that a user names, counts, or lists in a Mulan XML file."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence, Sized
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from xml.etree import ElementTree
+
+from ebmlab.data.formats.limits import read_lines
+from ebmlab.errors import InputError
+
+Labels = int | str | PathLike[str] | Sequence[str | int] | None
+HOW_TO_NAME_LABELS = "Set labels to the number of last columns, a list of names, or a Mulan XML file."
+
+
+def tidy(name: str) -> str:
+    """A name as people compare it: accents composed, and no space around it."""
+    return unicodedata.normalize("NFC", name).strip()
+
+
+def label_count(labels: Labels) -> int | None:
+    """`labels` if it is a count, else None."""
+    if isinstance(labels, Integral) and not isinstance(labels, bool) and int(labels) > 0:
+        return int(labels)
+    if labels is None or isinstance(labels, PathLike) or (isinstance(labels, Sized) and len(labels)):
+        return None
+    raise InputError(f"labels cannot be {labels!r}. {HOW_TO_NAME_LABELS}")
+
+
+def label_columns(path: Path, names: Sequence[str], labels: Labels) -> list[int]:
+    """A list of names keeps its own order; an XML file's labels keep the order of the columns."""
+    if labels is None:
+        raise InputError(f"{path} does not say which columns are labels. {HOW_TO_NAME_LABELS}")
+    if count := label_count(labels):
+        if count >= len(names):
+            raise InputError(f"{path} has {len(names)} columns: too few for {count} labels and a feature.")
+        return list(range(len(names) - count, len(names)))
+    columns = named_columns(path, names, label_names(labels), "labels")
+    return sorted(columns) if _is_xml(labels) else columns
+
+
+def label_names(labels: Labels) -> list[str]:
+    if _is_xml(labels):
+        return _read_xml(Path(str(labels)).expanduser())
+    return as_names(labels)
+
+
+def as_names(names: object) -> list[str]:
+    several = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    return [tidy(str(name)) for name in several]
+
+
+def named_columns(path: Path, names: Sequence[str], wanted: Sequence[str], option: str) -> list[int]:
+    wanted = as_names(wanted)
+    columns, occurrences = {name: column for column, name in enumerate(names)}, Counter(names)
+    for name, times in Counter(wanted).items():
+        if name not in columns:
+            listed = ", ".join(map(repr, names if len(names) < 9 else [*names[:3], "…", *names[-5:]]))
+            raise InputError(f"{path} has no column {name!r}, which {option} names. It has {listed}.")
+        if occurrences[name] > 1:
+            raise InputError(f"{path} has {occurrences[name]} columns called {name!r}.")
+        if times > 1:
+            raise InputError(f"{option} names {name!r} more than once.")
+    return [columns[name] for name in wanted]
+
+
+def _is_xml(labels: Labels) -> bool:
+    return isinstance(labels, PathLike) or (isinstance(labels, str) and labels.lower().endswith(".xml"))
+
+
+def _read_xml(path: Path) -> list[str]:
+    try:
+        root = ElementTree.fromstring("\n".join(read_lines(path)).lstrip())
+    except ElementTree.ParseError as error:
+        raise InputError(f"{path} is not well-formed XML: {error}.") from None
+    names = [tidy(label.get("name", "")) for label in root.iterfind(".//{*}label")]
+    if not names or not all(names):
+        raise InputError(f'{path} must list each label as <label name="..."/>.')
+    return names

@@ -1,0 +1,133 @@
+"""CSV as programs and spreadsheets save it. The standard library splits the cells."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from ebmlab.data.formats.cells import CellCoder, decimal_mark, is_word
+from ebmlab.data.formats.columns import Labels, label_columns, label_count, named_columns, tidy
+from ebmlab.data.formats.limits import check_shape, read_lines
+from ebmlab.data.formats.table import TRUTH, Table
+from ebmlab.errors import InputError
+
+# The comma is last because it loses ties: it also occurs within numbers.
+DELIMITERS = "\t;|,"
+SAMPLE_ROWS = 50
+# pandas' name for the nameless first column in which it, and R, number the rows.
+ROW_NUMBERS = "Unnamed: 0"
+
+Row = tuple[int, list[str]]
+
+
+def read_delimited(
+    path: Path, labels: Labels, decimal: str | None, nominal: Sequence[str], ignore: Sequence[str]
+) -> Table:
+    lines = read_lines(path)
+    if hint := re.fullmatch(r'"?sep=(.)"?[,;\t]*', lines[0]):
+        lines[0] = ""
+    delimiter = hint[1] if hint else _delimiter(path, lines)
+    sample = list(islice(_rows(path, lines, delimiter), SAMPLE_ROWS))
+    if not sample:
+        raise InputError(f"{path} has no data rows.")
+    names, span, start = _layout(path, sample, labels)
+    size = sum(1 for line in islice(lines, start - 1, None) if line.strip(f"{delimiter} "))
+    check_shape(path, size, len(names))
+    chosen = label_columns(path, names, labels)
+    ignored = named_columns(path, names, ignore, "ignore") + ([0] if names[0] == ROW_NUMBERS else [])
+    as_words = named_columns(path, names, nominal, "nominal")
+    skipped = {*ignored, *as_words}
+
+    def body() -> Iterator[Row]:
+        return (_fit(path, row, span) for row in _rows(path, lines, delimiter) if row[0] >= start)
+
+    cells = ((line, cell) for line, row in body() for column, cell in enumerate(row) if column not in skipped)
+    coder = CellCoder(path, names, decimal or decimal_mark(path, cells, delimiter), ignored, as_words)
+    values = np.empty((size, len(names)))
+    numbers: list[int] = []
+    for line, row in body():
+        values[len(numbers)] = coder.convert(line, row)
+        numbers.append(line)
+    values = values[: len(numbers)]
+    return Table(path, values, names, chosen, ignored, coder.categories(values), numbers)
+
+
+def _rows(path: Path, lines: list[str], delimiter: str) -> Iterator[Row]:
+    """Each row that is not empty, with the number of its first line."""
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                if reader.line_num == len(lines) and row[-1].endswith("\n"):
+                    raise csv.Error("a quote is never closed")
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: {error}.") from None
+
+
+def _delimiter(path: Path, lines: list[str]) -> str:
+    sample = list(islice(filter(str.strip, lines), SAMPLE_ROWS))
+
+    def rows_of_equal_width(delimiter: str) -> int:
+        check_shape(path, 1, max(line.count(delimiter) for line in sample))
+        with suppress(csv.Error):
+            widths = Counter(len(row) for row in csv.reader(sample, delimiter=delimiter) if len(row) > 1)
+            return max(widths.values(), default=0)
+        return 0
+
+    if not rows_of_equal_width(best := max(DELIMITERS, key=rows_of_equal_width)):
+        raise InputError(f"{path} has no columns separated by commas, semicolons, tabs or bars.")
+    return best
+
+
+def _layout(path: Path, sample: list[Row], labels: Labels) -> tuple[list[str], range, int]:
+    """The columns' names, their positions within a row, and the line on which the data start."""
+    filled = [[column for column, cell in enumerate(row) if cell] for _, row in sample]
+    usual = max(1, int(np.median([len(columns) for columns in filled[len(filled) // 2 :]])) // 2)
+    titles = 0
+    while titles < len(sample) - 1 and len(filled[titles]) <= usual and _is_title(sample[titles][1]):
+        titles += 1
+    (line, first), body = sample[titles], sample[titles + 1 :]
+    span = range(min(columns[0] for columns in filled[titles:]), filled[titles][-1] + 1)
+    if not _is_header(first[span.start : span.stop], labels):
+        if titles:
+            raise InputError(f"{path}, line {sample[0][0]}: this is neither a full header nor a data row.")
+        span = range(span.start, max(columns[-1] for columns in filled) + 1)
+        return [f"column {column + 1}" for column in range(len(span))], span, line
+    names = [tidy(cell) for cell in first[span.start : span.stop]]
+    names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes a header
+    if names[0] in ("", ROW_NUMBERS):
+        cells = [row[span.start] for _, row in body if len(row) > span.start]
+        if not all(cell.isdecimal() for cell in cells) or len(set(cells)) < len(cells):
+            raise InputError(f"{path}, line {line}: the first column has no name. Name it, or remove it.")
+        names[0] = ROW_NUMBERS
+    return names, span, line + 1
+
+
+def _is_title(row: list[str]) -> bool:
+    return is_word(next(filter(None, row)))
+
+
+def _is_header(row: list[str], labels: Labels) -> bool:
+    if not (count := label_count(labels)):
+        return True
+    if len(row) > 2 and [cell for cell in row if cell] == list(map(str, range(sum(map(bool, row))))):
+        return True  # a DataFrame's default names
+    named = [is_word(cell) and cell.lower() not in TRUTH for cell in row[-count:]]
+    return all(named) or (any(named) and all(map(is_word, filter(None, row[:-count]))))
+
+
+def _fit(path: Path, row: Row, span: range) -> Row:
+    line, cells = row
+    if len(cells) < span.stop or any(cells[span.stop :]):
+        raise InputError(f"{path}, line {line}: expected {span.stop} cells, but found {len(cells)}.")
+    if any(cells[: span.start]):
+        raise InputError(f"{path}, line {line}: there is a cell to the left of the table's first column.")
+    return line, cells[span.start : span.stop]

@@ -1,0 +1,124 @@
+"""Multilabel LIBSVM files, parsed by scikit-learn."""
+
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ebmlab.data.formats.columns import Labels, label_count, label_names
+from ebmlab.data.formats.limits import MAX_COLUMNS, check_shape, read_lines
+from ebmlab.data.formats.table import Table
+from ebmlab.errors import InputError
+
+SHAPE_LINE = re.compile(r"\s*(\d{1,30})\s+(\d{1,30})\s+(\d{1,30})\s*")
+
+
+@dataclass(frozen=True)
+class _Parsed:
+    path: Path
+    features: Any  # a SciPy CSR matrix whose columns are the indices as written
+    label_sets: list[tuple[float, ...]]
+    lines: list[int]
+    declared: tuple[int, int] | None  # features and labels, where the first line gives the shape
+
+
+def read_libsvm(paths: Sequence[Path], labels: Labels) -> list[Table]:
+    """Read the files together, since each alone shows neither its width nor where its numbering starts."""
+    files = [_parse(path) for path in paths]
+    declared = {file.declared for file in files}
+    if len(declared) > 1:
+        raise InputError(f"{paths[0]} and {paths[1]} must declare the same numbers of features and labels.")
+    if shape := declared.pop():
+        indices, ids = range(shape[0]), range(shape[1])
+    else:
+        first = 0 if any((file.features.indices == 0).any() for file in files) else 1
+        indices, ids = range(first, max(file.features.shape[1] for file in files)), None
+    label_ids = _label_ids(files, labels, ids)
+    return [_table(file, indices, label_ids) for file in files]
+
+
+def _parse(path: Path) -> _Parsed:
+    from sklearn.datasets import load_svmlight_file  # slow to import
+
+    rows = {number: text for number, line in enumerate(read_lines(path), 1) if (text := _content(line))}
+    declared = None
+    if rows and (match := SHAPE_LINE.fullmatch(rows[min(rows)])):
+        size, features, labels = map(int, match.groups())
+        check_shape(path, size, features + labels)
+        del rows[min(rows)]
+        if size != len(rows):
+            raise InputError(f"{path} declares {size:,} rows, but has {len(rows):,}.")
+        declared = features, labels
+    if not rows:
+        raise InputError(f"{path} has no data rows.")
+    lines = list(rows)
+    stream = io.BytesIO("".join(f"{text}\n" for text in rows.values()).encode())
+    try:
+        matrix, label_sets = load_svmlight_file(stream, multilabel=True, zero_based=True)
+    except (ValueError, OverflowError) as error:
+        line = lines[stream.getvalue().count(b"\n", 0, stream.tell()) - 1]
+        if isinstance(error, OverflowError):
+            raise InputError(f"{path}, line {line}: an index is past the limit of {MAX_COLUMNS:,}.") from None
+        raise InputError(
+            f"{path}, line {line}: expected `label,label index:value index:value` ({str(error)[:100]})."
+        ) from None
+    for line, label_set in zip(lines, label_sets, strict=True):
+        if wrong := [label for label in label_set if label < 0 or not label.is_integer()]:
+            raise InputError(f"{path}, line {line}: the label {wrong[0]:g} is not a whole number from 0 up.")
+    return _Parsed(path, matrix, label_sets, lines, declared)
+
+
+def _content(line: str) -> str:
+    # scikit-learn writes a row with no labels and only zeros as one space, and would not read it back.
+    return "1:0" if line == " " else line.partition("#")[0].strip()
+
+
+def _label_ids(files: list[_Parsed], labels: Labels, declared: range | None) -> Sequence[int]:
+    path, count = files[0].path, label_count(labels)
+    if labels is not None and not count:
+        names = label_names(labels)
+        if not all(name.isdecimal() for name in names) or len(set(map(int, names))) < len(names):
+            raise InputError(f"{path} numbers its labels, so labels must be a count or distinct numbers.")
+        return [int(name) for name in names]
+    if declared is not None:
+        if count not in (None, len(declared)):
+            raise InputError(f"{path} declares {len(declared)} labels, but labels is {count}.")
+        return declared
+    used = {int(label) for file in files for label_set in file.label_sets for label in label_set}
+    if not used:
+        raise InputError(f"{path} has no labels.")
+    first = 0 if 0 in used else 1
+    if count and first and max(used) < count:
+        raise InputError(
+            f"{path} uses neither label 0 nor label {count}, so its numbering may start at 0 or at 1. "
+            "List the numbers, as in labels=[0, 1, 2]."
+        )
+    count = count or max(used) + 1 - first
+    check_shape(path, 1, count)
+    return range(first, first + count)
+
+
+def _table(file: _Parsed, indices: range, label_ids: Sequence[int]) -> Table:
+    width = len(indices)
+    check_shape(file.path, len(file.lines), width + len(label_ids))
+    entries = file.features.tocoo()
+    if (beyond := entries.col >= indices.stop).any():
+        line = file.lines[entries.row[beyond.argmax()]]
+        raise InputError(f"{file.path}, line {line}: an index is past the {width} declared features.")
+    values = np.zeros((len(file.lines), width + len(label_ids)))
+    values[entries.row, entries.col - indices.start] = entries.data
+    columns = {label: column for column, label in enumerate(label_ids, width)}
+    for row, label_set in enumerate(file.label_sets):
+        for label in map(int, label_set):
+            if label not in columns:
+                raise InputError(
+                    f"{file.path}, line {file.lines[row]}: label {label} is not among the "
+                    f"{len(columns)} expected, which start at {min(columns, default=0)}."
+                )
+            values[row, columns[label]] = 1
+    names = [f"feature {index}" for index in indices] + [str(label) for label in label_ids]
+    return Table(file.path, values, names, list(columns.values()), lines=file.lines)
