@@ -94,10 +94,10 @@ class _MaskedLayers(torch.autograd.Function):
         ctx.pieces = []
         for group in groups:
             x = features.index_select(0, group.images)
-            hidden = torch.addmm(bias1[group.first, None], weight1.index_select(0, group.first), x.T).relu_()
+            hidden = torch.addmm(bias1[group.first], x, weight1.index_select(0, group.first).T).relu_()
             block, place = _Block(group.second, group.first, width), _Block(group.pairs, group.second, width)
             weights = block.read(weight2)
-            last = torch.addmm(bias2[group.second], hidden.T, weights.T).relu_()
+            last = torch.addmm(bias2[group.second], hidden, weights.T).relu_()
             place.add(result, last)
             ctx.pieces.append((group, block, place, x, hidden, weights, last))
         return result
@@ -109,11 +109,11 @@ class _MaskedLayers(torch.autograd.Function):
         to_features, to_weight1, to_bias1, to_weight2, to_bias2 = map(torch.zeros_like, tensors)
         for group, block, place, x, hidden, weights, last in ctx.pieces:
             to_last = place.read(gradient).mul_(last.sign())
-            block.add(to_weight2, to_last.T @ hidden.T)
+            block.add(to_weight2, to_last.T @ hidden)
             to_bias2.index_add_(0, group.second, to_last.sum(0))
-            to_hidden = (weights.T @ to_last.T).mul_(hidden.sign())
-            to_weight1.index_add_(0, group.first, to_hidden @ x)
-            to_bias1.index_add_(0, group.first, to_hidden.sum(1))
+            to_hidden = (to_last @ weights).mul_(hidden.sign())
+            to_weight1.index_add_(0, group.first, to_hidden.T @ x)
+            to_bias1.index_add_(0, group.first, to_hidden.sum(0))
             if ctx.needs_input_grad[1]:
-                to_features.index_add_(0, group.images, to_hidden.T @ tensors[1][group.first])
+                to_features.index_add_(0, group.images, to_hidden @ tensors[1][group.first])
         return None, to_features, to_weight1, to_bias1, to_weight2, to_bias2
