@@ -81,7 +81,7 @@ def grid_table() -> Table:
             x, model = torch.randn(1000, features), fy.PairwiseEnergy(features, labels)
             y = (x @ torch.randn(features, labels) > features**0.5 / 2).float()
         search = partial(GridSearch, model, LOSS, x, y, GRID)
-        plain, ours = best_times(lambda s=search: one_by_one(s()), lambda s=search: batched(s()), repeats=3)
+        plain, ours = best_times(lambda s=search: one_by_one(s()), lambda s=search: batched(s()), repeats=2)
         cells = f"{plain:.2f} s", f"{ours:.2f} s", f"{plain / ours:.1f}x", f"5x: {verdict(plain >= 5 * ours)}"
         table.add_row(f"{features}, {labels}", *cells)
     return table

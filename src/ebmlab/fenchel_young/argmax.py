@@ -149,10 +149,13 @@ class Argmax(nn.Module):
             logger.log(
                 self.log_level,
                 "The argmax did not converge in %d of %d rows: residual %.2g after %d iterations "
-                "(calls so far with such rows: %d). Allow more iterations or a looser tolerance.",
+                "(calls so far with such rows: %d). %s",
                 int((~solution.converged).sum()),
                 solution.converged.numel(),
                 float(solution.residual.max()),
                 solution.iterations,
                 self.unconverged_calls,
+                "Allow more iterations or a looser tolerance."
+                if solution.residual.isfinite().all()
+                else "v, or the gradient of Φ or Ω, is not finite.",
             )

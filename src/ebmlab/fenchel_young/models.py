@@ -43,9 +43,9 @@ class StructuredEnergy(nn.Module):
     def predict(self, x: Tensor) -> Tensor:
         """The argmax for each row of x, with no gradient. Label j is on when p[j] > 0.5."""
         with torch.no_grad():
-            p = self.argmax.solve(self(x)).p
+            p, residual, *_ = self.argmax.solve(self(x))
         # A NaN would be decoded as "off", which scores well on most data.
-        if not p.isfinite().all():
+        if not residual.isfinite().all():
             if not x.isfinite().all():
                 raise InputError("x has missing or infinite values")
             raise DivergenceError("the model's predictions are not finite: its weights have run away")

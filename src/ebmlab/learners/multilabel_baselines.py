@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn.ensemble import ExtraTreesRegressor
 
 from ebmlab.errors import InputError
@@ -49,13 +49,12 @@ class LogisticBaseline:
     def fit(self, x: ArrayLike, y: ArrayLike, seed: int = 0) -> Predictor:
         x, y = _checked(x, y)
         fit, held = (rows.numpy() for rows in holdout(len(x), self.validation_fraction, seed))
-        weights = np.zeros((x.shape[1] + 1, y.shape[1]))
-        path = []
-        for l2 in sorted(self.l2_penalties, reverse=True):
-            weights = _logistic(x[fit], y[fit], l2, weights)
-            path.append((np.mean((_logits(x[held], weights) > 0) != y[held]), l2, weights))
-        _, l2, weights = min(path, key=lambda entry: entry[0])
-        weights = _logistic(x, y, l2, weights)
+        solve = _logistic_solver(x[fit], y[fit])
+        l2 = min(
+            sorted(self.l2_penalties, reverse=True),
+            key=lambda l2: np.mean((_logits(x[held], solve(l2)) > 0) != y[held]),
+        )
+        weights = _logistic_solver(x, y)(l2)
         return lambda rows: (_logits(np.asarray(rows), weights) > 0).astype(np.int64)
 
 
@@ -83,19 +82,39 @@ def _logits(x: NDArray, weights: NDArray) -> NDArray:
     return x @ weights[:-1] + weights[-1]
 
 
-def _logistic(x: NDArray, y: NDArray, l2: float, start: NDArray) -> NDArray:
-    """All labels in one L-BFGS problem, which also copes with a label that never varies."""
+def _logistic_solver(x: NDArray, y: NDArray) -> Callable[[float], NDArray]:
+    """l2 -> weights, with the biases in the last row. It copes with a label that never varies.
 
-    def objective(flat: NDArray) -> tuple[float, NDArray]:
-        weights = flat.reshape(start.shape)
-        logits = _logits(x, weights)
-        losses = np.log1p(np.exp(-np.abs(logits))) + np.maximum(logits, 0) - y * logits
-        errors = (expit(logits) - y) / len(x)
-        gradient = np.vstack([x.T @ errors + l2 * weights[:-1], errors.sum(0)])
-        return losses.sum() / len(x) + l2 / 2 * np.square(weights[:-1]).sum(), gradient.ravel()
+    All labels form one L-BFGS problem. In x's principal axes, and scaled by the curvature at the
+    constant prediction, it takes tens of iterations where it would take hundreds.
+    """
+    mean, rows = x.mean(0), len(x)
+    left, singular, axes = np.linalg.svd(x - mean, full_matrices=False)
+    design = np.column_stack([left * singular, np.ones(rows)])
+    prior = (y.sum(0) + 0.5) / (rows + 1)
+    curvature = np.outer(np.square(design).mean(0), prior * (1 - prior))
+    start = np.zeros_like(curvature)
+    start[-1] = logit(prior)
 
-    result = minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", options={"gtol": 3e-4})
-    return result.x.reshape(start.shape)
+    def solve(l2: float) -> NDArray:
+        penalty = np.append(np.full(len(singular), l2), 0)[:, None]
+        scale = (curvature + penalty) ** -0.5
+
+        def objective(flat: NDArray) -> tuple[float, NDArray]:
+            weights = start + scale * flat.reshape(start.shape)
+            logits = design @ weights
+            losses = np.log1p(np.exp(-np.abs(logits))) + np.maximum(logits, 0) - y * logits
+            gradient = design.T @ (expit(logits) - y) / rows + penalty * weights
+            return losses.sum() / rows + (penalty * weights**2).sum() / 2, (scale * gradient).ravel()
+
+        result = minimize(
+            objective, np.zeros(start.size), jac=True, method="L-BFGS-B", options={"gtol": 3e-4}
+        )
+        rotated = start + scale * result.x.reshape(start.shape)
+        weights = axes.T @ rotated[:-1]
+        return np.vstack([weights, rotated[-1] - mean @ weights])
+
+    return solve
 
 
 def _checked(x: ArrayLike, y: ArrayLike) -> tuple[NDArray, NDArray]:
