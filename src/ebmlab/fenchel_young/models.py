@@ -14,7 +14,11 @@ from ebmlab.fenchel_young.solvers import AutoSolver, CoordinateAscent, Projected
 
 OmegaName = Literal["gini", "shannon"]
 SolverName = Literal["auto", "coordinate_ascent", "projected_gradient"]
-SOLVERS = {"auto": AutoSolver, "coordinate_ascent": CoordinateAscent, "projected_gradient": ProjectedGradient}
+SOLVERS: dict[str, type[AutoSolver | CoordinateAscent | ProjectedGradient]] = {
+    "auto": AutoSolver,
+    "coordinate_ascent": CoordinateAscent,
+    "projected_gradient": ProjectedGradient,
+}
 
 
 class StackableLinear(nn.Linear):
@@ -104,7 +108,7 @@ class PairwiseEnergy(StructuredEnergy):
         with torch.no_grad():
             # Start near the unary model at any size, but not at A = 0, where A's gradient vanishes.
             for parameter in self.factor.parameters():
-                parameter /= math.sqrt(rank * outputs)
+                parameter.div_(math.sqrt(rank * outputs))
         self.rank = rank
         self.argmax = Argmax(Pairwise(), _omega(omega), SOLVERS[solver](iterations, tolerance))
 
