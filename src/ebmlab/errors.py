@@ -13,3 +13,9 @@ class MissingDataError(InputError):
 
 class DivergenceError(RuntimeError):
     """Training ran away or stopped being finite."""
+
+
+def require_positive(**settings: float) -> None:
+    for name, value in settings.items():
+        if not value > 0:
+            raise InputError(f"{name} must be positive, not {value}")

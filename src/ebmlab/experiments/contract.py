@@ -1,7 +1,7 @@
 """What an experiment is given, and what it must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Protocol
 import torch
 from numpy.typing import NDArray
 
-from ebmlab.errors import InputError
 from ebmlab.experiments.learner import Learner
 from ebmlab.records.record import Metric
 
@@ -33,11 +32,16 @@ class Setup:
 
 
 class Driver(Protocol):
+    advance: Callable[[float], None]  # shows what share is done, of fitting that takes no gradient steps
+
     def train(self, learner: Learner, stage: str = "train", until: float = 1.0) -> None:
         """Bring `learner` to its last step, from the stage's checkpoint if there is one.
 
         `until` is the share of the run's fitting that is done when this stage ends.
         """
+
+    def report(self, rows: Sequence[Mapping[str, float]], stage: str = "train") -> None:
+        """Add the curves of fitting that takes no gradient steps. Each row has a `step`."""
 
 
 @dataclass(frozen=True)
@@ -59,9 +63,15 @@ class Scores:
     metrics: dict[str, float]
     notes: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)  # results that are not single numbers
     pictures: dict[str, Picture] = field(default_factory=dict)
     # For a metric that is a mean over test rows: each row's score, so that intervals cover them too.
     per_example: dict[str, NDArray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class NoSettings:
+    """For an experiment whose scoring has no settings."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,8 +80,7 @@ class Experiment(ABC):
 
     revision: ClassVar[int]  # raise it with any fix that changes results
     parts: ClassVar[Mapping[str, tuple[str, ...]]]  # each group that it uses, with the kinds that fit
-    optional_parts: ClassVar[tuple[str, ...]] = ()
-    evaluation_settings: ClassVar[type]
+    evaluation_settings: ClassVar[type] = NoSettings
 
     name: str
 
@@ -94,9 +103,3 @@ class Experiment(ABC):
     def needs(self, setup: Setup) -> dict[str, list[str]]:
         """The overrides of each run that must finish first, under its name in `setup.needed`."""
         return {}
-
-
-def require_positive(settings: object, *names: str) -> None:
-    for name in names:
-        if not getattr(settings, name) > 0:
-            raise InputError(f"{name} must be positive, not {getattr(settings, name)}")

@@ -35,5 +35,9 @@ class Learner(LightningModule):
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = rate
 
+    def weights_are_finite(self) -> bool:
+        """Asked before each checkpoint, so that a good one is never replaced by a bad one."""
+        return all(parameter.isfinite().all() for parameter in self.parameters())
+
     def after_step(self, step: int) -> None:
         """Called after the optimiser's step, before any checkpoint."""

@@ -25,6 +25,7 @@ class Evaluation(BaseModel):
     metrics: dict[str, float]
     notes: list[str] = []  # shown under the table
     caveats: list[str] = []  # why these scores are not the paper's; shown with a verdict
+    details: dict[str, Any] = {}  # results that are not single numbers
     image_columns: dict[str, list[str]] = {}  # each stored image, with labels for its columns
 
 

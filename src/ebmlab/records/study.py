@@ -9,12 +9,16 @@ class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
-class Row(_Strict):
+class _Line(_Strict):
     name: str
     overrides: list[str] = []
 
 
-class Column(Row):
+class Row(_Line):
+    by_column: dict[str, list[str]] = {}  # more overrides, for single cells
+
+
+class Column(_Line):
     metric: str
     label: str = ""  # shown in place of the name; unlike the name, it may refer to settings
     optional: bool = False  # if its data is missing, leave it empty and run the rest
@@ -97,6 +101,7 @@ class Study(_Strict):
     def _names_agree(self) -> Self:
         rows = [*self.published.values, *([self.floor] if self.floor else [])]
         columns = [name for figures in self.published.values.values() for name in figures]
+        columns += [name for row in self.rows for name in row.by_column]
         for claim in self.claims:
             rows += [claim.row, claim.baseline]
             columns.append(claim.column)

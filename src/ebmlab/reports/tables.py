@@ -84,6 +84,12 @@ def notes(results: Results) -> list[str]:
         )
     lines += study.notes
     lines += [note for run in runs if run.evaluation for note in run.evaluation.notes]
+    lines += [
+        f"The {name} run: {folder}."
+        for run in runs
+        if run.record
+        for name, folder in run.record.needs.items()
+    ]
     lines += [f"{cell.column}: {cell.missing}" for cell in manifest.cells if cell.missing]
     lines += [
         f"{run.reference.folder} {run.status}: {run.record.message}"

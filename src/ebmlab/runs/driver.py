@@ -6,7 +6,7 @@ import math
 import signal
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -36,7 +36,7 @@ class TrainingDriver:
     def __init__(
         self, folder: RunFolder, seed: int, device: torch.device, log: Log, progress: Callable[[float], None]
     ) -> None:
-        self.folder, self.seed, self.device, self.log, self.progress = folder, seed, device, log, progress
+        self.folder, self.seed, self.device, self.log, self.advance = folder, seed, device, log, progress
         self.earlier_rows: list[dict[str, Any]] = []
         self.done = 0.0
 
@@ -56,6 +56,12 @@ class TrainingDriver:
             write_curves(self.folder.curves, loop.rows())
         learner.to(self.device)  # Lightning leaves it on the CPU
         self.earlier_rows, self.done = loop.rows(), until
+
+    def report(self, rows: Sequence[Mapping[str, float]], stage: str = "train") -> None:
+        for row in rows:
+            self.log(row)
+            self.earlier_rows.append({"stage": stage, **row})
+        write_curves(self.folder.curves, self.earlier_rows)
 
     def _fit(self, learner: Learner, loop: "_Loop") -> None:
         with _quiet_lightning(), _handlers_restored():
@@ -120,7 +126,7 @@ class _Loop(Callback):
             driver.log({"step": self.step, **learner.pictures})
         self.rows_logged, learner.pictures = len(learner.rows), {}
         self.step += 1
-        driver.progress(driver.done + (self.until - driver.done) * self.step / learner.total_steps)
+        driver.advance(driver.done + (self.until - driver.done) * self.step / learner.total_steps)
 
         stop = self.stop_requested or trainer.received_sigterm
         if stop or self.step == learner.total_steps or time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
@@ -129,7 +135,7 @@ class _Loop(Callback):
             raise _StopRequestedError
 
     def _save(self, trainer: Trainer) -> None:
-        if not all(parameter.isfinite().all() for parameter in self.learner.parameters()):
+        if not self.learner.weights_are_finite():
             raise DivergenceError("the weights are not finite")
         content = {"learner": self.learner.state_dict(), "optimiser": trainer.optimizers[0].state_dict()}
         position = {"step": self.step, "rows": self.learner.rows, "threads": torch.get_num_threads()}

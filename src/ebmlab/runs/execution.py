@@ -127,6 +127,7 @@ def _store_scores(plan: Plan, scores: Scores) -> Evaluation:
         metrics={name: float(value) for name, value in scores.metrics.items()},
         notes=scores.notes,
         caveats=scores.caveats,
+        details=scores.details,
         image_columns={name: picture.columns for name, picture in scores.pictures.items()},
     )
 

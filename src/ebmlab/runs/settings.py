@@ -87,7 +87,7 @@ class Settings:
 def _fitting_part(node: Any, group: str, experiment: Experiment) -> Part | None:
     kinds = experiment.parts.get(group)
     if not node:
-        if kinds and group not in experiment.optional_parts:
+        if kinds:
             raise InputError(f"{experiment.name} needs a {group}")
         return None
     if not kinds:

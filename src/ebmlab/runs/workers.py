@@ -51,11 +51,11 @@ class Workers:
 
     def execute(self, plans: Sequence[Plan]) -> Iterator[tuple[Plan, BaseException | None]]:
         """Yield each plan as it ends, with any error that its record could not hold."""
-        waiting, idle = list(reversed(plans)), list(range(len(self.pools)))
+        waiting, idle = list(plans), list(range(len(self.pools)))
         running: dict[Future[None], tuple[int, Plan]] = {}
         while waiting or running:
-            while waiting and idle:
-                slot, plan = idle.pop(), waiting.pop()
+            while idle and (ready := _first_ready(waiting, {plan.id for _, plan in running.values()})):
+                slot, plan = idle.pop(), ready
                 running[self.pools[slot].submit(_execute, plan)] = slot, plan
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 slot, plan = running.pop(future)
@@ -69,6 +69,14 @@ class Workers:
 
     def _pool(self) -> ProcessPoolExecutor:
         return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare, (self.threads,))
+
+
+def _first_ready(waiting: list[Plan], busy: set[str]) -> Plan | None:
+    """Take a plan that would not just sit on the lock of a run in progress."""
+    for i, plan in enumerate(waiting):
+        if busy.isdisjoint([plan.id, *(need.id for need in plan.needs.values())]):
+            return waiting.pop(i)
+    return None
 
 
 def _prepare(threads: int) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from omegaconf import OmegaConf, open_dict
 from pydantic import ValidationError
@@ -10,6 +11,10 @@ from ebmlab.errors import InputError
 from ebmlab.records.stored import explain
 from ebmlab.records.study import Column, Row, Study
 from ebmlab.runs.composition import Config, compose, explained, options, parse, plain
+
+_OVERRIDES: Any = {"base": True} | {
+    key: {"__all__": {"overrides", "by_column"}} for key in ("rows", "columns")
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Definition:
         return range(self.study.seeds[self.first_config["budget"]])
 
     def cell_overrides(self, row: Row, column: Column) -> list[str]:
-        return [*self.study.base, *column.overrides, *row.overrides]
+        return _cell_overrides(self.study, row, column)
 
 
 def load_study(name: str, overrides: Sequence[str]) -> Definition:
@@ -36,22 +41,23 @@ def load_study(name: str, overrides: Sequence[str]) -> Definition:
         raise InputError(f"{sweeps[0]} is a sweep, which `ebmlab train -m` runs; a study takes single values")
     for_study = [str(o.input_line) for o in parsed if o.key_or_group.startswith("study.")]
     for_runs = [str(o.input_line) for o in parsed if not o.key_or_group.startswith("study.")]
-    node = compose(for_study, f"study/{name}").get("study", {})
-
-    # The study's text may refer to its runs' settings, as in `fid_${evaluation.extractor}`.
-    with explained():
-        first = [f"{key}.0.overrides" for key in ("columns", "rows")]
-        lists = [OmegaConf.select(node, key, default=[]) for key in ("base", *first)]
-        config = compose([str(override) for overrides in lists for override in overrides] + for_runs)
-        with open_dict(config):
-            config.study = node
+    node = compose(for_study, f"study/{name}").get("study", OmegaConf.create())
+    as_written = _validated(OmegaConf.to_container(node))
+    config = compose([*_cell_overrides(as_written, as_written.rows[0], as_written.columns[0]), *for_runs])
     first_config = plain(config)
-    try:
-        study = Study.model_validate(first_config.pop("study"))
-    except ValidationError as error:
-        raise InputError(explain(error, "study")) from None
 
-    varied = {o.key_or_group for line in (*study.rows, *study.columns) for o in parse(line.overrides)}
+    # Text may refer to the runs' settings, as in `fid_${evaluation.extractor}`. Overrides stay as they
+    # are written, so that each run resolves them against its own config.
+    with explained(), open_dict(config):
+        config.study = as_written.model_dump(mode="json", exclude=_OVERRIDES)
+    study = _validated(plain(config)["study"])
+    study.base, study.rows = as_written.base, as_written.rows
+    for column, written in zip(study.columns, as_written.columns, strict=True):
+        column.overrides = written.overrides
+
+    own = [line.overrides for line in (*study.rows, *study.columns)]
+    own += [overrides for row in study.rows for overrides in row.by_column.values()]
+    varied = {override.key_or_group for overrides in own for override in parse(overrides)}
     for key in (override.key_or_group for override in parsed):
         if key == "seed":
             raise InputError(
@@ -62,3 +68,14 @@ def load_study(name: str, overrides: Sequence[str]) -> Definition:
     if first_config["budget"] not in study.seeds:
         raise InputError(f"study.seeds has no entry for budget={first_config['budget']}")
     return Definition(name, study, for_runs, first_config)
+
+
+def _cell_overrides(study: Study, row: Row, column: Column) -> list[str]:
+    return [*study.base, *column.overrides, *row.overrides, *row.by_column.get(column.name, ())]
+
+
+def _validated(values: Any) -> Study:
+    try:
+        return Study.model_validate(values)
+    except ValidationError as error:
+        raise InputError(explain(error, "study")) from None

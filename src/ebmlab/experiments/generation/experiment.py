@@ -7,8 +7,8 @@ from typing import ClassVar, Literal
 import torch
 
 from ebmlab.data.images import to_bytes, to_pixels
-from ebmlab.errors import InputError
-from ebmlab.experiments.contract import Checked, Driver, Experiment, Scores, Setup, State, require_positive
+from ebmlab.errors import InputError, require_positive
+from ebmlab.experiments.contract import Checked, Driver, Experiment, Scores, Setup, State
 from ebmlab.experiments.generation.learner import ContrastiveLearner, build_energy
 from ebmlab.experiments.generation.scoring import Scoring
 from ebmlab.records.record import Metric
@@ -44,8 +44,10 @@ class Generation(Experiment):
     log_every: int = 50
 
     def __post_init__(self) -> None:
-        require_positive(self, "steps", "batch_size", "learning_rate", "decay", "epoch_steps")
-        require_positive(self, "buffer_size", "log_every", *(() if self.clip_norm is None else ["clip_norm"]))
+        require_positive(steps=self.steps, epoch_steps=self.epoch_steps, log_every=self.log_every)
+        require_positive(batch_size=self.batch_size, learning_rate=self.learning_rate, decay=self.decay)
+        if self.clip_norm is not None:
+            require_positive(clip_norm=self.clip_norm)
         if not all(0 <= share < 1 for share in (self.weight_averaging, *self.adam_betas)):
             raise InputError("weight_averaging and adam_betas must be in [0, 1)")
         if self.data_noise < 0:
