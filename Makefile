@@ -24,7 +24,9 @@ install: .venv/.installed
 $(REPRODUCE): reproduce-%: .venv/.installed
 	@$(BIN)/ebmlab reproduce $* budget=$(BUDGET) $(ARGS)
 
-test: .venv/.extra-dev
+reproduce-imitation: .venv/.extra-control
+
+test: .venv/.extra-dev .venv/.extra-control
 	$(BIN)/python -m pytest $(ARGS)
 
 lint: .venv/.extra-dev

@@ -8,6 +8,7 @@ defaults:
   - budget: quick
   - logger: wandb
   - experiment: mnist
+  - optional protocol: ${experiment}_${data}
   - optional preset: ${experiment}_${budget}
   - override hydra/job_logging: none
 

@@ -36,7 +36,7 @@ class Task:
         if not self.available:
             raise MissingDataError(
                 f"{self.environment} needs {' and '.join(self.requires)}, which come with the control extra: "
-                "pip install 'ebmlab[control]'."
+                "pip install -e '.[control]' in the checkout."
             )
         return self._make()
 

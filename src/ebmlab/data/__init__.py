@@ -1,5 +1,28 @@
 """Readers, checked downloads and data sets."""
 
+from ebmlab.data.cifar import Cifar10, Cifar100
+from ebmlab.data.episodes_door import DoorDemonstrations
+from ebmlab.data.episodes_file import EpisodesFile
+from ebmlab.data.episodes_reacher import ScriptedReacher
+from ebmlab.data.formats import read_multilabel
 from ebmlab.data.images import BundledDigits, ImageSet, Mnist
+from ebmlab.data.labelled_file import LabelledImageFile
+from ebmlab.data.labelled_mnist import LabelledMnist
+from ebmlab.data.multilabel import MultilabelFile
+from ebmlab.data.multilabel_mulan import Mulan
 
-__all__ = ["BundledDigits", "ImageSet", "Mnist"]
+__all__ = [
+    "BundledDigits",
+    "Cifar10",
+    "Cifar100",
+    "DoorDemonstrations",
+    "EpisodesFile",
+    "ImageSet",
+    "LabelledImageFile",
+    "LabelledMnist",
+    "Mnist",
+    "Mulan",
+    "MultilabelFile",
+    "ScriptedReacher",
+    "read_multilabel",
+]

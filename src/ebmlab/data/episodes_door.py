@@ -39,7 +39,7 @@ class DoorDemonstrations(RecordedEpisodes):
             if key not in arrays or arrays[key].shape != shape:
                 raise InputError(
                     f"{archive} is not the Adroit door data, whose {key} have shape {shape}. "
-                    "Replace it, or read it with data=episodes."
+                    "Replace it, or read it with data=file."
                 )
         # Some recorded actions lie outside [-1, 1]. The simulator clipped them, and so do we.
         return self._prepare("door", arrays, ActionRange(-1, 1), Door())

@@ -77,6 +77,7 @@ class GridSearch(nn.Module):
     The first half of the steps trains a copy of the model for each setting, on the rows that are
     not held out. The second trains the model itself on every row, with the best setting. A grid
     of one setting has only that half. `state_dict()`, the optimiser's state and k resume a run exactly.
+    Given `validation`, a separate (x, y), no row is held out and the choice is made on that.
     """
 
     validation_errors: Tensor
@@ -92,6 +93,7 @@ class GridSearch(nn.Module):
         *,
         seed: int = 0,
         groups: ArrayLike | None = None,
+        validation: tuple[Rows, Tensor] | None = None,
         beta: float = 0.0,
         regulariser: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
@@ -100,10 +102,15 @@ class GridSearch(nn.Module):
         self.beta, self.regulariser = beta, regulariser or SpreadRegulariser()
         size = len(grid.learning_rates) * len(grid.l2_penalties)
         self._check(size)
+        if validation and (groups is not None or not 0 < len(validation[0]) == len(validation[1])):
+            raise InputError("validation must be an x and a y with equally many rows, and excludes groups")
         self.search_steps = grid.steps if size > 1 else 0
         self.steps = self.search_steps + grid.steps
         self.candidates = Stack(model, size if size > 1 else 0)
-        if size > 1:
+        self.validation = validation or (x, y)
+        if validation:
+            self.fit_rows, self.validation_rows = torch.arange(len(y)), torch.arange(len(validation[1]))
+        elif size > 1:
             self.fit_rows, self.validation_rows = holdout(len(y), grid.validation_fraction, seed, groups)
         self.validation_errors = nn.Buffer(torch.full((size,), math.nan))
         self.validation_residuals = nn.Buffer(torch.full((size,), math.nan))
@@ -152,9 +159,9 @@ class GridSearch(nn.Module):
         rate, l2 = values.unbind(-1)
         return rate * (1 - step / self.grid.steps if self.grid.decay else 1), l2
 
-    def _batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        like = next(self.model.parameters())
-        return self.x[rows].to(like), self.y[rows].to(like)
+    def _batch(self, rows: Tensor, validating: bool = False) -> tuple[Tensor, Tensor]:
+        like, (x, y) = next(self.model.parameters()), self.validation if validating else (self.x, self.y)
+        return x[rows].to(like), y[rows].to(like)
 
     def _search_loss(self, step: int) -> Tensor:
         positions = batch_indices(len(self.fit_rows), self.grid.batch_size, self.seed, step, "search batches")
@@ -184,7 +191,7 @@ class GridSearch(nn.Module):
         training = self.model.training
         self.model.eval()
         for rows in self.validation_rows.split(EVALUATION_ROWS):
-            x, y = self._batch(rows)
+            x, y = self._batch(rows, validating=True)
             p, residual, *_ = self._quiet_argmax.solve(self.candidates(self.model, x)[0])
             errors = (p > 0.5) != (y > 0.5) if self.grid.select_by == "accuracy" else (p - y).square()
             total += errors.sum((-2, -1))

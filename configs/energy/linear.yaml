@@ -1,0 +1,2 @@
+_target_: ebmlab.fenchel_young.LinearEnergy
+omega: gini  # or shannon

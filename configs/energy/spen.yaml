@@ -1,0 +1,6 @@
+_target_: ebmlab.fenchel_young.SpenEnergy
+hidden: ${oc.select:experiment.hidden,null}  # null is min(100, features / 3)
+prior_hidden: 16
+omega: gini  # or shannon
+iterations: 100
+tolerance: 1e-3
