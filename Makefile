@@ -42,7 +42,7 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("ebmlab needs Python 3.11 to 3.13: make PYTHON=/path/to/python")'
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: pyproject.toml constraints.txt $(wildcard src/ebmlab/sampling/native/csrc/*) | $(BIN)/python
+.venv/.installed: pyproject.toml constraints.txt $(shell find src -name '*.[ch]') | $(BIN)/python
 	$(INSTALL) .
 	@touch $@
 

@@ -12,6 +12,7 @@ from ebmlab.fenchel_young.calculus import Input, dot
 from ebmlab.fenchel_young.couplings import Coupling, Pairwise
 from ebmlab.fenchel_young.domains import Box, Domain, Reals, Simplex
 from ebmlab.fenchel_young.omegas import ClosedFormOmega, NoOmega, Omega
+from ebmlab.fenchel_young.rank_one_box import solve_compiled
 from ebmlab.fenchel_young.solution import Solution, Solver, residual_of
 
 
@@ -31,7 +32,10 @@ class RankOneRoot(Solver):
     def __call__(self, phi: Coupling, omega: Omega, v: Input, start: Tensor) -> Solution:
         if not self.applies(phi, omega, v):
             raise InputError("RankOneRoot needs Pairwise of rank one, and a built-in omega and domain")
-        u, a = (tensor.expand_as(start).reshape(-1, start.shape[-1]) for tensor in (v[0], v[1][..., 0]))
+        u, a = v[0].expand_as(start), v[1][..., 0].expand_as(start)
+        if solution := solve_compiled(omega, u, a, self.threshold(u), self.iterations):
+            return solution
+        u, a = u.reshape(-1, start.shape[-1]), a.reshape(-1, start.shape[-1])
         if isinstance(omega, ClosedFormOmega):
             p, unfinished, used = self._newton(omega, u, a)
         else:

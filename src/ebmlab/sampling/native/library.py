@@ -2,8 +2,8 @@
 
 import ctypes
 from ctypes import POINTER, c_float, c_int32, c_int64, c_uint64, c_void_p
-from functools import cache
-from importlib.util import find_spec
+
+from ebmlab.compiled import load_compiled
 
 BLOCK = 16
 INSTRUCTION_SETS = ("portable", "avx2", "avx512")
@@ -36,11 +36,8 @@ class Chain(ctypes.Structure):
     )
 
 
-@cache
 def load() -> ctypes.CDLL | None:
-    """The kernel, or None if the install had no compiler."""
-    spec = find_spec(f"{__package__}._kernel")
-    return ctypes.CDLL(spec.origin) if spec else None
+    return load_compiled(f"{__package__}._kernel")
 
 
 def instruction_sets() -> tuple[str, ...]:
