@@ -1,7 +1,7 @@
 # @package _global_
 # Chosen on the β = 0 row against validation images.
 experiment:
-  steps: 2200
+  steps: 1600
   batch_size: 32
   learning_rate: 1e-3
   restart_rate: 0.3

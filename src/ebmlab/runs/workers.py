@@ -1,5 +1,6 @@
 """A study's worker processes. Torch is costly to import: they are reused, and the parent has none."""
 
+import importlib
 import multiprocessing
 import os
 import signal
@@ -47,6 +48,9 @@ class Workers:
             pool.shutdown()
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function in one worker, while the others import, so that all then start together."""
+        for pool in self.pools[1:]:
+            pool.submit(_import_framework)
         return self.pools[0].submit(function, *arguments).result()
 
     def execute(self, plans: Sequence[Plan]) -> Iterator[tuple[Plan, BaseException | None]]:
@@ -94,6 +98,10 @@ def _die_with_parent() -> None:
     while True:  # the first signal may only stop a run, with a checkpoint
         os.kill(os.getpid(), signal.SIGTERM)
         threading.Event().wait(5)
+
+
+def _import_framework() -> None:
+    importlib.import_module("ebmlab.runs.execution")
 
 
 def _execute(plan: Plan) -> None:
