@@ -1,5 +1,7 @@
 """The errors that commands show as one message, without a traceback."""
 
+import math
+
 __all__ = ["DivergenceError", "InputError", "MissingDataError"]
 
 
@@ -17,5 +19,5 @@ class DivergenceError(RuntimeError):
 
 def require_positive(**settings: float) -> None:
     for name, value in settings.items():
-        if not value > 0:
+        if not 0 < value < math.inf:
             raise InputError(f"{name} must be positive, not {value}")

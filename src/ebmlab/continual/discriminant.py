@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ebmlab.continual.settings import require_positive
-from ebmlab.errors import InputError
+from ebmlab.errors import InputError, require_positive
 
 BLOCK = 512
 

@@ -7,8 +7,7 @@ from torch.nn.utils import parameters_to_vector
 from ebmlab.continual.inputs import TaskInputs
 from ebmlab.continual.losses import softmax_loss
 from ebmlab.continual.methods import Batch, FineTuning
-from ebmlab.continual.settings import require_positive
-from ebmlab.errors import InputError
+from ebmlab.errors import InputError, require_positive
 from ebmlab.randomness import stream
 
 

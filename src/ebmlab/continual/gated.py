@@ -9,8 +9,8 @@ from typing import ClassVar
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ebmlab.continual.settings import require_positive
 from ebmlab.continual.trunks import ImageShape, PooledTrunk
+from ebmlab.errors import require_positive
 
 
 class GatedHead(nn.Module):

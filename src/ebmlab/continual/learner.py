@@ -16,6 +16,7 @@ from ebmlab.continual.streams import BoundaryAgnostic, BoundaryAware, draw_mixtu
 from ebmlab.continual.tasks import TaskSplit
 from ebmlab.continual.trunks import FrozenTrunkEnergy
 from ebmlab.diversity import SpreadRegulariser, capture_features, regularise
+from ebmlab.diversity.runaway import require_bounded
 from ebmlab.errors import InputError
 from ebmlab.randomness import stream as random_stream
 
@@ -83,8 +84,27 @@ class ContinualLearner(nn.Module):
         if watching is None:
             return loss, {}
         features = _true_label_features(captured, columns)
+        require_bounded(features)
         parameters = self.trained_parameters() if diagnose else None
         return regularise(loss, features, self.regulariser, self.beta, parameters)
+
+    def close_task(self, task: int) -> list[float]:
+        """Close a task right after its last optimiser step, and return its row of the matrix."""
+        self._close_tasks_before(task + 1)
+        return self.accuracies[task, : task + 1].tolist()
+
+    @torch.no_grad()
+    def try_energy(self) -> None:
+        """Score two images, so that an energy or a feature layer that does not fit is found early."""
+        labels, training = self.split.classes[0, :2].repeat(2, 1), self.energy.training
+        with capture_features(self.energy.eval(), self.feature_layer) as captured:
+            energies = self.inputs.energies(self.inputs.encode(self.split.data.x_train[:2]), labels)
+        self.energy.train(training)
+        if energies.shape != labels.shape:
+            raise InputError(
+                f"a label energy must give the labels' shape, (2, 2), not {tuple(energies.shape)}"
+            )
+        self.regulariser(_true_label_features(captured, torch.zeros(2, dtype=torch.long)))
 
     def finish(self) -> AccuracyMatrix:
         """Close the last task, after the last optimiser step."""

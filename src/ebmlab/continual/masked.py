@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ebmlab.continual.settings import require_positive
 from ebmlab.continual.trunks import ImageShape, PretrainedTrunkEnergy, StridedTrunk
-from ebmlab.errors import InputError
+from ebmlab.errors import InputError, require_positive
 
 
 class MaskedEnergy(PretrainedTrunkEnergy):

@@ -5,9 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ebmlab.continual.pixels import to_unit_range
-from ebmlab.continual.settings import require_positive
 from ebmlab.continual.trunks import ImageShape
-from ebmlab.errors import InputError
+from ebmlab.errors import InputError, require_positive
 from ebmlab.randomness import stream
 
 MAX_FEATURES = 12_288

@@ -5,10 +5,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ebmlab.continual.pixels import crop_and_flip, to_unit_range
-from ebmlab.continual.settings import require_positive
 from ebmlab.continual.softmax import logit_layers
 from ebmlab.continual.trunks import CIFAR10_MEAN, StridedTrunk
 from ebmlab.data.labelled import LabelledImages
+from ebmlab.errors import require_positive
 from ebmlab.randomness import batch_indices, seeded, stream
 
 

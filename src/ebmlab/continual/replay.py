@@ -7,8 +7,8 @@ from torch import Tensor
 
 from ebmlab.continual.inputs import TaskInputs
 from ebmlab.continual.methods import Batch, FineTuning
-from ebmlab.continual.settings import require_positive
 from ebmlab.data.labelled import check_size
+from ebmlab.errors import require_positive
 from ebmlab.randomness import stream
 
 

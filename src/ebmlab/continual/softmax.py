@@ -8,8 +8,8 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from ebmlab.continual.settings import require_positive
 from ebmlab.continual.trunks import ImageShape, PooledTrunk, PretrainedTrunkEnergy, StridedTrunk
+from ebmlab.errors import require_positive
 
 
 def logit_layers(inputs: int, width: int, classes: int) -> nn.Sequential:

@@ -10,7 +10,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from ebmlab.continual.settings import require_positive
+from ebmlab.errors import require_positive
 from ebmlab.randomness import batch_indices, stream
 
 

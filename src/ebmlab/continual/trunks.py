@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ebmlab.continual.pixels import Standardise
-from ebmlab.continual.settings import require_positive
-from ebmlab.errors import InputError
+from ebmlab.errors import InputError, require_positive
 
 ImageShape = tuple[int, int, int]
 

@@ -21,6 +21,7 @@ class Plan:
     provenance_keys: frozenset[str]  # dotted keys that do not affect results
     group: str  # for wandb: the table cell
     needs: dict[str, "Plan"] = field(default_factory=dict)
+    overrides: tuple[str, ...] = ()  # of a needed run: how it was asked for
 
     @property
     def runs_dir(self) -> Path:

@@ -2,6 +2,8 @@
 
 import json
 import os
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +43,7 @@ class Planner:
     def __init__(self) -> None:
         self._data: dict[str, Any] = {}
         self._plans: dict[str, Plan] = {}
+        self._compose = cache(compose)
 
     def plan(self, config: Config) -> Plan:
         key = json.dumps(config, sort_keys=True)
@@ -62,10 +65,10 @@ class Planner:
             raise InputError(f"a trial of the settings failed: {type(error).__name__}: {error}") from error
 
         inherited = {key: setup.config[key] for key in _INHERITED}
-        needs = {
-            name: self.plan(plain(compose([f"budget={root.budget}", *overrides])) | inherited)
-            for name, overrides in experiment.needs(setup).items()
-        }
+        needs = {}
+        for name, overrides in experiment.needs(setup).items():
+            config = plain(self._compose((f"budget={root.budget}", *overrides))) | inherited
+            needs[name] = replace(self.plan(config), overrides=tuple(overrides))
         run_id = fingerprint(
             settings={key: essence(part) for key, part in settings.training.items()},
             **root.model_dump(include={"budget", "beta", "seed", "tag"}),

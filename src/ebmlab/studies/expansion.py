@@ -52,6 +52,10 @@ def expand(definition: Definition, config_dir: str | None, command: str) -> tupl
             metrics |= plan.metrics
             for key, change in _changes(plan, plain(composed((*overrides, "budget=paper")), complete=False)):
                 changes[key].add(change)
+            for name, need in plan.needs.items():
+                paper = plain(composed((*need.overrides, "budget=paper")), complete=False)
+                for key, change in _changes(need, paper):
+                    changes[f"{name}: {key}"].add(change)
 
     for claim in study.claims:
         metric = study.column(claim.column).metric

@@ -1,0 +1,2 @@
+_target_: ebmlab.continual.MlpClassifier
+width: 400

@@ -1,0 +1,3 @@
+_target_: ebmlab.continual.PretrainedClassifier
+channels: ${by_budget:16,{smoke:2}}
+width: ${by_budget:2000,{quick:1000,smoke:32}}

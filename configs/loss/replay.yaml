@@ -1,0 +1,2 @@
+_target_: ebmlab.continual.ExperienceReplay
+capacity: 2000

@@ -1,0 +1,45 @@
+from pathlib import Path
+
+import pytest
+
+from ebmlab.runs.composition import compose, plain, search_path
+from ebmlab.runs.settings import Settings
+from ebmlab.studies.definition import load_study
+from ebmlab.studies.expansion import expand
+
+STUDIES = sorted(path.stem for path in (Path(__file__).parents[2] / "configs/study").glob("*.yaml"))
+
+
+def definition(name, *overrides):
+    with search_path(None):
+        return load_study(name, overrides)
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_every_cell_is_a_valid_and_distinct_run_at_the_papers_budget(name):
+    loaded = definition(name, "budget=paper")
+    cells = {
+        tuple(loaded.cell_overrides(row, column))
+        for row in loaded.study.rows
+        for column in loaded.study.columns
+    }
+    with search_path(None):
+        configs = {repr(Settings.of(plain(compose([*cell, "budget=paper"]))).config()) for cell in cells}
+    assert len(configs) == len(cells)
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_each_claim_is_the_published_difference(name):
+    study = definition(name).study
+    for claim in study.claims:
+        ours, baseline = (study.published.figure(row, claim.column)[0] for row in (claim.row, claim.baseline))
+        difference = 100 * (baseline - ours) / baseline if claim.relative else ours - baseline
+        assert claim.by == pytest.approx(difference, abs=0.02 if claim.relative else 1e-9)
+    assert bool(study.claims) == (name.startswith(("table", "gfy")))
+
+
+def test_table2_needs_one_pretraining_and_plans_it_first(real_data, workspace):
+    folder = real_data("cifar100.npz")
+    manifest, plans = expand(definition("table2", "budget=smoke", f"data_dir='{folder}'"), None, "")
+    assert [plan.config["experiment"]["name"] for plan in plans] == ["pretraining"] + ["continual"] * 16
+    assert any(change.startswith("pretraining: experiment.steps=2 ") for change in manifest.changes)
