@@ -6,7 +6,7 @@ experiment:
   learning_rate: 1e-3
   restart_rate: 0.3
   weight_averaging: 0.99
-  select: last  # the validation gap levels off long before the samples do
+  select: last  # so short a run is still improving at its end
 evaluation:
   extractor: digits
   samples: 1024

@@ -115,3 +115,8 @@ def test_settings_that_do_not_fit_are_refused(command, base, overrides, cause):
     result = command("train budget=smoke", *base, overrides)
     assert result.code == 2
     assert cause in result.err
+
+
+def test_a_runaway_of_the_regulariser_is_recorded_as_diverged(plan):
+    run = plan("beta=1", "experiment.learning_rates=[10]", "experiment.steps=200", base=TAGS)
+    assert "root mean square of the features" in execute(run).message

@@ -143,3 +143,10 @@ def test_an_unreadable_record_is_named_and_left_alone(plan, content, cause):
     with pytest.raises(InputError, match=cause):
         execute(run)
     assert (run.folder.path / "record.json").read_text() == content
+
+
+def test_only_planning_tries_to_download(plan, server):
+    run = plan(f"data.mirrors=['{server.url}']", base=())
+    attempts = len(server.requests)
+    assert execute(run).data["name"] == "scikit-learn digits"
+    assert len(server.requests) == attempts > 0

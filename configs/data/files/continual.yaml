@@ -1,4 +1,4 @@
-# Your own labelled images, as npz or a folder for each class. See docs/data-files.md.
+# Your own labelled images, as npz or a folder for each class. See docs/continual.md.
 _target_: ebmlab.data.LabelledImageFile
 path: ???
 size: 32  # images in folders are scaled and cropped to this

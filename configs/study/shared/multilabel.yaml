@@ -16,6 +16,9 @@ published:
 
 notes:
   - >-
+    We had the paper's slides, which give these figures but not the training protocol. The protocol is our
+    reconstruction, so a verdict is about that.
+  - >-
     Each run chooses its learning rate and L2 on held-out training rows, then is fitted again on all of
     them. Intervals cover both the seeds and the sampling of test rows. The CSV of single seeds has micro
     and macro F1 (0/0 counts as 100) and subset accuracy.

@@ -6,6 +6,7 @@ from ebmlab.data.episodes_file import EpisodesFile
 from ebmlab.data.episodes_reacher import ScriptedReacher
 from ebmlab.data.formats import read_multilabel
 from ebmlab.data.images import BundledDigits, ImageSet, Mnist
+from ebmlab.data.labelled import LabelledImages
 from ebmlab.data.labelled_file import LabelledImageFile
 from ebmlab.data.labelled_mnist import LabelledMnist
 from ebmlab.data.multilabel import MultilabelFile
@@ -19,6 +20,7 @@ __all__ = [
     "EpisodesFile",
     "ImageSet",
     "LabelledImageFile",
+    "LabelledImages",
     "LabelledMnist",
     "Mnist",
     "Mulan",

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from ebmlab.diversity import SpreadRegulariser, regularise
+from ebmlab.diversity.runaway import require_bounded
 from ebmlab.errors import DivergenceError, InputError
 from ebmlab.fenchel_young import Argmax, StructuredEnergy
 from ebmlab.fenchel_young.calculus import Input
@@ -175,6 +176,8 @@ class GridSearch(nn.Module):
     def _refit_loss(self, step: int, diagnose: bool) -> tuple[Tensor, dict[str, float]]:
         x, y = self._batch(batch_indices(len(self.y), self.grid.batch_size, self.seed, step))
         v, features = run(self.model, x, bool(self.beta) or diagnose)
+        if self.beta:
+            require_bounded(features)
         loss = self.criterion(self.model.argmax, v, y).mean()
         parameters = self.model.parameters() if diagnose else None
         total, diagnosis = regularise(loss, features, self.regulariser, self.beta, parameters)

@@ -42,7 +42,7 @@ def draw_figures(results: Results, folder: Path) -> list[str]:
             )
             for suffix in ("png", "pdf"):
                 with replacing(folder / f"{results.manifest.name}-{spec.name}.{suffix}") as draft:
-                    figure.savefig(draft, format=suffix, dpi=130)
+                    figure.savefig(draft, format=suffix, dpi=130, bbox_inches="tight")
         names.append(f"{results.manifest.name}-{spec.name}.png")
     return names
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from ebmlab.records.study import Study
 from ebmlab.reports.intervals import mean_and_sem
 from ebmlab.reports.results import Results
 from ebmlab.reports.verdicts import judge
@@ -53,8 +54,15 @@ def _cell(results: Results, row: str, column: str) -> str:
     if not runs:
         lines.append("no data")
     if published := results.study.published.figure(row, column):
-        lines.append(f"paper: {' ± '.join(f'{number:g}' for number in published)}")
+        decimals = _published_decimals(results.study, column)
+        lines.append(f"paper: {' ± '.join(f'{number:.{decimals}f}' for number in published)}")
     return "\n".join(lines)
+
+
+def _published_decimals(study: Study, column: str) -> int:
+    """As many as the column's most precise figure has: YAML drops the others' trailing zeros."""
+    figures = (number for row in study.published.values for number in study.published.figure(row, column))
+    return max(len(f"{number:.10f}".rstrip("0").partition(".")[2]) for number in figures)
 
 
 def verdict_table(results: Results) -> Table:

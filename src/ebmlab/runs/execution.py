@@ -14,6 +14,7 @@ from PIL import Image
 from ebmlab.atomic import replacing, write_text
 from ebmlab.errors import DivergenceError, InputError
 from ebmlab.experiments.contract import Scores, Setup
+from ebmlab.network import no_downloads
 from ebmlab.records.record import Evaluation, Record
 from ebmlab.runs import checkpoints, provenance
 from ebmlab.runs.driver import TrainingDriver
@@ -106,7 +107,9 @@ def _attempt(plan: Plan, settings: Settings, record: Record, progress: Callable[
 
 
 def _load_setup(plan: Plan, settings: Settings) -> Setup:
-    data = load_data(settings)
+    # Planning has fetched what can be fetched; a dead mirror should not cost each run its timeout.
+    with no_downloads():
+        data = load_data(settings)
     if data.digest != plan.data_digest:
         raise InputError("the data changed after the run was planned. Run the command again.")
     needed = {name: checkpoints.load(need.folder.model) for name, need in plan.needs.items()}

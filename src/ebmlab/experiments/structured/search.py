@@ -2,7 +2,7 @@
 
 import statistics
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -85,16 +85,18 @@ class GridExperiment(Experiment):
                 f"the energy must subclass StructuredEnergy, and {type(energy).__name__} does not"
             )
         x, y = torch.from_numpy(setup.data.x_train), torch.from_numpy(setup.data.y_train)
-        share = {} if isinstance(held_out, tuple) else {"validation_fraction": held_out}
-        settings = (self.learning_rates, self.l2_penalties, self.steps, self.batch_size, self.decay)
+        grid = Grid(self.learning_rates, self.l2_penalties, self.steps, self.batch_size, self.decay)
+        share, validation = (
+            (grid.validation_fraction, held_out) if isinstance(held_out, tuple) else (held_out, None)
+        )
         return GridSearch(
             energy,
             setup.build("loss"),
             x,
             y,
-            Grid(*settings, select_by=self.select_by, **share),
+            replace(grid, select_by=self.select_by, validation_fraction=share),
             seed=setup.seed,
-            validation=held_out if isinstance(held_out, tuple) else None,
+            validation=validation,
             beta=setup.beta,
             regulariser=setup.build("regulariser", dataset_size=len(y)),
         )
