@@ -31,11 +31,11 @@ def decide(effect: Effect, claimed: float) -> tuple[str, str]:
         return "smaller than claimed", ""
     if low > 0:
         return "supported", ""
-    seeds = effect.seeds_to_decide(claimed)
-    return (
-        "inconclusive",
-        f"about {seeds} seeds would decide it" if seeds else f"{MOST_SEEDS:,} seeds would not decide it",
-    )
+    if seeds := effect.seeds_to_decide(claimed):
+        return "inconclusive", f"about {seeds} seeds would decide it"
+    if effect.row_variance:
+        return "inconclusive", "the test set is too small for more seeds to decide it"
+    return "inconclusive", f"even {MOST_SEEDS:,} seeds would not decide it"
 
 
 def judge(claim: Claim, results: Results) -> Verdict:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from ebmlab.errors import InputError, MissingDataError
@@ -44,7 +45,8 @@ def expand(definition: Definition, config_dir: str | None, command: str) -> tupl
             except MissingDataError as error:
                 if not column.optional:
                     raise
-                cell.missing = str(error)
+                # Reports get shared, so they do not name this machine's folders.
+                cell.missing = str(error).replace(str(Path(config.data_dir).expanduser()), "<data_dir>")
                 continue
             if column.metric not in plan.metrics:
                 choices = ", ".join(plan.metrics)
