@@ -13,10 +13,10 @@ experiment:
   class_order: natural  # or shuffled (by the seed), or a list of all classes
   boundaries: aware  # or agnostic: tasks fade into each other unannounced
   # Steps a task, in each of the two streams.
-  aware_steps: ${by_budget:2000,{standard:250,quick:300,smoke:2}}
-  agnostic_steps: ${by_budget:3900,{standard:488,quick:300,smoke:2}}
-  batch_size: ${by_budget:128,{quick:32,smoke:8}}
-  learning_rate: ${by_budget:1e-4,{quick:3e-4}}
+  aware_steps: ${by_budget:2000,{standard:250,quick:800,smoke:2}}
+  agnostic_steps: ${by_budget:3900,{standard:488,quick:800,smoke:2}}
+  batch_size: ${by_budget:128,{quick:16,smoke:8}}
+  learning_rate: ${by_budget:1e-4,{quick:2e-4}}
   augment: ${by_budget:true,{quick:false}}  # random crops and flips
   split: test  # validation scores on a tenth of the training images instead, for tuning
   pretraining: []  # overrides for the run that trains a frozen trunk

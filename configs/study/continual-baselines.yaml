@@ -1,6 +1,6 @@
 title: "Class-incremental baselines, boundary-aware: final accuracy in %"
 base: [experiment=continual]
-seeds: {smoke: 1, quick: 3, standard: 3, paper: 10}
+seeds: {smoke: 1, quick: 2, standard: 3, paper: 10}
 floor: Softmax fine-tuning
 
 rows:
