@@ -52,12 +52,14 @@ def expand(definition: Definition, config_dir: str | None, command: str) -> tupl
                 choices = ", ".join(plan.metrics)
                 raise InputError(f"the column {column.name!r} wants {column.metric}; the runs give {choices}")
             metrics |= plan.metrics
-            for key, change in _changes(plan, plain(composed((*overrides, "budget=paper")), complete=False)):
-                changes[key].add(change)
-            for name, need in plan.needs.items():
-                paper = plain(composed((*need.overrides, "budget=paper")), complete=False)
-                for key, change in _changes(need, paper):
-                    changes[f"{name}: {key}"].add(change)
+            runs = [
+                ("", plan, overrides),
+                *((f"{n}: ", need, need.overrides) for n, need in plan.needs.items()),
+            ]
+            for prefix, run, asked in runs:
+                paper = composed((*asked, "budget=paper", f"seed={run.config['seed']}"))
+                for key, change in _changes(run, plain(paper, complete=False)):
+                    changes[prefix + key].add(change)
 
     for claim in study.claims:
         metric = study.column(claim.column).metric
