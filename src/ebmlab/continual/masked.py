@@ -72,10 +72,11 @@ class _Block:
     """The entries in some rows and columns of a matrix that is `width` wide."""
 
     def __init__(self, rows: Tensor, columns: Tensor, width: int) -> None:
-        self.entries = rows[:, None] * width + columns
+        self.entries = torch.add(columns, rows[:, None], alpha=width)
 
     def read(self, matrix: Tensor) -> Tensor:
-        return matrix.reshape(-1).index_select(0, self.entries.flatten()).view_as(self.entries)
+        # A gather over rows runs on all threads, where a flat index_select runs on one.
+        return matrix.reshape(1, -1).expand(len(self.entries), -1).gather(1, self.entries)
 
     def add(self, matrix: Tensor, values: Tensor) -> None:
         matrix.view(-1).scatter_add_(0, self.entries.flatten(), values.flatten())
