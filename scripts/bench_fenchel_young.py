@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -18,6 +19,7 @@ from ebmlab.learners import Grid, GridSearch
 from ebmlab.randomness import batch_indices, seeded, stream
 
 LOSS = fy.FenchelYoungLoss()
+ARGMAX = fy.Argmax(fy.Pairwise(), fy.Gini())
 ROWS = 256
 ACCURACY = 1e-5
 # Labels and the size of A's entries: about what training on yeast and on cal500 gives, at two rates.
@@ -92,8 +94,8 @@ def problem(labels: int, scale: float, rows: int = ROWS) -> tuple[Tensor, Tensor
     return u.clone().requires_grad_(), (scale * a).requires_grad_(), (y > 0).float()
 
 
-def envelope(u: Tensor, a: Tensor, y: Tensor, solver: fy.AutoSolver | None = None) -> tuple[Tensor, ...]:
-    loss = LOSS(fy.Argmax(fy.Pairwise(), fy.Gini(), solver), (u, a[..., None]), y)
+def envelope(u: Tensor, a: Tensor, y: Tensor, argmax: fy.Argmax = ARGMAX) -> tuple[Tensor, ...]:
+    loss = LOSS(argmax, (u, a.unsqueeze(-1)), y)
     return torch.autograd.grad(loss.sum(), (u, a))
 
 
@@ -168,7 +170,8 @@ def memory_table() -> Table:
     table.title = f"Peak tensor memory with projected gradient, {ROWS} rows of 174 labels"
     inputs, first = problem(174, 1.0), None
     for steps in (10, 100, 300):
-        ours = peak_megabytes(partial(envelope, *inputs, fy.ProjectedGradient(steps, tolerance=0)))
+        argmax = fy.Argmax(fy.Pairwise(), fy.Gini(), fy.ProjectedGradient(steps, tolerance=0))
+        ours = peak_megabytes(partial(envelope, *inputs, argmax))
         plain, first = peak_megabytes(partial(unrolled, projected_gradient, *inputs, steps)), first or ours
         cells = f"{ours / first:.2f}x", f"none: {verdict(ours < 1.1 * first)}"
         table.add_row(str(steps), f"{plain:.1f} MB", f"{ours:.1f} MB", *cells)
@@ -189,6 +192,7 @@ def scaling_table() -> Table:
 
 if __name__ == "__main__":
     torch.set_num_threads(2)
+    os.environ["KINETO_LOG_LEVEL"] = "6"  # the profiler is chatty
     # The memory table cuts the solver short on purpose.
     logging.getLogger("ebmlab.fenchel_young").setLevel(logging.ERROR)
     for make_table in (grid_table, loss_table, memory_table, scaling_table):

@@ -22,7 +22,7 @@ class FenchelYoungLoss:
     def __call__(self, argmax: Argmax, v: Input, y: Tensor) -> Tensor:
         y = argmax.check(v, y)
         p = argmax.solve(v).p
-        return argmax.phi.difference(v, p, y) + (argmax.omega(y) - argmax.omega(p))
+        return argmax.phi.difference(v, p, y) - argmax.omega.difference(p, y)
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,10 @@ class Omega:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.domain})"
 
+    def difference(self, p: Tensor, q: Tensor) -> Tensor:
+        """Ω(p) - Ω(q)."""
+        return self(p) - self(q)
+
     def gradient(self, p: Tensor) -> Tensor:
         return value_and_gradient(lambda _, q: self(q), (), p)[1]
 
@@ -119,6 +123,10 @@ class QuadraticOmega(ClosedFormOmega):
 
     def _value(self, p: Tensor) -> Tensor:
         return self.curvature / 2 * dot(p, p + 2 * self.slope / self.curvature)
+
+    def difference(self, p: Tensor, q: Tensor) -> Tensor:
+        # A quadratic's difference is its gradient at the midpoint times the step.
+        return dot(torch.rsub(p + q, self.slope, alpha=-self.curvature / 2), p - q)
 
     def gradient(self, p: Tensor) -> Tensor:
         return self.curvature * p + self.slope
