@@ -1,6 +1,6 @@
 title: "Table 2 of Laakom et al.: class-incremental learning, final accuracy in %"
 base: [experiment=continual]
-seeds: {smoke: 1, quick: 3, standard: 3, paper: 10}
+seeds: {smoke: 1, quick: 2, standard: 3, paper: 10}
 
 rows:
   - {name: EBM, overrides: [beta=0]}
