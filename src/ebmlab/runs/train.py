@@ -3,6 +3,7 @@
 import itertools
 import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import hydra
 from omegaconf import DictConfig
@@ -13,33 +14,45 @@ from ebmlab.runs.composition import CONFIG_MODULE, compose, parse, plain, search
 from ebmlab.runs.plan import Plan
 from ebmlab.runs.progress import outcome, showing_progress
 
+if TYPE_CHECKING:
+    from ebmlab.runs.planning import Planner
+
 MOST_JOBS = 10_000
 EXIT_FAILED, EXIT_DIVERGED = 1, 3
-
-# A launcher's workers have not imported this module's state, and plan their job again.
-_planned: dict[str, Plan] = {}
 
 
 def train(overrides: Sequence[str], multirun: bool, config_dir: str | None, flags: Sequence[str]) -> int:
     """Run the jobs and return the exit code. `flags` are Hydra's own, such as `--cfg job`."""
-    if not flags:
-        with search_path(config_dir):
-            configs = [plain(compose(job)) for job in _jobs(overrides, multirun)]
-            from ebmlab.runs.planning import Planner  # torch, only once the keys are known to exist
+    checked = {} if flags else _check(overrides, multirun, config_dir)
+    ran: list[Plan] = []
 
-            planner = Planner()
-            _planned.clear()
-            _planned.update({repr(config): planner.plan(config) for config in configs})
+    def job(hydra_config: DictConfig) -> None:
+        config = plain(hydra_config)
+        ran.append(_run(checked.get(repr(config)) or _planner().plan(config)))
 
     # Hydra's parser breaks on a flag between overrides, so they go in this order.
     sys.argv = ["ebmlab train", *overrides, *flags]
     sys.argv += ["--multirun"] * multirun + (["--config-dir", config_dir] if config_dir else [])
-    hydra.main(f"pkg://{CONFIG_MODULE}", "config", version_base="1.3")(_job)()
+    hydra.main(f"pkg://{CONFIG_MODULE}", "config", version_base="1.3")(job)()
 
-    records = [(plan, plan.folder.read()) for plan in _planned.values()]
-    if not all(plan.settled() for plan, _ in records):
+    plans = ran or list(checked.values())  # a launcher may have run them in other processes
+    if not all(plan.settled() for plan in plans):
         return EXIT_FAILED
-    return EXIT_DIVERGED if any(record and record.status == "diverged" for _, record in records) else 0
+    records = (plan.folder.read() for plan in plans)
+    return EXIT_DIVERGED if any(record and record.status == "diverged" for record in records) else 0
+
+
+def _planner() -> "Planner":
+    from ebmlab.runs.planning import Planner  # torch, which a typo or `--cfg` need not wait for
+
+    return Planner()
+
+
+def _check(overrides: Sequence[str], multirun: bool, config_dir: str | None) -> dict[str, Plan]:
+    with search_path(config_dir):
+        configs = [plain(compose(job)) for job in _jobs(overrides, multirun)]
+        planner = _planner()
+        return {repr(config): planner.plan(config) for config in configs}
 
 
 def _jobs(overrides: Sequence[str], multirun: bool) -> list[tuple[str, ...]]:
@@ -63,15 +76,14 @@ def _jobs(overrides: Sequence[str], multirun: bool) -> list[tuple[str, ...]]:
     return jobs
 
 
-def _job(hydra_config: DictConfig) -> None:
+def _run(plan: Plan) -> Plan:
     from ebmlab.runs.execution import execute
-    from ebmlab.runs.planning import Planner
 
-    config, console = plain(hydra_config), make_console(stderr=True)
-    plan = _planned.get(repr(config)) or _planned.setdefault(repr(config), Planner().plan(config))
+    console = make_console(stderr=True)
     stand_in = f", in place of {plan.stands_in_for}" if plan.stands_in_for else ""
     state = "nothing to do" if plan.settled() else f"on {plan.data_name}{stand_in}"
     console.print(f"{plan.folder.path}: {state}")
     with showing_progress([plan], console):
         record = execute(plan)
     console.print(outcome(plan, record))
+    return plan
