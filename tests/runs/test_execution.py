@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -150,3 +151,13 @@ def test_only_planning_tries_to_download(plan, server):
     attempts = len(server.requests)
     assert execute(run).data["name"] == "scikit-learn digits"
     assert len(server.requests) == attempts > 0
+
+
+def test_a_run_leaves_no_learner_in_memory(plan):
+    gc.collect()
+    gc.disable()
+    try:
+        execute(plan())
+        assert not [thing for thing in gc.get_objects() if type(thing) is ContrastiveLearner]
+    finally:
+        gc.enable()

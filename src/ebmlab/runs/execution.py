@@ -1,5 +1,6 @@
 """Carrying out a plan: train if need be, score, and keep the record true at every point."""
 
+import gc
 import math
 import shutil
 import time
@@ -65,6 +66,8 @@ def execute(plan: Plan) -> Record:
                 record.status = "finished"
             store()
             plan.folder.progress.unlink(missing_ok=True)
+            # A Trainer and its module form a cycle, which would hold this run's data through the next ones.
+            gc.collect()
         if record.status == "finished":
             shutil.rmtree(plan.folder.checkpoint("train").parent, ignore_errors=True)
         return record
