@@ -125,7 +125,7 @@ def test_door_pickle_is_opened_only_with_the_right_checksum(tmp_path, monkeypatc
 
 def test_scripted_data_name_the_extra_when_it_is_absent(tmp_path, monkeypatch):
     monkeypatch.setattr(tasks, "find_spec", lambda name: None)
-    with pytest.raises(MissingDataError, match=r"ebmlab\[control\]"):
+    with pytest.raises(MissingDataError, match=r"control extra"):
         ScriptedReacher().load(tmp_path)
 
 
