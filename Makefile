@@ -26,7 +26,7 @@ $(REPRODUCE): reproduce-%: .venv/.installed
 
 reproduce-imitation: .venv/.extra-control
 
-test: .venv/.extra-dev .venv/.extra-control
+test: .venv/.extra-dev .venv/.extra-control .venv/.extra-dashboard .venv/.extra-hub
 	$(BIN)/python -m pytest $(ARGS)
 
 lint: .venv/.extra-dev

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ebmlab import __version__
-from ebmlab.errors import InputError
+from ebmlab.errors import InputError, plain_warnings
 
 EXIT_BAD_INPUT, EXIT_INTERRUPTED = 2, 130
 
@@ -25,11 +25,27 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     reproduce = commands.add_parser("reproduce", help="run what a study lacks, then report on it")
     reproduce.add_argument("study", help="such as table1")
     reproduce.add_argument("-j", "--jobs", type=int, help="runs at a time (default: one for each core)")
-    for command in (train, reproduce):
+    fetch = commands.add_parser("fetch", help="get a study's data and weights, for nodes with no network")
+    fetch.add_argument("study", help="such as table1")
+    evaluate = commands.add_parser("evaluate", help="score a finished run again, more thoroughly")
+    sample = commands.add_parser("sample", help="draw a grid of samples and the chains' strips from a run")
+    sample.add_argument("-o", "--output", type=Path, help="a folder (default: samples in the run's folder)")
+    for command in (evaluate, sample):
+        command.add_argument("run", type=Path, help="a run's folder")
+        command.add_argument("overrides", nargs="*", metavar="evaluation.key=value")
+    for command in (train, reproduce, fetch):
         command.add_argument("overrides", nargs="*", metavar="key=value")
         command.add_argument("-cd", "--config-dir", help="a folder with your own configs")
     report = commands.add_parser("report", help="rebuild the studies' tables and figures from their records")
-    report.add_argument("runs_dir", nargs="?", default="runs", type=Path)
+    report.add_argument("runs_dirs", nargs="*", default=[Path("runs")], type=Path, metavar="runs_dir")
+    listing = commands.add_parser("list", help="show the choices, and each run's status")
+    listing.add_argument("runs_dir", nargs="?", default="runs", type=Path)
+    listing.add_argument("-cd", "--config-dir", help="a folder with your own configs")
+    dashboard = commands.add_parser("dashboard", help="publish a study's dashboard to your wandb account")
+    dashboard.add_argument("study", help="one that has been run")
+    dashboard.add_argument("runs_dir", nargs="?", default="runs", type=Path)
+    dashboard.add_argument("--entity", required=True, help="your wandb team or user")
+    dashboard.add_argument("--project", default="ebmlab")
     return parser, commands.choices
 
 
@@ -45,18 +61,36 @@ def _dispatch(command: str, given: argparse.Namespace) -> int:
         from ebmlab.studies.reproduce import reproduce
 
         return reproduce(given.study, given.overrides, given.config_dir, given.jobs)
+    if command == "fetch":
+        from ebmlab.studies.fetch import fetch
+
+        return fetch(given.study, given.overrides, given.config_dir)
+    if command == "evaluate":
+        from ebmlab.runs.revisit import evaluate
+
+        return evaluate(given.run, given.overrides)
+    if command == "sample":
+        from ebmlab.runs.revisit import sample
+
+        return sample(given.run, given.overrides, given.output)
+    if command == "list":
+        from ebmlab.runs.listing import show_list
+
+        return show_list(given.runs_dir, given.config_dir)
+    if command == "dashboard":
+        from ebmlab.reports.dashboard import publish
+
+        return publish(given.study, given.runs_dir, given.entity, given.project)
     from ebmlab.reports.report import report_all
 
-    return report_all(given.runs_dir)
+    return report_all(*given.runs_dirs)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     parser, commands = _parsers()
-    command = parser.parse_args(words[:1] if words[:1] != ["reproduce"] else [*words[:1], "_"]).command
+    command = words[0] if words and words[0] in commands else parser.parse_args(words[:1]).command
     given = commands[command].parse_intermixed_args(words[1:])
-
-    from ebmlab.runs.workers import plain_warnings
 
     plain_warnings()
     signal.signal(signal.SIGTERM, signal.default_int_handler)

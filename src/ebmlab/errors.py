@@ -1,6 +1,7 @@
 """The errors that commands show as one message, without a traceback."""
 
 import math
+import warnings
 
 __all__ = ["DivergenceError", "InputError", "MissingDataError"]
 
@@ -21,3 +22,7 @@ def require_positive(**settings: float) -> None:
     for name, value in settings.items():
         if not 0 < value < math.inf:
             raise InputError(f"{name} must be positive, not {value}")
+
+
+def plain_warnings() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"

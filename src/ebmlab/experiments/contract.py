@@ -67,6 +67,8 @@ class Scores:
     pictures: dict[str, Picture] = field(default_factory=dict)
     # For a metric that is a mean over test rows: each row's score, so that intervals cover them too.
     per_example: dict[str, NDArray] = field(default_factory=dict)
+    # What figures are drawn from: a name for each set of named arrays.
+    arrays: dict[str, dict[str, NDArray]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Experiment(ABC):
 
     @abstractmethod
     def metrics(self, setup: Setup) -> dict[str, Metric]:
-        """Every metric that `evaluate` will give."""
+        """Every metric that `evaluate` will give. The first is the one that a study shows by default."""
 
     @abstractmethod
     def check(self, setup: Setup) -> Checked:

@@ -40,6 +40,7 @@ class Provenance(BaseModel):
     started: str
     wall_seconds: float = 0.0
     attempts: int = 1
+    training_core_seconds: float = 0.0  # processor time in gradient steps, summed over threads
 
 
 class Record(Stored):
@@ -81,6 +82,9 @@ class RunFolder:
 
     def example_scores(self, evaluation: str, metric: str) -> Path:
         return self.path / "evaluations" / evaluation / f"{metric}.npy"
+
+    def arrays(self, evaluation: str, name: str) -> Path:
+        return self.path / "evaluations" / evaluation / f"{name}.npz"
 
     def read(self) -> Record | None:
         path = self.path / "record.json"

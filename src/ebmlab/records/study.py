@@ -19,9 +19,11 @@ class Row(_Line):
 
 
 class Column(_Line):
-    metric: str
+    metric: str = ""  # by default the first that the experiment declares
     label: str = ""  # shown in place of the name; unlike the name, it may refer to settings
     optional: bool = False  # if its data is missing, leave it empty and run the rest
+    # If set, each row's β is chosen from a pilot run to give this ratio. A negative one gives a negative β.
+    gradient_ratio: float | None = None
 
     @property
     def heading(self) -> str:
@@ -47,6 +49,20 @@ class Claim(_Strict):
     by: float = Field(ge=0)
     relative: bool = False
     paper_metrics: list[str] = []  # if given, any other metric is a substitute
+
+
+class Contrasts(_Strict):
+    """Effects that nobody claimed: every other row against `row`, or every other column against `column`."""
+
+    row: str | None = None
+    column: str | None = None
+    columns: list[str] = []  # where to compare; all with a better direction, if empty
+
+    @model_validator(mode="after")
+    def _one_baseline(self) -> Self:
+        if (self.row is None) == (self.column is None):
+            raise ValueError("give either a row or a column as the baseline")
+        return self
 
 
 class _Figure(_Strict):
@@ -79,7 +95,44 @@ class TrendFigure(_Figure):
     x_label: str = ""
 
 
-Figure = Annotated[ImagesFigure | CurvesFigure | TrendFigure, Field(discriminator="kind")]
+class SweepFigure(_Figure):
+    """Metrics against a setting or another metric, with a point for each column.
+
+    Each row gets a line of panels, and each entry of `panels` lists one panel's metrics.
+    """
+
+    kind: Literal["sweep"]
+    against: str  # a metric, or a dotted config key
+    panels: list[list[str]] = Field(min_length=1)  # an empty list stands for the columns' own metric
+    x_label: str = ""
+
+
+class FieldsFigure(_Figure):
+    """Stored functions on the plane, from each row's first seed, on one colour scale."""
+
+    kind: Literal["fields"]
+    field: str
+    reference: str | None = None  # a field of the first row, drawn before the others
+    label: str = ""  # of the colour scale
+
+
+class DistanceFigure(_Figure):
+    """How far each row's weights are from those of `baseline`'s run with the same seed, over training."""
+
+    kind: Literal["distance"]
+    baseline: str
+
+
+class CostFigure(_Figure):
+    """Each row's metric against its training time, with any snapshots that were scored on the way."""
+
+    kind: Literal["cost"]
+
+
+Figure = Annotated[
+    ImagesFigure | CurvesFigure | TrendFigure | SweepFigure | FieldsFigure | DistanceFigure | CostFigure,
+    Field(discriminator="kind"),
+]
 
 
 class Study(_Strict):
@@ -91,6 +144,7 @@ class Study(_Strict):
     floor: str | None = None  # a trivial row: cells that do not beat it are flagged
     published: Published = Published(source="", values={})
     claims: list[Claim] = []
+    contrasts: Contrasts | None = None
     figures: list[Figure] = []
     notes: list[str] = []
 
@@ -105,8 +159,11 @@ class Study(_Strict):
         for claim in self.claims:
             rows += [claim.row, claim.baseline]
             columns.append(claim.column)
+        if contrasts := self.contrasts:
+            rows += filter(None, [contrasts.row])
+            columns += filter(None, [contrasts.column, *contrasts.columns])
         for figure in self.figures:
-            rows += figure.rows
+            rows += [*figure.rows, *([figure.baseline] if isinstance(figure, DistanceFigure) else [])]
             columns += figure.columns
         for kind, declared, used in (("row", self.rows, rows), ("column", self.columns, columns)):
             names = [entry.name for entry in declared]

@@ -30,7 +30,7 @@ def report(manifest: Manifest, runs_dir: Path) -> None:
     console.print(f"\nIn {folder}: {', '.join([*files, *figures])}")
 
 
-def report_all(runs_dir: Path) -> int:
+def report_all(runs_dir: Path, *others: Path) -> int:
     manifests = latest_manifests(runs_dir)
     if not manifests:
         raise InputError(f"{runs_dir} holds no study. `ebmlab reproduce` makes one.")

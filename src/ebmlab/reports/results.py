@@ -40,6 +40,13 @@ class Run:
         path = self.folder.example_scores(self.reference.evaluation, self.metric)
         return np.load(path).astype(np.float64) if path.exists() else None
 
+    def arrays(self, name: str) -> dict[str, NDArray] | None:
+        path = self.folder.arrays(self.reference.evaluation, name)
+        if not (self.evaluation and path.exists()):
+            return None
+        with np.load(path) as stored:
+            return dict(stored)
+
 
 class Results:
     def __init__(self, manifest: Manifest, runs_dir: Path) -> None:

@@ -38,7 +38,7 @@ class TrainingDriver:
     ) -> None:
         self.folder, self.seed, self.device, self.log, self.advance = folder, seed, device, log, progress
         self.earlier_rows: list[dict[str, Any]] = []
-        self.done = 0.0
+        self.done = self.core_seconds = 0.0
 
     def train(self, learner: Learner, stage: str = "train", until: float = 1.0) -> None:
         loop = _Loop(self, learner, stage, until)
@@ -56,6 +56,7 @@ class TrainingDriver:
             write_curves(self.folder.curves, loop.rows())
         learner.to(self.device)  # Lightning leaves it on the CPU
         self.earlier_rows, self.done = loop.rows(), until
+        self.core_seconds += loop.core_seconds
 
     def report(self, rows: Sequence[Mapping[str, float]], stage: str = "train") -> None:
         for row in rows:
@@ -89,6 +90,7 @@ class _Loop(Callback):
         self.optimiser_state: dict[str, Any] | None = None
         self.stop_requested = False
         self.saved_at = time.monotonic()
+        self.core_seconds = self.core_clock = 0.0
 
     def rows(self) -> list[dict[str, Any]]:
         return self.driver.earlier_rows + [{"stage": self.stage, **row} for row in self.learner.rows]
@@ -99,9 +101,11 @@ class _Loop(Callback):
             self.learner.load_state_dict(saved["learner"])
             self.step, self.learner.rows = saved["step"], saved["rows"]
             self.optimiser_state, self.rows_logged = saved["optimiser"], len(saved["rows"])
+            self.core_seconds = saved.get("core_seconds", 0.0)
             torch.set_num_threads(saved["threads"])  # sums round differently at another count
 
     def on_train_start(self, trainer: Trainer, _: Any) -> None:
+        self.core_clock = time.process_time() - self.core_seconds
         if self.optimiser_state:
             trainer.optimizers[0].load_state_dict(self.optimiser_state)
         # After Lightning has set its own handler, which would exit in the middle of a step.
@@ -139,7 +143,8 @@ class _Loop(Callback):
             raise DivergenceError("the weights are not finite")
         content = {"learner": self.learner.state_dict(), "optimiser": trainer.optimizers[0].state_dict()}
         position = {"step": self.step, "rows": self.learner.rows, "threads": torch.get_num_threads()}
-        checkpoints.save(self.path, content | position)
+        self.core_seconds = time.process_time() - self.core_clock
+        checkpoints.save(self.path, content | position | {"core_seconds": self.core_seconds})
         write_curves(self.driver.folder.curves, self.rows())
         self.saved_at = time.monotonic()
 

@@ -79,6 +79,7 @@ def _next_attempt(plan: Plan, settings: Settings, earlier: Record | None) -> Rec
     observed = provenance.observe(settings.device(), plan.backend)
     if earlier:
         observed.attempts = earlier.provenance.attempts + 1
+        observed.training_core_seconds = earlier.provenance.training_core_seconds
         observed.wall_seconds, observed.started = earlier.provenance.wall_seconds, earlier.provenance.started
     return Record(
         id=plan.id,
@@ -97,7 +98,10 @@ def _attempt(plan: Plan, settings: Settings, record: Record, progress: Callable[
     with settings.logger.build().open(plan.folder.path, plan.group, plan.config) as log:
         if not plan.folder.model.exists():
             driver = TrainingDriver(plan.folder, setup.seed, setup.device, log, progress)
-            checkpoints.save(plan.folder.model, settings.experiment.fit(setup, driver))
+            model = settings.experiment.fit(setup, driver)
+            record.provenance.training_core_seconds = round(driver.core_seconds, 1)
+            plan.folder.write(record)
+            checkpoints.save(plan.folder.model, model)
         scores = settings.experiment.evaluate(setup, checkpoints.load(plan.folder.model))
         record.evaluations[plan.evaluation] = _store_scores(plan, scores)
         record.status, record.message, record.metrics = (
@@ -128,6 +132,9 @@ def _store_scores(plan: Plan, scores: Scores) -> Evaluation:
     for name, values in scores.per_example.items():
         with replacing(plan.folder.example_scores(plan.evaluation, name)) as draft, draft.open("wb") as file:
             np.save(file, np.asarray(values, np.float32))
+    for name, arrays in scores.arrays.items():
+        with replacing(plan.folder.arrays(plan.evaluation, name)) as draft, draft.open("wb") as file:
+            np.savez_compressed(file, allow_pickle=False, **arrays)
     return Evaluation(
         settings=plan.config["evaluation"],
         metrics={name: float(value) for name, value in scores.metrics.items()},

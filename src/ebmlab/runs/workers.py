@@ -11,6 +11,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wai
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, Self
 
+from ebmlab.errors import plain_warnings
 from ebmlab.runs.plan import Plan
 
 BYTES_PER_WORKER = 2 * 2**30
@@ -24,10 +25,6 @@ def default_jobs(device: str) -> int:
     """One run a core, as that is faster than sharing a run out; but one run a GPU."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return max(1, min(usable_cores(), memory // BYTES_PER_WORKER)) if device == "cpu" else 1
-
-
-def plain_warnings() -> None:
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
 
 
 class Workers:

@@ -48,6 +48,7 @@ def expand(definition: Definition, config_dir: str | None, command: str) -> tupl
                 # Reports get shared, so they do not name this machine's folders.
                 cell.missing = str(error).replace(str(Path(config.data_dir).expanduser()), "<data_dir>")
                 continue
+            column.metric = column.metric or next(iter(plan.metrics))
             if column.metric not in plan.metrics:
                 choices = ", ".join(plan.metrics)
                 raise InputError(f"the column {column.name!r} wants {column.metric}; the runs give {choices}")
