@@ -1,9 +1,16 @@
+import math
+
 import pytest
 import torch
+from scipy import stats
+from torch import nn
 
 from ebmlab.energies import MnistEnergy
 from ebmlab.errors import InputError
 from ebmlab.sampling import Langevin, ReplayBuffer
+from ebmlab.sampling.native import library
+
+each_path = pytest.mark.parametrize("backend", ["torch", *(["native"] if library.load() else [])])
 
 
 def bowl(x):
@@ -30,6 +37,45 @@ def test_a_gaussian_chain_settles_at_its_temperature(noise, temperature):
     assert samples.var() == pytest.approx(temperature * discretisation, rel=0.03)
 
 
+def slope(gradient):
+    weight = torch.tensor([[gradient]])
+    return lambda x: nn.functional.linear(x, weight).flatten()
+
+
+@each_path
+def test_reflection_folds_any_overshoot_like_a_bouncing_ball(backend):
+    def bounce(x):
+        while not -1 <= x <= 2:
+            x = -2 - x if x < -1 else 4 - x
+        return x
+
+    x = torch.linspace(-1, 2, 31)[:, None]
+    for push in (0.5, -0.5, 4.0, -40.25):
+        result = Langevin(1, 1, 0, None, (-1, 2), backend, "reflect")(slope(push), x)
+        assert result.flatten().tolist() == pytest.approx([bounce(v.item() - push) for v in x], abs=1e-5)
+
+
+@each_path
+@pytest.mark.parametrize("walls", ["reflect", "clamp"])
+def test_only_reflecting_walls_leave_the_density_on_the_box(backend, walls):
+    sampler = Langevin(200, 0.003, "tied", None, (0, 1), backend, walls)
+    samples = sampler(slope(2.0), torch.full((4000, 1), 0.5), generator()).flatten()
+    distance = stats.kstest(samples, stats.truncexpon(2, scale=0.5).cdf).statistic
+    assert (distance < 0.03) == (walls == "reflect")
+
+
+@each_path
+@pytest.mark.parametrize(("schedule", "total"), [("constant", 3), ("linear", 1.875), ("geometric", 1.75)])
+def test_a_schedule_scales_the_steps_and_only_tied_noise(backend, schedule, total):
+    def run(noise, gradient):
+        sampler = Langevin(3, 2, noise, backend=backend, schedule=schedule, final_share=0.25)
+        return sampler(slope(gradient), torch.zeros(20_000, 1), generator())
+
+    assert run(0, 1.0).unique().item() == pytest.approx(-2 * total)
+    assert run("tied", 0.0).var() == pytest.approx(4 * total, rel=0.03)
+    assert run(1, 0.0).var() == pytest.approx(3, rel=0.03)
+
+
 @pytest.mark.parametrize("backend", ["torch", "auto"])
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
 def test_the_contract_holds_in_every_grad_mode(backend, mode):
@@ -54,6 +100,11 @@ def test_the_contract_holds_in_every_grad_mode(backend, mode):
         {"grad_clip": 0},
         {"bounds": (1, 0)},
         {"backend": "c"},
+        {"walls": "bounce"},
+        {"walls": "reflect"},
+        {"bounds": (0, math.inf), "walls": "reflect"},
+        {"schedule": "cosine"},
+        {"final_share": 0},
     ],
 )
 def test_bad_settings_are_named(change):

@@ -76,6 +76,15 @@ def test_the_papers_chain_matches_a_plain_loop_given_the_same_noise(build):
 
 
 @each_build
+@pytest.mark.parametrize("schedule", ["constant", "linear", "geometric"])
+def test_walls_and_schedules_match_the_torch_path(build, schedule):
+    energy, shape = random_network(3)
+    x = torch.randn(21, *shape) / 4
+    sampler = Langevin(4, 30.0, 0.0, None, (-0.1, 0.2), "torch", "reflect", schedule, 0.3)
+    torch.testing.assert_close(native(energy, sampler, x, build), sampler(energy, x), rtol=0, atol=2e-5)
+
+
+@each_build
 def test_the_noise_is_normal_and_independent(build):
     energy, zeros = nn.Sequential(nn.Linear(501, 1), nn.Flatten(0)), torch.zeros(2000, 501)
     first, both = (native(energy, Langevin(steps, 0, 1), zeros, build).double() for steps in (1, 2))

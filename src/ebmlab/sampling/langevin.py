@@ -14,6 +14,7 @@ from ebmlab.errors import InputError
 from ebmlab.sampling.native import library
 from ebmlab.sampling.native.kernel import run_chains
 from ebmlab.sampling.native.tracing import Network, UnsupportedEnergyError, trace
+from ebmlab.sampling.schedule import Schedule, check_schedule, step_share
 
 Energy = Callable[[Tensor], Tensor]
 NO_KERNEL = (
@@ -24,7 +25,7 @@ NO_KERNEL = (
 
 @dataclass(frozen=True)
 class Langevin:
-    """Each step adds noise, clamps to `bounds`, steps down the clipped gradient, and clamps again.
+    """Each step adds noise and then descends the clipped gradient, returning to `bounds` after both.
 
     Args:
         steps: The length of a chain.
@@ -34,6 +35,10 @@ class Langevin:
         bounds: The (low, high) limits of each coordinate.
         backend: "torch" runs any energy on any device. "native" is the CPU kernel, and refuses an
             energy that it cannot compute. "auto" takes the kernel where it applies.
+        walls: "clamp" stops a coordinate at `bounds`. "reflect" folds it back, so that no mass piles up
+            on the walls, and tied noise targets exp(-E) on the box.
+        schedule: How the step size falls along the chain. Tied noise follows it; other noise stays.
+        final_share: The last step's size as a share of `step_size`, unless the schedule is constant.
     """
 
     kind: ClassVar = "sampler"
@@ -45,6 +50,9 @@ class Langevin:
     grad_clip: float | None = None
     bounds: tuple[float, float] | None = None
     backend: Literal["auto", "torch", "native"] = "auto"
+    walls: Literal["clamp", "reflect"] = "clamp"
+    schedule: Schedule = "constant"
+    final_share: float = 0.1
 
     def __post_init__(self) -> None:
         if not 0 <= self.steps < 2**31:
@@ -57,6 +65,11 @@ class Langevin:
             raise InputError(f"bounds must be (low, high) with low < high, not {self.bounds}")
         if self.backend not in ("auto", "torch", "native"):
             raise InputError(f"backend must be auto, torch or native, not {self.backend!r}")
+        if self.walls not in ("clamp", "reflect"):
+            raise InputError(f"walls must be clamp or reflect, not {self.walls!r}")
+        if self.walls == "reflect" and not (self.bounds and math.isfinite(self.bounds[1] - self.bounds[0])):
+            raise InputError(f"walls=reflect needs finite bounds, not {self.bounds}")
+        check_schedule(self.schedule, self.final_share)
 
     @property
     def noise_scale(self) -> float:
@@ -64,7 +77,7 @@ class Langevin:
 
     @property
     def temperature(self) -> float:
-        """The T of the density exp(-E / T) that small unclamped steps would sample."""
+        """The T of the density exp(-E / T) that small unclamped steps would sample, at the first step."""
         return self.noise_scale**2 / (2 * self.step_size) if self.step_size else math.inf
 
     def __call__(self, energy: Energy, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
@@ -101,17 +114,25 @@ class Langevin:
         if generator is not None and generator.device.type != x.device.type:
             generator = torch.Generator(x.device).manual_seed(_draw_seed(generator))
         noise = torch.empty_like(x)
-        for _ in range(self.steps):
-            x = self._clamp(x.add(noise.normal_(generator=generator), alpha=self.noise_scale))
+        for step in range(self.steps):
+            share = step_share(self.schedule, self.final_share, step, self.steps)
+            noise_scale = self.noise_scale * (math.sqrt(share) if self.noise == "tied" else 1)
+            x = self._confine(x.add(noise.normal_(generator=generator), alpha=noise_scale))
             with torch.enable_grad():
                 (gradient,) = torch.autograd.grad(energy(x.requires_grad_()).sum(), x)
             if self.grad_clip is not None:
                 gradient = gradient.clamp(-self.grad_clip, self.grad_clip)
-            x = self._clamp(x.detach().sub(gradient, alpha=self.step_size))
+            x = self._confine(x.detach().sub(gradient, alpha=self.step_size * share))
         return x
 
-    def _clamp(self, x: Tensor) -> Tensor:
-        return x if self.bounds is None else x.clamp_(*self.bounds)
+    def _confine(self, x: Tensor) -> Tensor:
+        if self.bounds is None:
+            return x
+        low, high = self.bounds
+        if self.walls == "reflect":
+            folded = high - ((x - low).remainder(2 * (high - low)) - (high - low)).abs()
+            x = torch.where((x < low) | (x > high), folded, x)
+        return x.clamp_(low, high)
 
 
 def _draw_seed(generator: torch.Generator | None) -> int:

@@ -10,6 +10,7 @@ from torch import Tensor
 from ebmlab.sampling.native import library
 from ebmlab.sampling.native.tracing import Network
 from ebmlab.sampling.native.wiring import wire
+from ebmlab.sampling.schedule import step_share
 
 if TYPE_CHECKING:
     from ebmlab.sampling.langevin import Langevin
@@ -27,7 +28,10 @@ def run_chains(network: Network, sampler: "Langevin", x: Tensor, seed: int, inst
         layers[i] = library.Layer(*sizes, layer.activation, *addresses, *wirings[i])
     low, high = sampler.bounds or (-math.inf, math.inf)
     settings = (sampler.step_size, sampler.noise_scale, sampler.grad_clip or math.inf, low, high)
-    chain = library.Chain(layers, len(layers), sampler.steps, network.sign, *settings, seed)
+    flags = (sampler.walls == "reflect", sampler.noise == "tied")
+    second = step_share(sampler.schedule, sampler.final_share, 1, sampler.steps)
+    decay = (1, second - 1) if sampler.schedule == "linear" else (second, 0)
+    chain = library.Chain(layers, len(layers), sampler.steps, network.sign, *settings, seed, *flags, *decay)
 
     result = x.detach().clone(memory_format=torch.contiguous_format)
     share = library.BLOCK * math.ceil(len(x) / library.BLOCK / torch.get_num_threads())

@@ -1,7 +1,7 @@
 """Loading the compiled kernel. The structures mirror csrc/kernel.h."""
 
 import ctypes
-from ctypes import POINTER, c_float, c_int32, c_int64, c_uint64, c_void_p
+from ctypes import POINTER, c_double, c_float, c_int32, c_int64, c_uint64, c_void_p
 
 from ebmlab.compiled import load_compiled
 
@@ -33,6 +33,8 @@ class Chain(ctypes.Structure):
         ("steps", c_int32),
         *((name, c_float) for name in ("sign", "step_size", "noise", "grad_clip", "low", "high")),
         ("seed", c_uint64),
+        *((name, c_int32) for name in ("reflect", "tied")),
+        *((name, c_double) for name in ("ratio", "increment")),
     )
 
 

@@ -49,19 +49,29 @@ static size_t lay_out(const Chain *chain, char *memory, Workspace *work) {
     return used;
 }
 
-static TARGET void add_noise(const Chain *chain, int step, int64_t first_chain, size_t size, vec *x) {
+INLINE vec confine(const Chain *chain, vec x) {
+    if (chain->reflect) {
+        const float period = 2 * (chain->high - chain->low), rounder = 12582912.0f;
+        vec offset = x - chain->low;
+        offset -= period * (offset / period + rounder - rounder);
+        x = choose((x < chain->low) | (x > chain->high), chain->low + (vec)((uvec)offset << 1 >> 1), x);
+    }
+    return clamp(x, chain->low, chain->high);
+}
+
+static TARGET void add_noise(const Chain *chain, float noise, int step, int64_t first_chain, size_t size, vec *x) {
     uvec lanes = {0};
     for (int lane = 0; lane < WIDTH; lane++) lanes[lane] = (uint32_t)first_chain + lane;
     for (size_t pair = 0; 2 * pair < size; pair++, x += 2 * VECTORS)
         UNROLL for (int v = 0; v < VECTORS; v++) {
             vec a, b;
             normal_pair(chain->seed, step, lanes + (uint32_t)(v * WIDTH), (uint32_t)pair, &a, &b);
-            x[v] = clamp(x[v] + chain->noise * a, chain->low, chain->high);
-            x[VECTORS + v] = clamp(x[VECTORS + v] + chain->noise * b, chain->low, chain->high);
+            x[v] = confine(chain, x[v] + noise * a);
+            x[VECTORS + v] = confine(chain, x[VECTORS + v] + noise * b);
         }
 }
 
-static TARGET void descend(const Chain *chain, const Workspace *work) {
+static TARGET void descend(const Chain *chain, float step_size, const Workspace *work) {
     const Stage *stages = work->stages;
     const int top = chain->depth - 1;
     for (int i = 0; i <= top; i++)
@@ -77,7 +87,7 @@ static TARGET void descend(const Chain *chain, const Workspace *work) {
         multiply(to_input, position, stages[0].slope, row);
         for (int i = 0; i < to_input->outputs * VECTORS; i++, x++) {
             vec gradient = clamp(row[i], -chain->grad_clip, chain->grad_clip);
-            *x = clamp(*x - chain->step_size * gradient, chain->low, chain->high);
+            *x = confine(chain, *x - step_size * gradient);
         }
     }
 }
@@ -104,9 +114,12 @@ TARGET int SAMPLE(const Chain *chain, float *x, int64_t first, int64_t last) {
         const int count = last - first < BLOCK ? (int)(last - first) : BLOCK;
         memset(work.x, 0, (size + 1) * BLOCK * sizeof(float));
         transpose(chain->layers, x + first * size, count, (float *)work.x, 1);
+        double share = 1;
         for (int step = 0; step < chain->steps; step++) {
-            add_noise(chain, step, first, size, work.x);
-            descend(chain, &work);
+            add_noise(chain, chain->noise * (chain->tied ? __builtin_sqrt(share) : 1), step, first, size, work.x);
+            descend(chain, chain->step_size * share, &work);
+            share = share * chain->ratio + chain->increment;
+            if (share < 0) share = 0;
         }
         transpose(chain->layers, x + first * size, count, (float *)work.x, 0);
     }

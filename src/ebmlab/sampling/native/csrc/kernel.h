@@ -35,6 +35,8 @@ typedef struct {
     float sign; /* the energy is sign times the last layer's output */
     float step_size, noise, grad_clip, low, high;
     uint64_t seed;
+    int32_t reflect, tied; /* flags: the walls fold a chain back; the noise follows the step size */
+    double ratio, increment; /* after each step, its share of step_size becomes share * ratio + increment */
 } Chain;
 
 /* Advance rows first..last-1 of x in place. Returns 0, or 1 if memory ran out. */
