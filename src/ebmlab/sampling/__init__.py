@@ -1,6 +1,8 @@
-"""Samplers, `sampler(energy, x, generator=None) -> x`, and the replay buffer that starts their chains."""
+"""Samplers, `sampler(energy, x, generator=None) -> x`, the buffer that starts their chains, and AIS."""
 
+from ebmlab.sampling.annealing import PartitionEstimate, estimate_log_partition
 from ebmlab.sampling.buffer import ReplayBuffer
 from ebmlab.sampling.langevin import Langevin
+from ebmlab.sampling.metropolis import Hmc, Mala
 
-__all__ = ["Langevin", "ReplayBuffer"]
+__all__ = ["Hmc", "Langevin", "Mala", "PartitionEstimate", "ReplayBuffer", "estimate_log_partition"]
