@@ -15,6 +15,7 @@ experiment:
   batch_size: 128
   learning_rate: 1e-4
   decay: 0.97
+  cooldown: 0.0  # the last share of the steps, over which the learning rate falls to zero
   adam_betas: [0.0, 0.999]
   clip_norm: 0.1  # of the parameters' gradient
   data_noise: 0.005
@@ -22,6 +23,9 @@ experiment:
   restart_rate: 0.05  # the share of chains that start from noise
   weight_averaging: 0.0  # the decay of the weights that are validated and scored; 0 is off
   select: validation  # the epoch with the widest energy gap between noise and validation images; or last
+  spectral_norm: false  # true holds each layer's largest singular value at 1; or give another value
+  placebo: false  # true moves each initial weight by one ulp, to show what rounding alone does
+  snapshots: 0  # this many evenly spaced weights are kept and scored, to plot quality against time
   feature_layer: null  # the features are this layer's input; by default the last linear layer's
   log_every: 50
 
