@@ -10,6 +10,7 @@ from ebmlab.runs.composition import search_path
 from ebmlab.runs.plan import Plan
 from ebmlab.runs.progress import outcome, showing_progress
 from ebmlab.runs.workers import Workers, default_jobs
+from ebmlab.studies.calibration import calibrated, pilot_of
 from ebmlab.studies.definition import load_study
 from ebmlab.studies.expansion import expand
 
@@ -31,8 +32,13 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
 
     console.print(f"{name}, budget={config['budget']}: checking the settings and the data")
     with Workers(jobs) as workers:
-        manifest, plans = workers.call(expand, definition, config_dir, command)
         runs_dir = Path(config["runs_dir"]).expanduser()
+        if pilot := pilot_of(definition):
+            pilots, plans = workers.call(expand, pilot, config_dir, command)
+            console.print(f"{len(plans)} pilot runs, to choose β from their gradient ratios")
+            list(workers.execute([plan for plan in plans if not plan.settled()]))
+            definition = calibrated(definition, pilots, runs_dir)
+        manifest, plans = workers.call(expand, definition, config_dir, command)
         manifest.write(manifest.path(runs_dir))
         for stand_in in manifest.stand_ins:
             console.print(
