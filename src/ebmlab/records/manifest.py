@@ -1,5 +1,6 @@
 """A study as it was run: all that a report needs beside the run folders."""
 
+import hashlib
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -35,6 +36,14 @@ class Manifest(Stored):
 
     def path(self, runs_dir: Path) -> Path:
         return runs_dir / "studies" / f"{self.name}-{self.budget}.json"
+
+    def write(self, path: Path) -> None:
+        """Also keep it under a name of its own, which another machine's manifest cannot overwrite."""
+        content = self.model_dump_json(exclude={"command", "created"}).encode()
+        super().write(
+            path.parent / "versions" / f"{path.stem}-{hashlib.sha256(content).hexdigest()[:12]}.json"
+        )
+        super().write(path)
 
 
 def latest_manifests(runs_dir: Path) -> list[Manifest]:

@@ -27,6 +27,7 @@ class Evaluation(BaseModel):
     caveats: list[str] = []  # why these scores are not the paper's; shown with a verdict
     details: dict[str, Any] = {}  # results that are not single numbers
     image_columns: dict[str, list[str]] = {}  # each stored image, with labels for its columns
+    declared: dict[str, Metric] = {}  # each metric's unit and direction
 
 
 class Provenance(BaseModel):
@@ -51,6 +52,8 @@ class Record(Stored):
     revision: int
     data: dict[str, str]  # name and digest
     needs: dict[str, str] = {}  # folders of the runs that this one builds on
+    sources: str | None = None  # a digest of the user's own classes; empty if there are none
+    provenance_keys: list[str] = []  # the dotted config keys that do not affect results
     metrics: dict[str, float] = {}  # of the latest evaluation
     evaluations: dict[str, Evaluation] = {}
     provenance: Provenance

@@ -6,25 +6,19 @@ from ebmlab.atomic import write_text
 from ebmlab.console import make_console
 from ebmlab.errors import InputError
 from ebmlab.records.manifest import Manifest, latest_manifests
-from ebmlab.reports import markup, spreadsheets, tables
+from ebmlab.reports.content import Content
 from ebmlab.reports.figures import draw_figures
+from ebmlab.reports.markup import print_report
 from ebmlab.reports.results import Results
 
 
 def report(manifest: Manifest, runs_dir: Path) -> None:
     results, folder = Results(manifest, runs_dir), runs_dir / "reports"
-    shown = [table for table in (tables.results_table(results), tables.verdict_table(results)) if table.rows]
-    content = (results.title, shown, tables.notes(results))
-    console = make_console()
-    markup.print_report(console, *content)
+    content, console = Content(results), make_console()
+    print_report(console, content.title, content.tables, content.notes)
 
     figures = draw_figures(results, folder)
-    files = {
-        f"{manifest.name}.md": markup.markdown(*content, figures),
-        f"{manifest.name}.tex": markup.latex(*content),
-        f"{manifest.name}.csv": spreadsheets.summary_csv(results),
-        f"{manifest.name}-seeds.csv": spreadsheets.seeds_csv(results),
-    }
+    files = content.files(figures)
     for name, text in files.items():
         write_text(folder / name, text)
     console.print(f"\nIn {folder}: {', '.join([*files, *figures])}")

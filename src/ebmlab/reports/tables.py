@@ -1,15 +1,16 @@
-"""A study's results, verdicts and notes as text, ready for any format."""
+"""A study's results, verdicts and contrasts as text, ready for any format."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
-from ebmlab.records.study import Study
-from ebmlab.reports.intervals import mean_and_sem
+from ebmlab.records.study import Claim, Study
+from ebmlab.reports.contrasts import Contrast
+from ebmlab.reports.intervals import Effect, mean_and_sem
+from ebmlab.reports.notes import notes as notes
 from ebmlab.reports.results import Results
-from ebmlab.reports.verdicts import judge
+from ebmlab.reports.verdicts import Verdict, verdicts
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Table:
 
     header: list[str]
     rows: list[list[str]]
+    title: str = ""
 
 
 def with_error(mean: float, sem: float | None = None) -> str:
@@ -29,32 +31,25 @@ def with_error(mean: float, sem: float | None = None) -> str:
     return f"{mean:.{decimals}f}" + ("" if sem is None else f" ± {sem:.{decimals}f}")
 
 
-def below_floor(results: Results, row: str, column: str) -> bool:
-    floor, direction = results.study.floor, results.direction(column)
-    if floor in (None, row) or not direction:
-        return False
-    ours, trivial = results.values(row, column), results.values(str(floor), column)
-    return bool(ours and trivial) and direction * (fmean(ours) - fmean(trivial)) <= 1e-9
-
-
 def results_table(results: Results) -> Table:
-    columns = [column.name for column in results.study.columns]
-    rows = [[row.name, *(_cell(results, row.name, name) for name in columns)] for row in results.study.rows]
+    decimals = {column: _published_decimals(results.study, column) for column in results.columns}
+    rows = [
+        [row.name, *(_cell(results, row.name, column, decimals[column]) for column in results.columns)]
+        for row in results.study.rows
+    ]
     return Table(["", *(column.heading for column in results.study.columns)], rows)
 
 
-def _cell(results: Results, row: str, column: str) -> str:
+def _cell(results: Results, row: str, column: str, decimals: int) -> str:
     runs, values, lines = results.cells[row, column], results.values(row, column), []
     if values:
-        flag = " †" if below_floor(results, row, column) else ""
+        flag = " †" if results.below_floor(row, column) else ""
         lines.append(f"{with_error(*mean_and_sem(values))} (n={len(values)}){flag}")
-    lines += [
-        f"{n} {status}" for status, n in Counter(run.status for run in runs).items() if status != "finished"
-    ]
+    if len(values) < len(runs):
+        lines += [f"{n} {status}" for status, n in Counter(r.status for r in runs if r.value is None).items()]
     if not runs:
         lines.append("no data")
     if published := results.study.published.figure(row, column):
-        decimals = _published_decimals(results.study, column)
         lines.append(f"paper: {' ± '.join(f'{number:.{decimals}f}' for number in published)}")
     return "\n".join(lines)
 
@@ -62,67 +57,52 @@ def _cell(results: Results, row: str, column: str) -> str:
 def _published_decimals(study: Study, column: str) -> int:
     """As many as the column's most precise figure has: YAML drops the others' trailing zeros."""
     figures = (number for row in study.published.values for number in study.published.figure(row, column))
-    return max(len(f"{number:.10f}".rstrip("0").partition(".")[2]) for number in figures)
+    return max((len(f"{number:.10f}".rstrip("0").partition(".")[2]) for number in figures), default=0)
 
 
-def verdict_table(results: Results) -> Table:
+def signed(number: float) -> str:
+    """Three significant digits, with no exponent for a plain number of thousands."""
+    return f"{number:+.0f}" if 999.5 <= abs(number) < 1e6 else f"{number + 0.0:+.3g}"
+
+
+def with_interval(effect: Effect, interval: tuple[float, float], unit: str = "", between: str = " ") -> str:
+    return f"{signed(effect.mean)}{unit}{between}[{signed(interval[0])}, {signed(interval[1])}]"
+
+
+def verdict_table(results: Results, judged: Sequence[tuple[Claim, Verdict]] | None = None) -> Table:
     rows = []
-    for claim in results.study.claims:
-        verdict, unit = judge(claim, results), "%" if claim.relative else ""
-        measured = ""
+    for claim, verdict in verdicts(results) if judged is None else judged:
+        unit, measured = "%" if claim.relative else "", ""
         if effect := verdict.effect:
-            low, high = effect.interval()
-            measured = f"{effect.mean:+.3g}{unit} [{low:+.3g}, {high:+.3g}], {effect.seeds} pairs"
-        name = f"{claim.row} beats {claim.baseline}: {results.study.column(claim.column).heading}"
+            measured = f"{with_interval(effect, effect.interval(), unit)}, {effect.seeds} pairs"
+            measured += f", {effect.rows:,} test rows" if effect.rows else ""
+        name = f"{claim.row} beats {claim.baseline}: {results.columns[claim.column].heading}"
         rows.append([name, f"{claim.by:+g}{unit}", measured, str(verdict)])
     return Table(["Claim", "Paper", "Ours [95% interval]", "Verdict"], rows)
 
 
-def notes(results: Results) -> list[str]:
-    manifest, study, runs = results.manifest, results.study, results.runs
-    source = f" Published figures: {study.published.source}." if study.published.values else ""
-    lines = [f"Cells are mean ± SEM over n seeds.{source}"]
-    if any(below_floor(results, *cell) for cell in results.cells):
-        lines.append(f"† does not beat the row “{study.floor}”.")
-    if study.claims:
-        tested = sum(judge(claim, results).effect is not None for claim in study.claims)
-        lines.append(
-            f"Claims tested: {tested} of {len(study.claims)}, all fixed in advance. An effect is the "
-            "difference paired by seed; positive is better. Each interval is 95% on its own."
-        )
-    lines += study.notes
-    lines += [note for run in runs if run.evaluation for note in run.evaluation.notes]
-    lines += [
-        f"The {name} run: {folder}."
-        for run in runs
-        if run.record
-        for name, folder in run.record.needs.items()
-    ]
-    lines += [f"{cell.column}: {cell.missing}" for cell in manifest.cells if cell.missing]
-    lines += [
-        f"{run.reference.folder} {run.status}: {run.record.message}"
-        for run in runs
-        if run.record and run.status in ("diverged", "failed")
-    ]
-    if manifest.changes:
-        lines.append(f"Changed from budget=paper (its value in brackets): {', '.join(manifest.changes)}.")
-    return list(dict.fromkeys([*lines, *_provenance(results)]))
+def contrast_table(results: Results, contrasts: Sequence[Contrast]) -> Table:
+    """A grid like the results table, without the baseline's row or column."""
+    if not (contrasts and (asked := results.study.contrasts)):
+        return Table([], [])
+    rows: dict[str, list[str]] = {}
+    for contrast in contrasts:
+        rows.setdefault(contrast.row, [contrast.row]).append(_contrast_cell(contrast))
+    headings = [contrast_heading(results, name) for name in dict.fromkeys(c.column for c in contrasts)]
+    base = (
+        f"row “{asked.row}”" if asked.column is None else f"column “{results.columns[asked.column].heading}”"
+    )
+    return Table(
+        ["", *headings], list(rows.values()), f"Contrasts with the {base}: effect [Bonferroni interval]"
+    )
 
 
-def _provenance(results: Results) -> Sequence[str]:
-    records = list({run.reference.folder: run.record for run in results.runs if run.record}.values())
-    if not records:
-        return []
-    facts = [record.provenance for record in records]
-    commits = (f"{p.commit[:10]}{' with changes' * bool(p.dirty)}" if p.commit else "unknown" for p in facts)
-    seeds = sorted({run.reference.seed for run in results.runs})
-    return [
-        f"Data: {_distinct(record.data['name'] for record in records)}. Seeds: {_distinct(map(str, seeds))}. "
-        f"Commit: {_distinct(commits)}. Hardware: {_distinct(p.hardware for p in facts)}. "
-        f"Backend: {_distinct(p.backend for p in facts)}. "
-        f"{len(records)} runs took {sum(p.wall_seconds for p in facts) / 60:.1f} minutes in all."
-    ]
+def contrast_heading(results: Results, column: str) -> str:
+    return results.columns[column].heading + ("" if results.direction(column) else " (difference)")
 
 
-def _distinct(values: Iterable[str]) -> str:
-    return ", ".join(dict.fromkeys(values))
+def _contrast_cell(contrast: Contrast) -> str:
+    lines = [contrast.obstacle]
+    if contrast.effect and contrast.interval:
+        lines = [with_interval(contrast.effect, contrast.interval, between=f" (n={contrast.effect.seeds})\n")]
+    return "\n".join(lines + [f"{contrast.diverged} diverged"] * bool(contrast.diverged))

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from ebmlab.records.study import Claim
 from ebmlab.reports.intervals import MOST_SEEDS, Effect
+from ebmlab.reports.pairs import Baseline
 from ebmlab.reports.results import Results, Run
+
+MOST_NAMED = 5  # diverged runs in a verdict's cell
 
 
 @dataclass(frozen=True)
@@ -48,36 +49,21 @@ def judge(claim: Claim, results: Results) -> Verdict:
         if run.status == "diverged"
     ]
     if diverged:
-        return Verdict("diverged", "; ".join(diverged), scope=scope)
-    if not all(sides.values()):
-        return Verdict("not tested", "the data is not at hand")
-    baselines = {run.reference.seed: run for run in sides[claim.baseline] if run.value is not None}
-    pairs = [
-        (run, baselines[run.reference.seed])
-        for run in sides[claim.row]
-        if run.value is not None and run.reference.seed in baselines
-    ]
-    if len(pairs) < 2:
-        return Verdict("not tested", "fewer than two finished pairs")
-    if claim.relative and any(baseline.value == 0 for _, baseline in pairs):
-        return Verdict("not tested", "a relative effect needs a baseline that is not zero")
-    effect = _effect(pairs, results.direction(claim.column), claim.relative)
-    return Verdict(*decide(effect, claim.by), effect, scope)
+        more = [f"and {len(diverged) - MOST_NAMED} more"] * (len(diverged) > MOST_NAMED)
+        return Verdict("diverged", "; ".join(diverged[:MOST_NAMED] + more), scope=scope)
+    baseline = Baseline(sides[claim.baseline])
+    comparison = baseline.compare(sides[claim.row], results.direction(claim.column), claim.relative)
+    if comparison.effect is None:
+        return Verdict("not tested", comparison.obstacle)
+    return Verdict(*decide(comparison.effect, claim.by), comparison.effect, scope)
 
 
-def _effect(pairs: list[tuple[Run, Run]], direction: int, relative: bool) -> Effect:
-    ours, theirs = np.array([[run.value for run in pair] for pair in pairs], dtype=float).T
-    scale = direction * (100 / np.abs(theirs) if relative else np.ones(len(pairs)))
-    examples = [run.example_scores() for pair in pairs for run in pair]
-    by_test_row = None
-    if all(scores is not None for scores in examples) and len({np.shape(scores) for scores in examples}) == 1:  # type: ignore[arg-type]
-        table = np.array(examples)
-        by_test_row = (scale[:, None] * (table[::2] - table[1::2])).mean(0)
-    return Effect.of(scale * (ours - theirs), by_test_row)
+def verdicts(results: Results) -> list[tuple[Claim, Verdict]]:
+    return [(claim, judge(claim, results)) for claim in results.study.claims]
 
 
 def _scope(claim: Claim, results: Results, runs: list[Run]) -> tuple[str, ...]:
-    manifest, metric = results.manifest, results.study.column(claim.column).metric
+    manifest, metric = results.manifest, results.columns[claim.column].metric
     scope = list(manifest.stand_ins)
     if manifest.changes:
         scope.append("changed settings" if manifest.budget == "paper" else f"budget={manifest.budget}")
