@@ -11,6 +11,7 @@ from ebmlab.data.labelled_file import LabelledImageFile
 from ebmlab.data.labelled_mnist import LabelledMnist
 from ebmlab.data.multilabel import MultilabelFile
 from ebmlab.data.multilabel_mulan import Mulan
+from ebmlab.data.points import PointsFile, SyntheticPoints
 
 __all__ = [
     "BundledDigits",
@@ -25,6 +26,8 @@ __all__ = [
     "Mnist",
     "Mulan",
     "MultilabelFile",
+    "PointsFile",
     "ScriptedReacher",
+    "SyntheticPoints",
     "read_multilabel",
 ]

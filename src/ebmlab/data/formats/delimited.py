@@ -3,14 +3,14 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from ebmlab.data.formats.cells import CellCoder, decimal_mark, is_word
+from ebmlab.data.formats.cells import CellCoder, decimal_mark, is_word, number
 from ebmlab.data.formats.columns import Labels, label_columns, label_count, named_columns, tidy
 from ebmlab.data.formats.limits import check_shape, read_lines
 from ebmlab.data.formats.table import TRUTH, Table
@@ -25,36 +25,71 @@ ROW_NUMBERS = "Unnamed: 0"
 Row = tuple[int, list[str]]
 
 
+class _Sheet:
+    """A file's table: its columns' names, and its rows without any titles above them."""
+
+    def __init__(self, path: Path, is_header: Callable[[list[str]], bool]) -> None:
+        self.path, self.lines = path, read_lines(path)
+        if hint := re.fullmatch(r'"?sep=(.)"?[,;\t]*', self.lines[0]):
+            self.lines[0] = ""
+        self.delimiter = hint[1] if hint else _delimiter(path, self.lines)
+        sample = list(islice(_rows(path, self.lines, self.delimiter), SAMPLE_ROWS))
+        if not sample:
+            raise InputError(f"{path} has no data rows.")
+        self.names, self.span, self.start = _layout(path, sample, is_header)
+        body = islice(self.lines, self.start - 1, None)
+        self.size = sum(1 for line in body if line.strip(f"{self.delimiter} "))
+        check_shape(path, self.size, len(self.names))
+        self.row_numbers = [0] if self.names[0] == ROW_NUMBERS else []
+
+    def body(self) -> Iterator[Row]:
+        rows = _rows(self.path, self.lines, self.delimiter)
+        return (_fit(self.path, row, self.span) for row in rows if row[0] >= self.start)
+
+    def decimal_mark(self, skipped: set[int]) -> str:
+        cells = ((line, cell) for line, row in self.body() for i, cell in enumerate(row) if i not in skipped)
+        return decimal_mark(self.path, cells, self.delimiter)
+
+
 def read_delimited(
     path: Path, labels: Labels, decimal: str | None, nominal: Sequence[str], ignore: Sequence[str]
 ) -> Table:
-    lines = read_lines(path)
-    if hint := re.fullmatch(r'"?sep=(.)"?[,;\t]*', lines[0]):
-        lines[0] = ""
-    delimiter = hint[1] if hint else _delimiter(path, lines)
-    sample = list(islice(_rows(path, lines, delimiter), SAMPLE_ROWS))
-    if not sample:
-        raise InputError(f"{path} has no data rows.")
-    names, span, start = _layout(path, sample, labels)
-    size = sum(1 for line in islice(lines, start - 1, None) if line.strip(f"{delimiter} "))
-    check_shape(path, size, len(names))
+    sheet = _Sheet(path, lambda row: _is_header(row, labels))
+    names = sheet.names
     chosen = label_columns(path, names, labels)
-    ignored = named_columns(path, names, ignore, "ignore") + ([0] if names[0] == ROW_NUMBERS else [])
+    ignored = named_columns(path, names, ignore, "ignore") + sheet.row_numbers
     as_words = named_columns(path, names, nominal, "nominal")
-    skipped = {*ignored, *as_words}
-
-    def body() -> Iterator[Row]:
-        return (_fit(path, row, span) for row in _rows(path, lines, delimiter) if row[0] >= start)
-
-    cells = ((line, cell) for line, row in body() for column, cell in enumerate(row) if column not in skipped)
-    coder = CellCoder(path, names, decimal or decimal_mark(path, cells, delimiter), ignored, as_words)
-    values = np.empty((size, len(names)))
+    coder = CellCoder(path, names, decimal or sheet.decimal_mark({*ignored, *as_words}), ignored, as_words)
+    values = np.empty((sheet.size, len(names)))
     numbers: list[int] = []
-    for line, row in body():
+    for line, row in sheet.body():
         values[len(numbers)] = coder.convert(line, row)
         numbers.append(line)
     values = values[: len(numbers)]
     return Table(path, values, names, chosen, ignored, coder.categories(values), numbers)
+
+
+def read_columns(
+    path: Path, count: int, wanted: Sequence[str] | None, decimal: str | None
+) -> tuple[np.ndarray, list[int]]:
+    """The `wanted` columns of numbers, or else the file's only `count`; and each row's line."""
+    if decimal not in (None, ".", ","):
+        raise InputError(f"decimal is {decimal!r}, but must be '.' or ','.")
+    sheet = _Sheet(path, lambda row: bool(wanted) or _is_header(row, count))
+    everything = [i for i in range(len(sheet.names)) if i not in sheet.row_numbers]
+    chosen = named_columns(path, sheet.names, wanted, "columns") if wanted else everything
+    if len(chosen) != count:
+        listed = ", ".join(map(repr, sheet.names[:8]))
+        raise InputError(f"{path} has {len(chosen)} columns ({listed}). Set columns to the names of {count}.")
+    mark = decimal or sheet.decimal_mark(set(range(len(sheet.names))).difference(chosen))
+    values, lines = [], []
+    for line, row in sheet.body():
+        for i in chosen:
+            if (value := number(row[i], mark)) is None:
+                raise InputError(f"{path}, line {line}: {sheet.names[i]!r} is {row[i][:60]!r}, not a number.")
+            values.append(value)
+        lines.append(line)
+    return np.reshape(values, (-1, count)), lines
 
 
 def _rows(path: Path, lines: list[str], delimiter: str) -> Iterator[Row]:
@@ -87,7 +122,9 @@ def _delimiter(path: Path, lines: list[str]) -> str:
     return best
 
 
-def _layout(path: Path, sample: list[Row], labels: Labels) -> tuple[list[str], range, int]:
+def _layout(
+    path: Path, sample: list[Row], is_header: Callable[[list[str]], bool]
+) -> tuple[list[str], range, int]:
     """The columns' names, their positions within a row, and the line on which the data start."""
     filled = [[column for column, cell in enumerate(row) if cell] for _, row in sample]
     usual = max(1, int(np.median([len(columns) for columns in filled[len(filled) // 2 :]])) // 2)
@@ -96,7 +133,7 @@ def _layout(path: Path, sample: list[Row], labels: Labels) -> tuple[list[str], r
         titles += 1
     (line, first), body = sample[titles], sample[titles + 1 :]
     span = range(min(columns[0] for columns in filled[titles:]), filled[titles][-1] + 1)
-    if not _is_header(first[span.start : span.stop], labels):
+    if not is_header(first[span.start : span.stop]):
         if titles:
             raise InputError(f"{path}, line {sample[0][0]}: this is neither a full header nor a data row.")
         span = range(span.start, max(columns[-1] for columns in filled) + 1)

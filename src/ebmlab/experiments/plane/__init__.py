@@ -1,1 +1,5 @@
-"""Densities on the plane."""
+"""Densities on the plane, scored exactly: Laakom et al.'s Swiss roll."""
+
+from ebmlab.experiments.plane.experiment import PlaneDensity
+
+__all__ = ["PlaneDensity"]
