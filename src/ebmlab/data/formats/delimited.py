@@ -28,8 +28,8 @@ Row = tuple[int, list[str]]
 class _Sheet:
     """A file's table: its columns' names, and its rows without any titles above them."""
 
-    def __init__(self, path: Path, is_header: Callable[[list[str]], bool]) -> None:
-        self.path, self.lines = path, read_lines(path)
+    def __init__(self, path: Path, lines: list[str], is_header: Callable[[list[str]], bool]) -> None:
+        self.path, self.lines = path, lines
         if hint := re.fullmatch(r'"?sep=(.)"?[,;\t]*', self.lines[0]):
             self.lines[0] = ""
         self.delimiter = hint[1] if hint else _delimiter(path, self.lines)
@@ -54,7 +54,7 @@ class _Sheet:
 def read_delimited(
     path: Path, labels: Labels, decimal: str | None, nominal: Sequence[str], ignore: Sequence[str]
 ) -> Table:
-    sheet = _Sheet(path, lambda row: _is_header(row, labels))
+    sheet = _Sheet(path, read_lines(path), lambda row: _is_header(row, labels))
     names = sheet.names
     chosen = label_columns(path, names, labels)
     ignored = named_columns(path, names, ignore, "ignore") + sheet.row_numbers
@@ -75,7 +75,13 @@ def read_columns(
     """The `wanted` columns of numbers, or else the file's only `count`; and each row's line."""
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal is {decimal!r}, but must be '.' or ','.")
-    sheet = _Sheet(path, lambda row: bool(wanted) or _is_header(row, count))
+    text = read_lines(path)
+    if not any(re.search(f"[{DELIMITERS}]", line) for line in text):  # numpy.savetxt's default is spaces
+        text = ["\t".join(line.removeprefix("# ").split()) for line in text]
+    # A DataFrame's default names, 0 and 1, can be told from a point only if the points are not whole.
+    fractional = any("." in line for line in text[1:SAMPLE_ROWS])
+    default_names = [list(map(str, range(count)))] * fractional
+    sheet = _Sheet(path, text, lambda row: bool(wanted) or row in default_names or _is_header(row, count))
     everything = [i for i in range(len(sheet.names)) if i not in sheet.row_numbers]
     chosen = named_columns(path, sheet.names, wanted, "columns") if wanted else everything
     if len(chosen) != count:

@@ -1,0 +1,35 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from sklearn.neighbors import KernelDensity
+
+from ebmlab.metrics.plane import PlaneGrid, js_distance
+
+GRID = PlaneGrid((-4, 4), 100)
+MEAN, DEVIATION = torch.tensor([1.0, -0.5]), torch.tensor([0.3, 0.6])
+
+
+def gaussian(x):
+    return ((x - MEAN) / DEVIATION).square().sum(1) / 2 + 7
+
+
+def test_the_grid_integrates_and_samples_a_gaussian():
+    energies = GRID.energies(gaussian)
+    assert GRID.log_partition(energies) == pytest.approx(math.log(2 * math.pi * 0.18) - 7, abs=1e-5)
+    x = GRID.sample(energies, 20000, torch.Generator().manual_seed(0)).float()
+    torch.testing.assert_close((x.mean(0), x.std(0)), (MEAN, DEVIATION), atol=0.015, rtol=0)
+    up, across = divmod(int(energies.argmin()), GRID.size)
+    assert GRID.ticks[[across, up]].tolist() == pytest.approx(MEAN.tolist(), abs=0.05)
+
+
+def test_the_kernel_density_is_scikit_learns():
+    points = torch.randn(40, 2, generator=torch.Generator().manual_seed(0)) * DEVIATION + MEAN
+    theirs = np.exp(KernelDensity(bandwidth=0.3).fit(points).score_samples(GRID.centres))
+    np.testing.assert_allclose(GRID.kernel_density(points, 0.3).flatten(), theirs, atol=1e-5)
+
+
+def test_the_distance_is_a_root_in_nats():
+    a, b = torch.tensor([[1.0, 0]]), torch.tensor([[0.0, 1]])
+    assert (js_distance(a, a), js_distance(a, b)) == pytest.approx((0, math.sqrt(math.log(2))))
