@@ -76,7 +76,7 @@ def test_a_schedule_scales_the_steps_and_only_tied_noise(backend, schedule, tota
     assert run(1, 0.0).var() == pytest.approx(3, rel=0.03)
 
 
-@pytest.mark.parametrize("backend", ["torch", "auto"])
+@each_path
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
 def test_the_contract_holds_in_every_grad_mode(backend, mode):
     energy, sampler = MnistEnergy(4), Langevin(2, 10, 0.005, 0.03, (-1, 1), backend)

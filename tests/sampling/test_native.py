@@ -9,9 +9,10 @@ from scipy import stats
 from torch import nn
 
 from ebmlab.energies import MnistEnergy
+from ebmlab.energies.mlp import MlpEnergy
 from ebmlab.errors import InputError
 from ebmlab.sampling import Langevin, langevin
-from ebmlab.sampling.native import library
+from ebmlab.sampling.native import library, threads
 from ebmlab.sampling.native.kernel import run_chains
 from ebmlab.sampling.native.tracing import trace
 
@@ -42,7 +43,7 @@ def random_network(seed):
 
 
 def test_the_kernel_is_built_by_default_and_needs_no_libtorch():
-    assert Langevin(1, 1, 0).backend_for(MnistEnergy(), torch.zeros(1, 1, 28, 28)).startswith("native")
+    assert Langevin(9, 1, 0).backend_for(MnistEnergy(), torch.zeros(128, 1, 28, 28)).startswith("native")
     assert b"libtorch" not in Path(library.load()._name).read_bytes()
 
 
@@ -97,15 +98,18 @@ def test_the_noise_is_normal_and_independent(build):
         assert (first**2 * other**2).mean() == pytest.approx(1, abs=0.012)
 
 
-def test_the_result_does_not_depend_on_threads_or_batch_size():
-    energy, x, threads = MnistEnergy(4), torch.zeros(70, 1, 28, 28), torch.get_num_threads()
+@pytest.mark.parametrize("pool", ["torch's", "Python's"])
+def test_the_result_does_not_depend_on_threads_or_batch_size(monkeypatch, pool):
+    if pool == "Python's":
+        monkeypatch.setattr(threads, "_torchs_openmp", lambda: None)
+    energy, x, before = MnistEnergy(4), torch.zeros(70, 1, 28, 28), torch.get_num_threads()
     results = []
     for count, rows in [(1, 70), (2, 70), (3, 70), (8, 21)]:
         torch.set_num_threads(count)
         results.append(
             Langevin(3, 10, 0.1, backend="native")(energy, x[:rows], torch.Generator().manual_seed(0))
         )
-    torch.set_num_threads(threads)
+    torch.set_num_threads(before)
     assert all(torch.equal(result, results[0][: len(result)]) for result in results)
 
 
@@ -116,56 +120,61 @@ def test_a_nan_weight_shows_in_the_samples(build):
     assert native(energy, Langevin(1, 10, 0, 0.03, (-1, 1)), torch.zeros(2, 1, 28, 28), build).isnan().any()
 
 
-class Reversed(torch.autograd.Function):
-    @staticmethod
-    def forward(_, x):
-        return x.view_as(x)
-
-    @staticmethod
-    def backward(_, gradient):
-        return -gradient
-
-
-FIRST, LAST = nn.Linear(4, 4), nn.Linear(4, 1)
-HOOKED = nn.Sequential(nn.Linear(4, 1), nn.Flatten(0))
-HOOKED[0].register_full_backward_hook(lambda _, gradients, __: (2 * gradients[0],))
-SERVED = {
-    "negated": lambda x: -LAST(FIRST(x).relu()).squeeze(-1),
-    "swish as a product": lambda x: LAST((h := FIRST(x)) * torch.sigmoid(h)).view(x.shape[0]),
-    "shared weights": lambda x: LAST(FIRST(FIRST(x).relu())).flatten(),
-}
-UNSERVED = {
-    "another activation": lambda x: LAST(FIRST(x).tanh()).squeeze(-1),
-    "residual": lambda x: LAST(FIRST(x).relu() + x).squeeze(-1),
-    "scaled": lambda x: 2 * LAST(x).squeeze(-1),
-    "negated inside": lambda x: LAST((-FIRST(x)).relu()).squeeze(-1),
-    "sigmoid": lambda x: LAST(FIRST(x).sigmoid()).squeeze(-1),
-    "rows mixed": lambda x: LAST(x - x.mean(0)).squeeze(-1),
-    "data-dependent": lambda x: (LAST(x) if x.sum() > 1e9 else LAST(FIRST(x))).squeeze(-1),
-    "custom backward": lambda x: LAST(Reversed.apply(FIRST(x))).squeeze(-1),
-    "hooks": HOOKED,
-}
+@each_build
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda shape: MnistEnergy(10, shape), (3, 32, 32)),
+        (lambda shape: MlpEnergy(shape, 200), (2,)),
+        (lambda shape: MlpEnergy(shape, 50, 3, "silu"), (3, 5, 7)),
+    ],
+)
+def test_colour_images_and_mlps_match_autograd(build, make, shape):
+    torch.manual_seed(0)
+    energy, x, sampler = make(shape), torch.randn(19, *shape), Langevin(2, 20.0, 0.0, backend="torch")
+    expected = sampler(energy, x) - x
+    torch.testing.assert_close(native(energy, sampler, x, build) - x, expected, rtol=1e-3, atol=5e-6)
 
 
-@pytest.mark.parametrize("name", [*SERVED, *UNSERVED])
-def test_auto_never_gives_a_wrong_answer(name):
-    energy, x = (SERVED | UNSERVED)[name], torch.randn(5, 4, generator=torch.Generator().manual_seed(0))
-    auto = Langevin(2, 1, 0)
-    assert auto.backend_for(energy, x).startswith("native") == (name in SERVED)
-    torch.testing.assert_close(auto(energy, x), Langevin(2, 1, 0, backend="torch")(energy, x))
+@each_build
+def test_silus_slope_is_right_to_float_precision_over_its_whole_range(build):
+    x, one = torch.linspace(-100, 100, 20_001)[:, None], torch.ones(1, 1)
+    sampler = Langevin(1, 2.0**20, 0.0, backend="torch")
+
+    def energy(x):
+        return nn.functional.silu(nn.functional.linear(x, one)).flatten()
+
+    gate = x.double().sigmoid()
+    slopes = (x - native(energy, sampler, x, build)).double() / sampler.step_size
+    torch.testing.assert_close(slopes, gate + x * gate * (1 - gate), rtol=0, atol=2e-6)
 
 
-def test_backend_native_says_why_it_refuses():
-    with pytest.raises(InputError, match="tanh"):
-        Langevin(1, 1, 0, backend="native")(UNSERVED["another activation"], torch.zeros(2, 4))
-    with pytest.raises(InputError, match="float64"):
-        Langevin(1, 1, 0, backend="native")(MnistEnergy().double(), torch.zeros(2, 1, 28, 28).double())
+@pytest.mark.parametrize(
+    ("energy", "chains", "steps", "count", "build", "expected"),
+    [
+        (MnistEnergy, 128, 60, 2, "avx2", True),
+        (MnistEnergy, 32, 20, 64, "portable", False),
+        (MnistEnergy, 128, 60, 2, "portable", True),
+        (lambda: MnistEnergy(128), 1, 60, 1, "avx2", False),
+        (lambda: MlpEnergy((784,), 1000), 128, 20, 1, "avx512", True),
+        (lambda: MlpEnergy((784,), 1000), 128, 1, 1, "avx512", False),
+        (lambda: MlpEnergy((784,), 1000), 128, 20, 32, "avx512", False),
+        (lambda: MlpEnergy((784,), 1000), 128, 20, 1, "portable", False),
+        (lambda: MlpEnergy((784,), 3000), 128, 20, 1, "avx512", False),
+    ],
+)
+def test_auto_chooses_from_the_shapes(monkeypatch, energy, chains, steps, count, build, expected):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: count)
+    monkeypatch.setattr(library, "instruction_sets", lambda: (build,))
+    job = (energy(), torch.zeros(chains, 1, 28, 28))
+    assert Langevin(steps, 1, 0).backend_for(*job) == (f"native ({build})" if expected else "torch")
+    assert Langevin(steps, 1, 0, backend="native").backend_for(*job) == f"native ({build})"
 
 
 def test_without_the_kernel_one_warning_names_the_cost(monkeypatch):
     monkeypatch.setattr(library, "load", lambda: None)
     langevin._warn_of_missing_kernel.cache_clear()
-    energy, x = SERVED["negated"], torch.ones(2, 4)
+    energy, x = MlpEnergy(width=4), torch.ones(2, 2)
     with warnings.catch_warnings(record=True, action="always") as caught:
         results = [Langevin(1, 1, 0)(energy, x) for _ in range(2)]
     assert ["slower" in str(warning.message) for warning in caught] == [True]

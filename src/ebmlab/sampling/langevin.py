@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import ClassVar, Literal
@@ -11,14 +10,16 @@ import torch
 from torch import Tensor
 
 from ebmlab.errors import InputError
+from ebmlab.sampling.compiled_step import compiled_step
+from ebmlab.sampling.langevin_step import Energy, Limits, eager_step
 from ebmlab.sampling.native import library
+from ebmlab.sampling.native.choice import kernel_is_faster
 from ebmlab.sampling.native.kernel import run_chains
-from ebmlab.sampling.native.tracing import Network, UnsupportedEnergyError, trace
+from ebmlab.sampling.native.tracing import Network, UnsupportedEnergyError, has_hooks, trace
 from ebmlab.sampling.schedule import Schedule, check_schedule, step_share
 
-Energy = Callable[[Tensor], Tensor]
 NO_KERNEL = (
-    "ebmlab was installed without its native sampler, so sampling on the CPU is about 4 times slower. "
+    "ebmlab was installed without its native sampler, so sampling on the CPU is several times slower. "
     "Install a C compiler, then install ebmlab again."
 )
 
@@ -34,7 +35,8 @@ class Langevin:
         grad_clip: A limit on the size of each gradient entry.
         bounds: The (low, high) limits of each coordinate.
         backend: "torch" runs any energy on any device. "native" is the CPU kernel, and refuses an
-            energy that it cannot compute. "auto" takes the kernel where it applies.
+            energy that it cannot compute. "auto" takes the kernel where it applies and is faster.
+            "compiled" gives each step to `torch.compile`, which on a GPU replays it as a CUDA graph.
         walls: "clamp" stops a coordinate at `bounds`. "reflect" folds it back, so that no mass piles up
             on the walls, and tied noise targets exp(-E) on the box.
         schedule: How the step size falls along the chain. Tied noise follows it; other noise stays.
@@ -49,7 +51,7 @@ class Langevin:
     noise: float | Literal["tied"]
     grad_clip: float | None = None
     bounds: tuple[float, float] | None = None
-    backend: Literal["auto", "torch", "native"] = "auto"
+    backend: Literal["auto", "torch", "native", "compiled"] = "auto"
     walls: Literal["clamp", "reflect"] = "clamp"
     schedule: Schedule = "constant"
     final_share: float = 0.1
@@ -63,8 +65,8 @@ class Langevin:
             raise InputError(f"grad_clip must be positive, not {self.grad_clip}")
         if self.bounds is not None and not (len(self.bounds) == 2 and self.bounds[0] < self.bounds[1]):
             raise InputError(f"bounds must be (low, high) with low < high, not {self.bounds}")
-        if self.backend not in ("auto", "torch", "native"):
-            raise InputError(f"backend must be auto, torch or native, not {self.backend!r}")
+        if self.backend not in ("auto", "torch", "native", "compiled"):
+            raise InputError(f"backend must be auto, torch, native or compiled, not {self.backend!r}")
         if self.walls not in ("clamp", "reflect"):
             raise InputError(f"walls must be clamp or reflect, not {self.walls!r}")
         if self.walls == "reflect" and not (self.bounds and math.isfinite(self.bounds[1] - self.bounds[0])):
@@ -88,11 +90,17 @@ class Langevin:
         return run_chains(network, self, x, _draw_seed(generator), library.instruction_sets()[-1])
 
     def backend_for(self, energy: Energy, x: Tensor) -> str:
-        """What a call would run on: "torch", or "native" with its instruction set."""
-        return f"native ({library.instruction_sets()[-1]})" if self._native_network(energy, x) else "torch"
+        """What a call would run on: "torch", "compiled", or "native" with its instruction set."""
+        if self._native_network(energy, x):
+            return f"native ({library.instruction_sets()[-1]})"
+        return "compiled" if self._compiles(energy) else "torch"
+
+    def _compiles(self, energy: Energy) -> bool:
+        # A compiled graph would miss a hook that was added after it.
+        return self.backend == "compiled" and not has_hooks(energy)
 
     def _native_network(self, energy: Energy, x: Tensor) -> Network | None:
-        if self.backend == "torch":
+        if self.backend in ("torch", "compiled"):
             return None
         try:
             network = trace(energy, x)
@@ -101,7 +109,8 @@ class Langevin:
                 raise InputError(f"backend=native cannot run this energy: {reason}") from None
             return None
         if library.load():
-            return network
+            job = (len(x), self.steps, torch.get_num_threads(), library.instruction_sets()[-1])
+            return network if self.backend == "native" or kernel_is_faster(network, *job) else None
         if self.backend == "native":
             raise InputError(NO_KERNEL)
         _warn_of_missing_kernel()
@@ -113,26 +122,14 @@ class Langevin:
         x = x.detach().clone()
         if generator is not None and generator.device.type != x.device.type:
             generator = torch.Generator(x.device).manual_seed(_draw_seed(generator))
-        noise = torch.empty_like(x)
+        noise, limits = torch.empty_like(x), Limits(self.grad_clip, self.bounds, self.walls == "reflect")
+        advance = compiled_step if self._compiles(energy) else eager_step
         for step in range(self.steps):
             share = step_share(self.schedule, self.final_share, step, self.steps)
             noise_scale = self.noise_scale * (math.sqrt(share) if self.noise == "tied" else 1)
-            x = self._confine(x.add(noise.normal_(generator=generator), alpha=noise_scale))
-            with torch.enable_grad():
-                (gradient,) = torch.autograd.grad(energy(x.requires_grad_()).sum(), x)
-            if self.grad_clip is not None:
-                gradient = gradient.clamp(-self.grad_clip, self.grad_clip)
-            x = self._confine(x.detach().sub(gradient, alpha=self.step_size * share))
+            x = x.add(noise.normal_(generator=generator), alpha=noise_scale)
+            x = advance(energy, x, self.step_size * share, limits)
         return x
-
-    def _confine(self, x: Tensor) -> Tensor:
-        if self.bounds is None:
-            return x
-        low, high = self.bounds
-        if self.walls == "reflect":
-            folded = high - ((x - low).remainder(2 * (high - low)) - (high - low)).abs()
-            x = torch.where((x < low) | (x > high), folded, x)
-        return x.clamp_(low, high)
 
 
 def _draw_seed(generator: torch.Generator | None) -> int:

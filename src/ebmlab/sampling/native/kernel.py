@@ -1,13 +1,14 @@
-"""Running a traced network's chains on the kernel, a share of the blocks to each thread."""
+"""Running a traced network's chains on the kernel."""
 
+import ctypes
 import math
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from ebmlab.sampling.native import library
+from ebmlab.sampling.native.threads import run_on_all_threads
 from ebmlab.sampling.native.tracing import Network
 from ebmlab.sampling.native.wiring import wire
 from ebmlab.sampling.schedule import step_share
@@ -34,14 +35,8 @@ def run_chains(network: Network, sampler: "Langevin", x: Tensor, seed: int, inst
     chain = library.Chain(layers, len(layers), sampler.steps, network.sign, *settings, seed, *flags, *decay)
 
     result = x.detach().clone(memory_format=torch.contiguous_format)
-    share = library.BLOCK * math.ceil(len(x) / library.BLOCK / torch.get_num_threads())
-
-    def advance(first: int) -> None:
-        library.advance(instruction_set, chain, result.data_ptr(), first, min(first + share, len(x)))
-
-    # Python's threads, not OpenMP's: a second OpenMP runtime can displace torch's own.
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        others = pool.map(advance, range(share, len(x), share))
-        advance(0)
-        list(others)
+    job = library.Job(ctypes.pointer(chain), result.data_ptr(), len(x))
+    run_on_all_threads(getattr(library.load(), f"ebmlab_sample_{instruction_set}"), ctypes.byref(job))
+    if job.rows_done < len(x):
+        raise MemoryError("the native sampler could not allocate its workspace")
     return result

@@ -38,6 +38,14 @@ class Chain(ctypes.Structure):
     )
 
 
+class Job(ctypes.Structure):
+    _fields_ = (
+        ("chain", POINTER(Chain)),
+        ("x", c_void_p),
+        *((name, c_int64) for name in ("rows", "rows_taken", "rows_done")),
+    )
+
+
 def load() -> ctypes.CDLL | None:
     return load_compiled(f"{__package__}._kernel")
 
@@ -46,10 +54,3 @@ def instruction_sets() -> tuple[str, ...]:
     """The builds that this processor can run, fastest last."""
     library = load()
     return INSTRUCTION_SETS[: library.ebmlab_instruction_sets()] if library else ()
-
-
-def advance(instruction_set: str, chain: Chain, address: int, first: int, last: int) -> None:
-    """Run rows `first` to `last` of the float32 array at `address`. Releases the GIL."""
-    sample = getattr(load(), f"ebmlab_sample_{instruction_set}")
-    if sample(ctypes.byref(chain), c_void_p(address), c_int64(first), c_int64(last)):
-        raise MemoryError("the native sampler could not allocate its workspace")

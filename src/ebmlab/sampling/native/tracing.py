@@ -1,10 +1,13 @@
 """Reading an energy as a stack of layers, by watching one forward pass.
 
 Watching the operations, not the module tree, means that a changed `forward` cannot be misread:
-any operation outside the short list below makes the energy unsupported.
+any operation outside the short lists below makes the energy unsupported, and is not run.
+The pass is on a meta tensor of the batch's shape, which costs no arithmetic and has no values to branch on.
 """
 
+import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +20,9 @@ from ebmlab.sampling.native.wiring import Geometry, Pair
 IDENTITY, RELU, SILU = range(3)
 _ACTIVATIONS = {"relu": RELU, "relu_": RELU, "silu": SILU}
 _RESHAPES = {"flatten", "view", "reshape", "squeeze", "unsqueeze", "unflatten", "contiguous"}
-_QUERIES = {"size", "dim", "__len__", "shape", "ndim", "dtype", "device"}
+_QUERIES = {"size", "dim", "__len__", "shape", "ndim", "dtype"}
+# What may compute a weight, as spectral and weight norm do. None is random or in place.
+_PURE = _RESHAPES | {"clone", "permute", "t", "T", "mv", "dot", "vdot", "mul", "div", "_weight_norm"}
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
@@ -40,20 +45,31 @@ class Network:
     sign: float = 1.0
 
 
+def has_hooks(energy: Callable[[Tensor], Tensor]) -> bool:
+    modules = energy.modules() if isinstance(energy, nn.Module) else ()
+    return any(getattr(nn.modules.module, f"_global{hooks}") for hooks in _HOOKS) or any(
+        getattr(module, hooks) for module in modules for hooks in _HOOKS
+    )
+
+
 def trace(energy: Callable[[Tensor], Tensor], x: Tensor) -> Network:
     """Describe `energy` on inputs shaped like `x`, or raise `UnsupportedEnergyError`."""
-    if x.device.type != "cpu" or x.dtype != torch.float32:
+    if not _is_plain(x):
         raise UnsupportedEnergyError(f"the chains are {x.dtype} on {x.device}, not float32 on the CPU")
-    modules = energy.modules() if isinstance(energy, nn.Module) else ()
-    if any(getattr(module, hooks) for module in modules for hooks in _HOOKS):
+    if has_hooks(energy):
         raise UnsupportedEnergyError("it has hooks")
-    with torch.inference_mode(False), torch.enable_grad():
-        probe = x[:2].detach().clone()
-        with _Tracer(probe) as tracer:
-            result = energy(probe)
+    # A compiled energy must run as written. Asking for that imports the compiler, which takes a second.
+    as_written = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+    with as_written, torch.inference_mode(False), torch.enable_grad():
+        tracer = _Tracer(_blank(x.shape))
+        try:
+            with tracer:
+                result = energy(tracer.value)
+        except Exception as error:  # if the energy is at fault, the PyTorch path raises it again
+            raise UnsupportedEnergyError(tracer.objection or f"it raises {error!r}") from None
     if tracer.objection:
         raise UnsupportedEnergyError(tracer.objection)
-    if result is not tracer.value or not tracer.network.layers or result.shape != (len(probe),):
+    if not (tracer.is_current(result) and tracer.network.layers and result.shape == x.shape[:1]):
         raise UnsupportedEnergyError("it is not one stack of layers that ends in a number for each row")
     return tracer.network
 
@@ -62,51 +78,69 @@ class _Tracer(TorchFunctionMode):
     def __init__(self, probe: Tensor) -> None:
         super().__init__()
         self.network = Network([])
-        self.objection = ""
+        self.objection = ""  # kept, in case the energy catches the exception
         self.value = probe
-        self.rows = len(probe)
         self.written: tuple[int, ...] = ()  # (channels, height, width) of the last layer's output
         self.gate: Tensor | None = None  # sigmoid(value), if Swish is spelt as a product
 
+    def is_current(self, x: Any) -> bool:
+        # We change nothing in place, so a later version is the work of code that we cannot watch.
+        return x is self.value and x._version == 0
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
+        name, kwargs = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__, kwargs or {}
+        if name == "device":
+            return torch.device("cpu")
+        from_input = any(isinstance(a, Tensor) and a.is_meta for a in (*args, *kwargs.values()))
+        if name in _QUERIES or (name in _PURE and not from_input and "out" not in kwargs):
+            return func(*args, **kwargs)
         # Gradients are off inside a custom autograd function, whose backward we cannot see.
-        if not (self.objection or name in _QUERIES) and not (
-            torch.is_grad_enabled() and self._record(name, result, args, kwargs or {})
-        ):
-            self.objection = f"it uses {name} in a way that the kernel does not cover"
+        watchable = args and torch.is_grad_enabled() and "out" not in kwargs
+        result = self._record(name, func, args, kwargs) if watchable else None
+        if result is None or result.dtype != torch.float32 or result.shape[:1] != self.value.shape[:1]:
+            self.objection = self.objection or f"it uses {name} in a way that the kernel does not cover"
+            raise UnsupportedEnergyError(self.objection)
+        if result is not self.gate:
+            self.value = result
         return result
 
-    def _record(self, name: str, result: Any, args: Any, kwargs: dict[str, Any]) -> bool:
-        if not (isinstance(result, Tensor) and result.dtype == torch.float32 and args):
-            return False
-        gate, self.gate = self.gate, None
-        if name == "mul" and gate is not None and {*map(id, args)} == {id(gate), id(self.value)}:
-            name = "silu"
-        elif args[0] is not self.value or result.shape[:1] != (self.rows,):
-            return False
-        if name == "sigmoid":
-            self.gate = result
-            return True
-        self.value = result
-        layers = self.network.layers
+    def _record(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
+        """A stand-in for the operation's result, or None if the kernel cannot do it."""
+        x, layers, gate, self.gate = self.value, self.network.layers, self.gate, None
+        if name == "mul" and gate is not None and {*map(id, args)} == {id(gate), id(x)} and not gate._version:
+            name, args = "silu", (x,)
+        if not self.is_current(args[0]):
+            return None
         if name in _RESHAPES:
-            return True
+            return func(*args, **kwargs)
+        if name.startswith("dropout") and kwargs.get("training") is False:
+            return x
+        if name == "sigmoid":
+            self.gate = _blank(x.shape)
+            return self.gate
         if name in ("neg", "__neg__"):
             self.network.sign *= -1
-            return True
+            return _blank(x.shape)
         if self.network.sign < 0:
-            return False
+            return None
         if name in _ACTIVATIONS and layers and layers[-1].activation == IDENTITY:
             layers[-1].activation = _ACTIVATIONS[name]
-            return True
-        if name == "conv2d":
-            return self._convolution(*args, **kwargs)
-        return name == "linear" and self._linear(*args, **kwargs)
+            return x if name == "relu_" or kwargs.get("inplace") else _blank(x.shape)
+        if name not in ("conv2d", "linear"):
+            return None
+        # On no rows, PyTorch checks the arguments and gives the shape and the dtype, which autocast changes.
+        empty = func(torch.empty(0, *x.shape[1:], dtype=x.dtype, device="cpu"), *args[1:], **kwargs)
+        describe = self._convolution if name == "conv2d" else self._linear
+        layer = describe(empty.shape[1:], *args, **kwargs)
+        if layer is None or not _has_plain_weights(layer):
+            return None
+        layers.append(layer)
+        self.written = (len(layer.weight), *layer.geometry.output)
+        return _blank((len(x), *empty.shape[1:]), empty.dtype)
 
     def _convolution(
         self,
+        output: torch.Size,
         x: Tensor,
         weight: Tensor,
         bias: Tensor | None = None,
@@ -114,24 +148,41 @@ class _Tracer(TorchFunctionMode):
         padding: Any = 0,
         dilation: Any = 1,
         groups: int = 1,
-    ) -> bool:
+    ) -> Layer | None:
         if x.ndim != 4 or groups != 1 or isinstance(padding, str) or self.written not in ((), x.shape[1:]):
-            return False
-        sizes = (x.shape[2:], weight.shape[2:], self.value.shape[2:], stride, padding, dilation)
-        self.written = tuple(self.value.shape[1:])
-        return self._append(Layer(Geometry(*map(_pair, sizes)), x.shape[1], weight, bias), x)
+            return None
+        sizes = (x.shape[2:], weight.shape[2:], output[1:], stride, padding, dilation)
+        return Layer(Geometry(*map(_pair, sizes)), x.shape[1], weight, bias)
 
-    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
+    def _linear(self, _: torch.Size, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Layer | None:
         if x.ndim != 2 or weight.ndim != 2:
-            return False
+            return None
         channels, *extent = self.written or (x.shape[1], 1, 1)
-        self.written = (len(weight), 1, 1)
-        return self._append(Layer(Geometry(_pair(extent), _pair(extent)), channels, weight, bias), x)
+        return Layer(Geometry(_pair(extent), _pair(extent)), channels, weight, bias)
 
-    def _append(self, layer: Layer, x: Tensor) -> bool:
-        self.network.layers.append(layer)
-        plain_bias = layer.bias is None or layer.bias.shape == layer.weight.shape[:1]
-        return plain_bias and layer.weight is not x and layer.weight.numel() > 0
+
+def _blank(shape: tuple[int, ...], dtype: torch.dtype = torch.float32) -> Tensor:
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
+def _is_plain(x: Tensor) -> bool:
+    """Whether the kernel can read its memory. A subclass may redefine any operation."""
+    return (
+        type(x) in (Tensor, nn.Parameter)
+        and x.is_cpu
+        and x.dtype == torch.float32
+        and x.layout == torch.strided
+    )
+
+
+def _has_plain_weights(layer: Layer) -> bool:
+    weight, bias, (height, width) = layer.weight, layer.bias, layer.geometry.kernel
+    plain_bias = bias is None or (_is_plain(bias) and bias.shape == weight.shape[:1])
+    return (
+        plain_bias
+        and _is_plain(weight)
+        and 0 < weight.numel() == len(weight) * layer.in_channels * height * width
+    )
 
 
 def _pair(size: Any) -> Pair:

@@ -39,8 +39,15 @@ typedef struct {
     double ratio, increment; /* after each step, its share of step_size becomes share * ratio + increment */
 } Chain;
 
-/* Advance rows first..last-1 of x in place. Returns 0, or 1 if memory ran out. */
-typedef int Sampler(const Chain *chain, float *x, int64_t first, int64_t last);
+typedef struct {
+    const Chain *chain;
+    float *x; /* [rows][channel][position], advanced in place */
+    int64_t rows, rows_taken, rows_done;
+} Job;
+
+/* Any number of threads call this with one job, and each takes blocks until none is left.
+ * If memory runs out, rows_done stays short of rows. */
+typedef void Sampler(Job *job);
 
 Sampler ebmlab_sample_portable, ebmlab_sample_avx2, ebmlab_sample_avx512;
 

@@ -1,11 +1,18 @@
-/* Vector types and elementary functions. The including file defines WIDTH and TARGET. */
-#include <string.h>
+/* Vector types and elementary functions. The including file defines WIDTH, TARGET and perhaps X86. */
 
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #define UNROLL _Pragma("GCC unroll 16")
 
 /* Vectors that hold one value of every chain in a block. */
 #define VECTORS (BLOCK / WIDTH)
+
+/* In a long formula each operation waits for the last. Taking GROUP vectors through it
+ * together, a line at a time, keeps the processor busy meanwhile. */
+#define GROUP 4
+#define EACH UNROLL for (int i = 0; i < GROUP; i++)
+
+/* Adding 1.5 * 2^23 rounds a float to an integer, which it leaves in the low bits. */
+#define ROUNDER 12582912.0f
 
 typedef float vec __attribute__((vector_size(4 * WIDTH)));
 typedef int32_t ivec __attribute__((vector_size(4 * WIDTH)));
@@ -15,40 +22,52 @@ INLINE vec splat(float value) { return value - (vec){0}; }
 
 INLINE vec choose(ivec mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) | (~mask & (ivec)no)); }
 
+INLINE vec absolute(vec x) { return (vec)((ivec)x & INT32_MAX); }
+
 /* A NaN passes through, as in torch.clamp, so that the caller sees divergence. */
 INLINE vec clamp(vec x, float low, float high) {
+#ifdef X86
+    return X86(min)(splat(high), X86(max)(splat(low), x));
+#else
     x = choose(x < low, splat(low), x);
     return choose(x > high, splat(high), x);
-}
-
-/* For |x| < 87: x = n ln 2 + r, then a Taylor series in r, good to float precision. */
-INLINE vec exponential(vec x) {
-    const float rounder = 12582912.0f; /* adding 1.5 * 2^23 leaves n in the low bits */
-    vec shifted = x * 1.44269504f + rounder;
-    vec r = x - (shifted - rounder) * 0.693147181f;
-    vec series = r * (1.0f / 720) + 1.0f / 120;
-    series = series * r + 1.0f / 24;
-    series = series * r + 1.0f / 6;
-    series = series * r + 0.5f;
-    series = series * r + 1.0f;
-    series = series * r + 1.0f;
-    return (vec)((uvec)series + ((uvec)shifted << 23));
-}
-
-/* The clamp keeps later products clear of subnormal numbers, which are slow. */
-INLINE vec sigmoid(vec x) { return 1.0f / (1.0f + exponential(clamp(-x, -40.0f, 40.0f))); }
-
-/* For normal x > 0: x = 2^e m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)). */
-INLINE vec logarithm(vec x) {
-    const int32_t root_half = 0x3f3504f3;
-    ivec e = ((ivec)x - root_half) >> 23;
-    vec m = (vec)((uvec)x - ((uvec)e << 23));
-    vec z = (m - 1.0f) / (m + 1.0f), z2 = z * z;
-    vec series = (((z2 * (2.0f / 9) + 2.0f / 7) * z2 + 2.0f / 5) * z2 + 2.0f / 3) * z2 + 2.0f;
-    return __builtin_convertvector(e, vec) * 0.693147181f + z * series;
+#endif
 }
 
 INLINE vec square_root(vec x) {
+#ifdef X86
+    return X86(sqrt)(x);
+#else
     for (int lane = 0; lane < WIDTH; lane++) x[lane] = __builtin_sqrtf(x[lane]);
     return x;
+#endif
+}
+
+/* exp(-x) = 2^n 2^r with |r| <= 1/2, and a minimax polynomial gives 2^r to a relative 1e-7. */
+INLINE void sigmoids(const vec x[GROUP], vec result[GROUP]) {
+    vec r[GROUP], n[GROUP], power[GROUP];
+    EACH r[i] = clamp(x[i], -40.0f, 40.0f); /* keeps later products clear of slow subnormal numbers */
+    EACH n[i] = r[i] * -1.44269504f + ROUNDER;
+    EACH r[i] = r[i] * -1.44269504f - (n[i] - ROUNDER);
+    EACH power[i] = r[i] * 0.00132647291f + 0.00967151264f;
+    EACH power[i] = power[i] * r[i] + 0.0555073374f;
+    EACH power[i] = power[i] * r[i] + 0.240222421f;
+    EACH power[i] = power[i] * r[i] + 0.693146978f;
+    EACH power[i] = power[i] * r[i] + 1.0f;
+    EACH result[i] = 1.0f / (1.0f + (vec)((uvec)power[i] + ((uvec)n[i] << 23)));
+}
+
+/* For normal x > 0: x = 2^e m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)). */
+INLINE void logarithms(vec x[GROUP]) {
+    const int32_t root_half = 0x3f3504f3;
+    ivec e[GROUP];
+    vec z[GROUP], series[GROUP];
+    EACH e[i] = ((ivec)x[i] - root_half) >> 23;
+    EACH x[i] = (vec)((uvec)x[i] - ((uvec)e[i] << 23));
+    EACH z[i] = (x[i] - 1.0f) / (x[i] + 1.0f);
+    EACH series[i] = z[i] * z[i] * (2.0f / 9) + 2.0f / 7;
+    EACH series[i] = z[i] * z[i] * series[i] + 2.0f / 5;
+    EACH series[i] = z[i] * z[i] * series[i] + 2.0f / 3;
+    EACH series[i] = z[i] * z[i] * series[i] + 2.0f;
+    EACH x[i] = __builtin_convertvector(e[i], vec) * 0.693147181f + z[i] * series[i];
 }

@@ -1,0 +1,70 @@
+/* One thread's packed weights, and the values of one block. */
+
+typedef struct {
+    Product forward, backward;
+    vec *slopes; /* of the activation; the backward pass leaves the gradient here */
+} Stage;
+
+typedef struct {
+    size_t size; /* coordinates of one chain */
+    Stage *stages;
+    vec *x, *scratch[2]; /* layers write to the two in turn */
+    int failed;
+} Workspace;
+
+/* One position that reads one position. */
+static const Wiring POINTWISE = {1, (const int32_t[]){0, 1}, (const Run[]){{0, 0, 1}}, (const int32_t[]){0}};
+
+/* Each array is its own allocation, so that a sanitizer sees an overrun. */
+static void *allocate(Workspace *work, size_t bytes) {
+    void *memory;
+    if (!posix_memalign(&memory, 64, bytes)) return memory;
+    work->failed = 1;
+    return NULL;
+}
+
+/* With `spare` vectors at the end, for loops that work in whole groups. */
+static vec *allocate_values(Workspace *work, size_t count, size_t spare) {
+    const size_t bytes = (count * VECTORS + spare) * sizeof(vec);
+    vec *values = allocate(work, bytes);
+    return values ? memset(values, 0, bytes) : NULL;
+}
+
+static Product prepare(Workspace *work, Product product, const float *weight, size_t input_stride,
+                       size_t output_stride, size_t channels) {
+    cut_tiles(&product);
+    product.weights = allocate(work, product.inputs * product.outputs * product.taps * sizeof(float));
+    if (product.weights) pack_weights(&product, weight, input_stride, output_stride, channels);
+    return product;
+}
+
+static void close_workspace(const Chain *chain, Workspace *work) {
+    for (Stage *stage = work->stages; stage < work->stages + chain->depth; stage++)
+        free(stage->forward.weights), free(stage->backward.weights), free(stage->slopes);
+    free(work->stages), free(work->x), free(work->scratch[0]), free(work->scratch[1]);
+}
+
+/* Returns 0 if memory ran out. */
+static int open_workspace(const Chain *chain, Workspace *work) {
+    const Layer *first = chain->layers;
+    *work = (Workspace){.size = (size_t)first->in_channels * first->backward.positions};
+    if (!(work->stages = allocate(work, chain->depth * sizeof(Stage)))) return 0;
+
+    const size_t patch = (size_t)first->in_channels * first->taps;
+    size_t widest = patch > work->size ? patch : work->size;
+    for (int i = 0; i < chain->depth; i++) {
+        const Layer *layer = chain->layers + i;
+        const size_t in = layer->in_channels, out = layer->out_channels, taps = layer->taps;
+        const size_t units = out * layer->forward.positions;
+        const Product up = {&layer->forward, in, out, taps, layer->bias};
+        const Product down = i ? (Product){&layer->backward, out, in, taps} : (Product){&POINTWISE, out, patch, 1};
+        work->stages[i] = (Stage){prepare(work, up, layer->weight, taps, in * taps, out),
+                                  prepare(work, down, layer->weight, in * taps, taps, in),
+                                  allocate_values(work, units, GROUP)};
+        if (units > widest) widest = units;
+    }
+    work->x = allocate_values(work, work->size, 0);
+    for (int i = 0; i < 2; i++) work->scratch[i] = allocate_values(work, widest, 2 * GROUP);
+    if (work->failed) close_workspace(chain, work);
+    return !work->failed;
+}
