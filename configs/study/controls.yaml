@@ -1,0 +1,33 @@
+title: "Controls for Table 1: does the regulariser do more than rounding does?"
+base: [experiment=mnist]
+seeds: {smoke: 1, quick: 3, standard: 3, paper: 3}
+
+rows:
+  - {name: EBM, overrides: [beta=0]}
+  - {name: Placebo, overrides: [beta=0, experiment.placebo=true]}
+  - {name: "β = 1e-13, dataset_sum", overrides: [beta=1e-13, regulariser.reading=dataset_sum]}
+  - {name: "β = 1e-11, dataset_sum", overrides: [beta=1e-11, regulariser.reading=dataset_sum]}
+
+columns:
+  - name: FID
+    label: FID (${evaluation.extractor})
+    metric: fid_${evaluation.extractor}
+  - name: Buffer FID
+    metric: fid_${evaluation.extractor}_buffer
+  - {name: Diversity ϑ, metric: diversity}
+  - {name: Gradient ratio, metric: gradient_ratio}
+
+contrasts: {row: EBM, columns: [FID]}
+
+figures:
+  - {kind: distance, name: distance, baseline: EBM, title: How far paired runs drift apart}
+  - {kind: images, name: samples, image: samples, title: Samples from fresh chains}
+  - {kind: curves, name: curves, title: Training, curves: [loss, diversity, gradient_ratio]}
+
+notes:
+  - >-
+    The placebo has no regulariser: each initial weight is moved to the next float32 up or down. What it
+    changes is magnified rounding, so an effect no larger than the placebo's is no evidence for β.
+  - >-
+    dataset_sum is the paper's equation read literally, as a sum over the training set. On MNIST it is 469
+    times Table 1's batch_sum.
