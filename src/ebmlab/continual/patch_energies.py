@@ -55,21 +55,39 @@ class QuadraticEnergy(FrozenTrunkEnergy):
         self, split: TaskSplit, seed: int, progress: Callable[[int], object] | None = None
     ) -> AccuracyMatrix:
         """See each training image once, task by task. `progress` gets the number of images seen so far."""
-        if self.discriminant.counts.any():
-            raise InputError("this energy has already learned from a stream; build a new one")
-        inputs, data, rows = TaskInputs(split, self), split.data, []
-        inputs.check_memory(tasks_held=0)
-        self.prepare(data.x_train[split.train_rows[0]], seed)
-        for task, own in enumerate(split.train_rows):
-            for batch in own.split(UPDATE_BATCH):
-                self.discriminant.update(
-                    inputs.encode(data.x_train[batch]), data.y_train[batch].to(inputs.device)
-                )
-                if progress:
-                    progress(int(self.discriminant.counts.sum()))
-            self.discriminant.solve()
-            rows.append(accuracy_row(inputs, task))
+        single_pass, rows = SinglePass(self, split, seed), []
+        for step in range(single_pass.steps):
+            if row := single_pass.take(step):
+                rows.append(row)
+            if progress:
+                progress(int(self.discriminant.counts.sum()))
         return AccuracyMatrix(rows)
+
+
+class SinglePass:
+    """`QuadraticEnergy.learn`, a batch at a time. The energy's `state_dict()` and the step resume it."""
+
+    def __init__(self, energy: QuadraticEnergy, split: TaskSplit, seed: int) -> None:
+        if energy.discriminant.counts.any():
+            raise InputError("this energy has already learned from a stream; build a new one")
+        self.energy, self.split, self.seed, self.inputs = energy, split, seed, TaskInputs(split, energy)
+        self.inputs.check_memory(tasks_held=0)
+        self.batches = [
+            (task, rows) for task, own in enumerate(split.train_rows) for rows in own.split(UPDATE_BATCH)
+        ]
+        self.steps = len(self.batches)
+
+    def take(self, step: int) -> list[float] | None:
+        """Learn from one batch. If that ends a task, return the task's row of the accuracy matrix."""
+        (task, rows), data, inputs = self.batches[step], self.split.data, self.inputs
+        if step == 0:
+            self.energy.prepare(data.x_train[self.split.train_rows[0]], self.seed)
+        features = inputs.encode(data.x_train[rows])
+        self.energy.discriminant.update(features, data.y_train[rows].to(inputs.device))
+        if step + 1 < self.steps and self.batches[step + 1][0] == task:
+            return None
+        self.energy.discriminant.solve()
+        return accuracy_row(inputs, task)
 
 
 class GatedPatchEnergy(FrozenTrunkEnergy):

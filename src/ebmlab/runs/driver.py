@@ -3,7 +3,6 @@
 import itertools
 import logging
 import math
-import signal
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,9 +20,9 @@ from ebmlab.records.curves import write_curves
 from ebmlab.records.record import RunFolder
 from ebmlab.runs import checkpoints
 from ebmlab.runs.loggers import Log
+from ebmlab.runs.signals import HeldSignals
 
 CHECKPOINT_SECONDS = 30.0
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class _StopRequestedError(Exception):
@@ -42,9 +41,8 @@ class TrainingDriver:
 
     def train(self, learner: Learner, stage: str = "train", until: float = 1.0) -> None:
         loop = _Loop(self, learner, stage, until)
-        threads = torch.get_num_threads()
+        loop.restore()
         try:
-            loop.restore()
             if loop.step < learner.total_steps:
                 self._fit(learner, loop)
         except DivergenceError as error:
@@ -52,7 +50,6 @@ class TrainingDriver:
         except _StopRequestedError:
             raise KeyboardInterrupt from None
         finally:
-            torch.set_num_threads(threads)
             write_curves(self.folder.curves, loop.rows())
         learner.to(self.device)  # Lightning leaves it on the CPU
         self.earlier_rows, self.done = loop.rows(), until
@@ -65,7 +62,7 @@ class TrainingDriver:
         write_curves(self.folder.curves, self.earlier_rows)
 
     def _fit(self, learner: Learner, loop: "_Loop") -> None:
-        with _quiet_lightning(), _handlers_restored():
+        with _quiet_lightning(), loop.signals:
             trainer = Trainer(
                 accelerator=self.device.type,
                 devices=[self.device.index or 0] if self.device.type == "cuda" else 1,
@@ -78,6 +75,8 @@ class TrainingDriver:
                 inference_mode=False,
             )
             trainer.fit(learner, itertools.count(loop.step))
+        if loop.signals.deliver():
+            raise _StopRequestedError
 
 
 class _Loop(Callback):
@@ -88,7 +87,7 @@ class _Loop(Callback):
         self.path = driver.folder.checkpoint(stage)
         self.step = self.rows_logged = 0
         self.optimiser_state: dict[str, Any] | None = None
-        self.stop_requested = False
+        self.signals = HeldSignals()
         self.saved_at = time.monotonic()
         self.core_seconds = self.core_clock = 0.0
 
@@ -96,8 +95,7 @@ class _Loop(Callback):
         return self.driver.earlier_rows + [{"stage": self.stage, **row} for row in self.learner.rows]
 
     def restore(self) -> None:
-        if self.path.exists():
-            saved = checkpoints.load(self.path)
+        if saved := checkpoints.recover(self.path):
             self.learner.load_state_dict(saved["learner"])
             self.step, self.learner.rows = saved["step"], saved["rows"]
             self.optimiser_state, self.rows_logged = saved["optimiser"], len(saved["rows"])
@@ -109,8 +107,7 @@ class _Loop(Callback):
         if self.optimiser_state:
             trainer.optimizers[0].load_state_dict(self.optimiser_state)
         # After Lightning has set its own handler, which would exit in the middle of a step.
-        for number in SIGNALS:
-            signal.signal(number, lambda *_: setattr(self, "stop_requested", True))
+        self.signals.hold()
 
     def on_train_batch_start(self, *_: Any) -> None:
         # For layers that take no generator, such as dropout.
@@ -132,31 +129,24 @@ class _Loop(Callback):
         self.step += 1
         driver.advance(driver.done + (self.until - driver.done) * self.step / learner.total_steps)
 
-        stop = self.stop_requested or trainer.received_sigterm
-        if stop or self.step == learner.total_steps or time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
+        signalled, due = bool(self.signals.received), time.monotonic() - self.saved_at > CHECKPOINT_SECONDS
+        if signalled or due or self.step == learner.total_steps:
             self._save(trainer)
-        if stop or (self.stop_requested and self.step == learner.total_steps):
-            raise _StopRequestedError
+            if self.signals.deliver():
+                raise _StopRequestedError
 
     def _save(self, trainer: Trainer) -> None:
         if not self.learner.weights_are_finite():
             raise DivergenceError("the weights are not finite")
-        content = {"learner": self.learner.state_dict(), "optimiser": trainer.optimizers[0].state_dict()}
+        optimiser = trainer.optimizers[0].state_dict() if trainer.optimizers else None
+        content = {"learner": self.learner.state_dict(), "optimiser": optimiser}
         position = {"step": self.step, "rows": self.learner.rows, "threads": torch.get_num_threads()}
         self.core_seconds = time.process_time() - self.core_clock
-        checkpoints.save(self.path, content | position | {"core_seconds": self.core_seconds})
+        checkpoints.save(
+            self.path, content | position | {"core_seconds": self.core_seconds}, keep_previous=True
+        )
         write_curves(self.driver.folder.curves, self.rows())
         self.saved_at = time.monotonic()
-
-
-@contextmanager
-def _handlers_restored() -> Iterator[None]:
-    handlers = {number: signal.getsignal(number) for number in SIGNALS}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
 
 
 @contextmanager
@@ -164,5 +154,5 @@ def _quiet_lightning() -> Iterator[None]:
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="pytorch_lightning")
+        warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
         yield

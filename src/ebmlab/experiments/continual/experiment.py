@@ -19,7 +19,8 @@ from ebmlab.continual import (
 from ebmlab.continual.inputs import TaskInputs
 from ebmlab.continual.trunks import PretrainedTrunkEnergy
 from ebmlab.errors import InputError, require_positive
-from ebmlab.experiments.continual.learner import StreamLearner, task_row
+from ebmlab.experiments.continual.closed_form import ClosedFormLearner
+from ebmlab.experiments.continual.learner import StreamLearner
 from ebmlab.experiments.contract import Checked, Driver, Experiment, Scores, Setup, State
 from ebmlab.randomness import seeded
 from ebmlab.records.record import Metric
@@ -94,10 +95,9 @@ class Continual(Experiment):
                 f"{setup.data.name}: the frozen trunk was pretrained on {pretraining['recipe']}."
             )
         if isinstance(energy, QuadraticEnergy):
-            matrix = energy.learn(
-                split, setup.seed, lambda seen: driver.advance(seen / len(split.data.y_train))
-            )
-            driver.report([{"step": task, **task_row(row)} for task, row in enumerate(matrix.rows)])
+            closed_form = ClosedFormLearner(energy, split, setup.seed)
+            driver.train(closed_form)
+            matrix = closed_form.matrix()
         else:
             learner = StreamLearner(self._learner(setup, split, energy), self.learning_rate, self.log_every)
             driver.train(learner)
