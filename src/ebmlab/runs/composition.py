@@ -78,9 +78,9 @@ def parse(overrides: Sequence[str]) -> list[Override]:
         return OverridesParser.create(GlobalHydra.instance().config_loader()).parse_overrides(list(overrides))
 
 
-def compose(overrides: Sequence[str], name: str = "config") -> DictConfig:
+def compose(overrides: Sequence[str], name: str = "config", with_hydra: bool = False) -> DictConfig:
     with explained():
-        return hydra.compose(name, list(overrides))
+        return hydra.compose(name, list(overrides), return_hydra_config=with_hydra)
 
 
 def plain(config: DictConfig, complete: bool = True) -> Config:

@@ -6,13 +6,14 @@ import shutil
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-from filelock import FileLock
+import torch
 from PIL import Image
 
-from ebmlab.atomic import replacing, write_text
+from ebmlab.atomic import remove_drafts, replacing, write_text
 from ebmlab.errors import DivergenceError, InputError
 from ebmlab.experiments.contract import Scores, Setup
 from ebmlab.network import no_downloads
@@ -20,8 +21,9 @@ from ebmlab.records.record import Evaluation, Record
 from ebmlab.runs import checkpoints, provenance
 from ebmlab.runs.driver import TrainingDriver
 from ebmlab.runs.plan import Plan
-from ebmlab.runs.planning import load_data, make_setup
+from ebmlab.runs.planning import confirm, load_data, make_setup
 from ebmlab.runs.settings import Settings
+from ebmlab.runs.signals import is_stop_request
 
 FITTING_SHARE = 0.9  # of a run's progress; scoring is the rest
 REMEDIES = "A smaller beta or learning rate, a larger energy penalty or longer chains may help."
@@ -29,53 +31,77 @@ REMEDIES = "A smaller beta or learning rate, a larger energy penalty or longer c
 
 def execute(plan: Plan) -> Record:
     """Return the run's record. A failure is recorded, not raised, so that a sweep goes on."""
-    needed = {name: execute(need) for name, need in plan.needs.items()}
+    return _execute(plan, model_wanted=False)
+
+
+def _execute(plan: Plan, model_wanted: bool) -> Record:
     plan.folder.path.mkdir(parents=True, exist_ok=True)
-    # The system drops this lock when its process dies, so it is never stale.
-    with FileLock(plan.folder.path / "lock"):
-        record = plan.folder.read()
-        if record and plan.settled():
+    with plan.lock():
+        record, settled = plan.folder.read(), plan.settled()
+        if record and settled and not (model_wanted and record.status == "finished"):
             return record
-        settings = Settings.of(plan.config)
-        record = _next_attempt(plan, settings, record)
-        # Scoring a finished run anew must not cost it its status.
-        rescoring, started, spent = (
-            record.status == "finished",
-            time.monotonic(),
-            record.provenance.wall_seconds,
-        )
-
-        def store() -> None:
-            if not rescoring:
-                record.provenance.wall_seconds = round(spent + time.monotonic() - started, 1)
-            plan.folder.write(record)
-
-        store()
+        has_model = checkpoints.recover(plan.folder.model) is not None
+        if record and settled and has_model:
+            return record
+        threads = torch.get_num_threads()
         try:
-            for name, need in needed.items():
-                if need.status != "finished":
-                    raise InputError(f"the {name} run that it needs has {need.status}: {need.message}")
-            _attempt(plan, settings, record, _progress_writer(plan, store))
-        except DivergenceError as error:
-            record.status, record.message = "diverged", f"{error}. {REMEDIES}"
-        except Exception as error:
-            record.status, record.message = "failed", f"{type(error).__name__}: {error}"
-            write_text(plan.folder.path / "traceback.txt", traceback.format_exc())
+            plan.folder.progress.touch()
+            remove_drafts(plan.folder.path)
+            if record and record.status != "finished" and has_model:
+                torch.set_num_threads(record.provenance.threads)  # sums round differently at another count
+            return _recorded_attempt(plan, record)
         finally:
-            if rescoring:
-                record.status = "finished"
-            store()
             plan.folder.progress.unlink(missing_ok=True)
+            torch.set_num_threads(threads)
             # A Trainer and its module form a cycle, which would hold this run's data through the next ones.
             gc.collect()
-        if record.status == "finished":
-            shutil.rmtree(plan.folder.checkpoint("train").parent, ignore_errors=True)
+
+
+def _recorded_attempt(plan: Plan, earlier: Record | None) -> Record:
+    settings = Settings.of(plan.config)
+    record = _next_attempt(plan, settings, earlier)
+    # Scoring a finished run anew must not cost it its status.
+    rescoring, started, spent = record.status == "finished", time.monotonic(), record.provenance.wall_seconds
+
+    def store() -> None:
+        if not rescoring:
+            record.provenance.wall_seconds = round(spent + time.monotonic() - started, 1)
+            record.provenance.threads = torch.get_num_threads()
+        plan.folder.write(record)
+
+    try:
+        store()
+        for name, needed in plan.needs.items():
+            need, started = _execute(needed, model_wanted=True), time.monotonic()
+            if need.status != "finished":
+                raise InputError(f"the {name} run that it needs has {need.status}: {need.message}")
+        _attempt(plan, settings, record, store)
+        # Before the record says so, as nothing comes back to a finished run.
+        shutil.rmtree(plan.folder.checkpoint("train").parent, ignore_errors=True)
+        (plan.folder.path / "traceback.txt").unlink(missing_ok=True)
+        store()
         return record
+    except DivergenceError as error:
+        record.status, record.message = "diverged", f"{error}. {REMEDIES}"
+    except BaseException as error:
+        if is_stop_request(error):
+            with suppress(OSError):
+                store()
+            raise
+        record.status, record.message = "failed", f"{type(error).__name__}: {error}"
+        record.evaluations, record.metrics = (earlier.evaluations, earlier.metrics) if earlier else ({}, {})
+        with suppress(OSError):
+            write_text(plan.folder.path / "traceback.txt", traceback.format_exc())
+    if rescoring:
+        record.status = "finished"
+    with suppress(OSError):  # on a full disk the last record stands, and the caller still learns the cause
+        store()
+    return record
 
 
 def _next_attempt(plan: Plan, settings: Settings, earlier: Record | None) -> Record:
     if earlier and earlier.status == "finished" and plan.folder.model.exists():
-        return earlier
+        return earlier.model_copy(update={"message": ""}, deep=True)
     observed = provenance.observe(settings.device(), plan.backend)
     if earlier:
         observed.attempts = earlier.provenance.attempts + 1
@@ -88,19 +114,21 @@ def _next_attempt(plan: Plan, settings: Settings, earlier: Record | None) -> Rec
         revision=settings.experiment.revision,
         data={"name": plan.data_name, "digest": plan.data_digest},
         needs={name: need.name for name, need in plan.needs.items()},
-        evaluations=earlier.evaluations if earlier else {},
+        evaluations=dict(earlier.evaluations) if earlier else {},
         provenance=observed,
     )
 
 
-def _attempt(plan: Plan, settings: Settings, record: Record, progress: Callable[[float], None]) -> None:
+def _attempt(plan: Plan, settings: Settings, record: Record, store: Callable[[], None]) -> None:
     setup = _load_setup(plan, settings)
+    if not plan.backend:
+        record.provenance.backend = confirm(plan, settings, setup).backend
     with settings.logger.build().open(plan.folder.path, plan.group, plan.config) as log:
         if not plan.folder.model.exists():
-            driver = TrainingDriver(plan.folder, setup.seed, setup.device, log, progress)
+            driver = TrainingDriver(plan.folder, setup.seed, setup.device, log, _progress_writer(plan, store))
             model = settings.experiment.fit(setup, driver)
             record.provenance.training_core_seconds = round(driver.core_seconds, 1)
-            plan.folder.write(record)
+            store()
             checkpoints.save(plan.folder.model, model)
         scores = settings.experiment.evaluate(setup, checkpoints.load(plan.folder.model))
         record.evaluations[plan.evaluation] = _store_scores(plan, scores)

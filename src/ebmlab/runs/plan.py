@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from filelock import BaseFileLock, FileLock
+
 from ebmlab.records.record import Metric, RunFolder
 
 
@@ -16,7 +18,7 @@ class Plan:
     data_name: str
     data_digest: str
     stands_in_for: str | None
-    backend: str
+    backend: str  # empty if the plan is for another machine, which then checks it again
     metrics: dict[str, Metric]
     provenance_keys: frozenset[str]  # dotted keys that do not affect results
     group: str  # for wandb: the table cell
@@ -30,6 +32,15 @@ class Plan:
     @property
     def name(self) -> str:
         return self.folder.path.name
+
+    @property
+    def key(self) -> tuple[Path, str]:
+        """Plans with one key ask for the same work."""
+        return self.folder.path, self.evaluation
+
+    def lock(self, blocking: bool = True) -> BaseFileLock:
+        """Held by whoever works on the run. The system drops it with a dead process, so it is never stale."""
+        return FileLock(self.folder.path / "lock", blocking=blocking)
 
     def settled(self) -> bool:
         """Whether there is nothing left to do. A diverged run would only diverge again."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ebmlab.errors import InputError
-from ebmlab.experiments.contract import Setup
+from ebmlab.experiments.contract import Checked, Setup
 from ebmlab.records.record import RunFolder
 from ebmlab.runs.composition import Config, compose, plain
 from ebmlab.runs.identity import essence, fingerprint, folder_name
@@ -37,10 +37,27 @@ def load_data(settings: Settings) -> Any:
     return settings.build("data").load(Path(settings.root.data_dir))
 
 
-class Planner:
-    """Plans the runs of one command, reading each data set once. Use it within `search_path`."""
+def confirm(plan: Plan, settings: Settings, setup: Setup) -> Checked:
+    """Check a plan where it runs. That may be days after it was made, on another machine."""
+    checked = settings.experiment.check(setup)
+    if (_run_id(settings, setup, plan.needs), _evaluation_id(settings, checked)) != (
+        plan.id,
+        plan.evaluation,
+    ):
+        raise InputError(
+            "the code or the extractor changed after the run was planned. Run the command again."
+        )
+    return checked
 
-    def __init__(self) -> None:
+
+class Planner:
+    """Plans the runs of one command, reading each data set once. Use it within `search_path`.
+
+    For runs that will go `elsewhere`, the trial is on the CPU: a login node need not have their device.
+    """
+
+    def __init__(self, elsewhere: bool = False) -> None:
+        self._elsewhere = elsewhere
         self._data: dict[str, Any] = {}
         self._plans: dict[str, Plan] = {}
         self._compose = cache(compose)
@@ -53,10 +70,11 @@ class Planner:
 
     def _plan(self, settings: Settings) -> Plan:
         root, experiment = settings.root, settings.experiment
-        settings.device()
+        settings.device(here=not self._elsewhere)
         settings.logger.build()
         _require_writable(Path(root.runs_dir))
-        setup = make_setup(settings, self._load(settings))
+        on_cpu = replace(settings, root=root.model_copy(update={"device": "cpu"}))
+        setup = make_setup(on_cpu if self._elsewhere else settings, self._load(settings))
         try:
             checked = experiment.check(setup)
         except InputError:
@@ -64,28 +82,23 @@ class Planner:
         except Exception as error:  # from a user's own part, or a shape that does not fit the data
             raise InputError(f"a trial of the settings failed: {type(error).__name__}: {error}") from error
 
-        inherited = {key: setup.config[key] for key in _INHERITED}
+        own = {**setup.config, "device": root.device}
+        inherited = {key: own[key] for key in _INHERITED}
         needs = {}
         for name, overrides in experiment.needs(setup).items():
             config = plain(self._compose((f"budget={root.budget}", *overrides))) | inherited
             needs[name] = replace(self.plan(config), overrides=tuple(overrides))
-        run_id = fingerprint(
-            settings={key: essence(part) for key, part in settings.training.items()},
-            **root.model_dump(include={"budget", "beta", "seed", "tag"}),
-            revision=experiment.revision,
-            data=setup.data.digest,
-            needs={name: plan.id for name, plan in needs.items()},
-        )
+        run_id = _run_id(settings, setup, needs)
         name = folder_name(experiment.name, root.budget, root.tag, root.beta, root.seed, run_id)
         return Plan(
             id=run_id,
-            evaluation=fingerprint(settings=essence(settings.evaluation), files=checked.evaluation_digest),
+            evaluation=_evaluation_id(settings, checked),
             folder=RunFolder(Path(root.runs_dir, name)),
-            config=dict(setup.config),
+            config=own,
             data_name=setup.data.name,
             data_digest=setup.data.digest,
             stands_in_for=getattr(setup.data, "stands_in_for", None),
-            backend=checked.backend,
+            backend="" if self._elsewhere else checked.backend,
             metrics=experiment.metrics(setup),
             provenance_keys=frozenset(
                 f"{k}.{a}" for k, part in settings.parts.items() for a in part.provenance
@@ -99,6 +112,20 @@ class Planner:
         if key not in self._data:
             self._data[key] = load_data(settings)
         return self._data[key]
+
+
+def _run_id(settings: Settings, setup: Setup, needs: dict[str, Plan]) -> str:
+    return fingerprint(
+        settings={key: essence(part) for key, part in settings.training.items()},
+        **settings.root.model_dump(include={"budget", "beta", "seed", "tag"}),
+        revision=settings.experiment.revision,
+        data=setup.data.digest,
+        needs={name: plan.id for name, plan in needs.items()},
+    )
+
+
+def _evaluation_id(settings: Settings, checked: Checked) -> str:
+    return fingerprint(settings=essence(settings.evaluation), files=checked.evaluation_digest)
 
 
 def _require_writable(runs_dir: Path) -> None:

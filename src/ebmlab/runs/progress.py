@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from rich.console import Console
@@ -12,6 +12,7 @@ from ebmlab.records.record import Record
 from ebmlab.runs.plan import Plan
 
 WARM_UP_SECONDS = 10
+POLLED_PER_SECOND = 300  # folders, which may be on a shared file system
 LOG_LINE_SECONDS = 30  # without a terminal there is no bar, so lines are printed
 
 
@@ -29,7 +30,7 @@ def outcome(plan: Plan, record: Record | None) -> str:
         metrics = record.evaluations[plan.evaluation].metrics
         return f"finished: {plan.name}: " + ", ".join(f"{k} {v:.4g}" for k, v in list(metrics.items())[:4])
     status = "diverged" if record.status == "diverged" else "failed"
-    return f"{status}: {plan.name}: {record.message}"
+    return f"{status}: {plan.name}: {record.message or 'it was stopped before its end'}"
 
 
 class Pace:
@@ -41,11 +42,14 @@ class Pace:
         self.ended: set[int] = set()
         self.origins: dict[int, float] = {}  # where each run was first seen: a resumed one is not at 0
         self.started: float | None = None
+        self.on_poll: Callable[[], None] = lambda: None
+        self._places = {plan.key: i for i, plan in enumerate(plans)}
 
     def end(self, plan: Plan) -> None:
-        self.ended.add(self.plans.index(plan))
+        self.ended.add(self._places[plan.key])
 
     def poll(self) -> float:
+        self.on_poll()
         for i, plan in enumerate(self.plans):
             if i in self.ended:
                 self.shares[i] = 1.0
@@ -80,7 +84,7 @@ def showing_progress(plans: Sequence[Plan], console: Console) -> Iterator[Pace]:
 
     def watch() -> None:
         estimated, printed = False, time.monotonic()
-        while not finished.wait(1):
+        while not finished.wait(max(1, len(plans) / POLLED_PER_SECOND)):
             done, left = pace.poll(), pace.seconds_left()
             eta = "measuring the pace" if left is None else f"ETA {duration(left)}"
             line = f"{done / len(plans):.0%}, {len(pace.ended)} of {len(plans)} runs, {eta}"

@@ -70,15 +70,14 @@ class Settings:
     def build(self, group: str, **sizes: Any) -> Any:
         return self.training[group].build(**sizes) if group in self.training else None
 
-    def device(self) -> torch.device:
+    def device(self, here: bool = True) -> torch.device:
         try:
             device = torch.device(self.root.device)
         except RuntimeError:
             device = torch.device("meta")
         if device.type not in ("cpu", "cuda", "mps"):
             raise InputError(f"device must be cpu, cuda, cuda:N or mps, not {self.root.device!r}")
-        count = getattr(torch, device.type).device_count()
-        if (device.index or 0) >= count:
+        if here and (device.index or 0) >= (count := getattr(torch, device.type).device_count()):
             found = f"PyTorch finds {count} {device.type} devices here"
             raise InputError(f"device={device} is not available: {found}. Use device=cpu.")
         return device

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import hydra
+from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from ebmlab.console import make_console
 from ebmlab.errors import InputError
-from ebmlab.runs.composition import CONFIG_MODULE, compose, parse, plain, search_path
+from ebmlab.runs.composition import CONFIG_MODULE, Config, compose, parse, plain, search_path
+from ebmlab.runs.hydra_launcher import HydraLauncher
 from ebmlab.runs.plan import Plan
 from ebmlab.runs.progress import outcome, showing_progress
 
@@ -23,7 +25,53 @@ EXIT_FAILED, EXIT_DIVERGED = 1, 3
 
 def train(overrides: Sequence[str], multirun: bool, config_dir: str | None, flags: Sequence[str]) -> int:
     """Run the jobs and return the exit code. `flags` are Hydra's own, such as `--cfg job`."""
-    checked = {} if flags else _check(overrides, multirun, config_dir)
+    if flags:
+        _run_as_app({}, [*overrides, *flags], multirun, config_dir)
+        return 0
+    with search_path(config_dir):
+        jobs = _jobs(overrides, multirun)
+        configs = [plain(compose(job)) for job in jobs]
+        launcher = _launcher(overrides, jobs[0], multirun)
+    if launcher:
+        plans = _launch(launcher, configs, config_dir)
+    else:
+        checked = dict(zip(map(repr, configs), _check(configs, config_dir), strict=True))
+        plans = _run_as_app(checked, overrides, multirun, config_dir) or list(checked.values())
+
+    if not all(plan.settled() for plan in plans):
+        return EXIT_FAILED
+    records = (plan.folder.read() for plan in plans)
+    return EXIT_DIVERGED if any(record and record.status == "diverged" for record in records) else 0
+
+
+def _launcher(overrides: Sequence[str], job: Sequence[str], multirun: bool) -> HydraLauncher | None:
+    """The launcher for the checked jobs, unless they run in this process or a sweeper picks its own."""
+    for_hydra = [str(override.input_line) for override in parse(overrides) if override.is_hydra_override()]
+    if not (multirun or for_hydra):
+        return None
+    launcher = HydraLauncher([*job, *for_hydra])
+    sweeper = launcher.config.hydra.sweeper
+    if launcher.kind == "BasicLauncher" or not sweeper._target_.endswith(".BasicSweeper") or sweeper.params:
+        return None
+    if not multirun and launcher.config.hydra.mode != RunMode.MULTIRUN:
+        raise InputError("Hydra uses a launcher only for a sweep: add -m")
+    return launcher
+
+
+def _launch(launcher: HydraLauncher, configs: Sequence[Config], config_dir: str | None) -> list[Plan]:
+    from ebmlab.runs.launching import started
+
+    with started(launcher, str(configs[0]["device"]), len(configs)) as engine:
+        plans = engine.call(_check, configs, config_dir, engine.elsewhere)
+        needed = [need for plan in plans for need in plan.needs.values()]
+        engine.run(list({plan.key: plan for plan in (*needed, *plans)}.values()), make_console(stderr=True))
+    return plans
+
+
+def _run_as_app(
+    checked: dict[str, Plan], words: Sequence[str], multirun: bool, config_dir: str | None
+) -> list[Plan]:
+    """Return the plans that ran in this process."""
     ran: list[Plan] = []
 
     def job(hydra_config: DictConfig) -> None:
@@ -31,28 +79,21 @@ def train(overrides: Sequence[str], multirun: bool, config_dir: str | None, flag
         ran.append(_run(checked.get(repr(config)) or _planner().plan(config)))
 
     # Hydra's parser breaks on a flag between overrides, so they go in this order.
-    sys.argv = ["ebmlab train", *overrides, *flags]
+    sys.argv = ["ebmlab train", *words]
     sys.argv += ["--multirun"] * multirun + (["--config-dir", config_dir] if config_dir else [])
     hydra.main(f"pkg://{CONFIG_MODULE}", "config", version_base="1.3")(job)()
-
-    plans = ran or list(checked.values())  # a launcher may have run them in other processes
-    if not all(plan.settled() for plan in plans):
-        return EXIT_FAILED
-    records = (plan.folder.read() for plan in plans)
-    return EXIT_DIVERGED if any(record and record.status == "diverged" for record in records) else 0
+    return ran
 
 
-def _planner() -> "Planner":
+def _planner(elsewhere: bool = False) -> "Planner":
     from ebmlab.runs.planning import Planner  # torch, which a typo or `--cfg` need not wait for
 
-    return Planner()
+    return Planner(elsewhere)
 
 
-def _check(overrides: Sequence[str], multirun: bool, config_dir: str | None) -> dict[str, Plan]:
+def _check(configs: Sequence[Config], config_dir: str | None, elsewhere: bool = False) -> list[Plan]:
     with search_path(config_dir):
-        configs = [plain(compose(job)) for job in _jobs(overrides, multirun)]
-        planner = _planner()
-        return {repr(config): planner.plan(config) for config in configs}
+        return list(map(_planner(elsewhere).plan, configs))
 
 
 def _jobs(overrides: Sequence[str], multirun: bool) -> list[tuple[str, ...]]:

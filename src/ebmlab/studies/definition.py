@@ -23,6 +23,7 @@ class Definition:
     study: Study
     overrides: list[str]  # the user's, for every run
     first_config: Config
+    launching: Sequence[str] = ()  # the user's overrides of Hydra's own settings
 
     @property
     def seeds(self) -> range:
@@ -40,7 +41,8 @@ def load_study(name: str, overrides: Sequence[str]) -> Definition:
     if sweeps := [override.input_line for override in parsed if override.is_sweep_override()]:
         raise InputError(f"{sweeps[0]} is a sweep, which `ebmlab train -m` runs; a study takes single values")
     for_study = [str(o.input_line) for o in parsed if o.key_or_group.startswith("study.")]
-    for_runs = [str(o.input_line) for o in parsed if not o.key_or_group.startswith("study.")]
+    for_hydra = [str(o.input_line) for o in parsed if o.is_hydra_override()]
+    for_runs = [str(o.input_line) for o in parsed if o.input_line not in (*for_study, *for_hydra)]
     node = compose(for_study, f"study/{name}").get("study", OmegaConf.create())
     as_written = _validated(OmegaConf.to_container(node))
     config = compose([*_cell_overrides(as_written, as_written.rows[0], as_written.columns[0]), *for_runs])
@@ -67,7 +69,7 @@ def load_study(name: str, overrides: Sequence[str]) -> Definition:
             raise InputError(f"{name} sets {key} in its rows or columns, so your value would be ignored")
     if first_config["budget"] not in study.seeds:
         raise InputError(f"study.seeds has no entry for budget={first_config['budget']}")
-    return Definition(name, study, for_runs, first_config)
+    return Definition(name, study, for_runs, first_config, for_hydra)
 
 
 def _cell_overrides(study: Study, row: Row, column: Column) -> list[str]:

@@ -19,11 +19,13 @@ MOST_RUNS = 10_000
 _NO_RESULTS = ("budget", "seed", "tag", "device", "data_dir", "runs_dir", "logger")
 
 
-def expand(definition: Definition, config_dir: str | None, command: str) -> tuple[Manifest, list[Plan]]:
+def expand(
+    definition: Definition, config_dir: str | None, command: str, elsewhere: bool = False
+) -> tuple[Manifest, list[Plan]]:
     """Check every run. The plans come without repeats: needed runs first, then seed by seed."""
     from ebmlab.runs.planning import Planner  # imports torch, so a worker calls this
 
-    study, planner, composed = definition.study, Planner(), cache(compose)
+    study, planner, composed = definition.study, Planner(elsewhere), cache(compose)
     if len(study.rows) * len(study.columns) * len(definition.seeds) > MOST_RUNS:
         raise InputError(f"the study has more than {MOST_RUNS:,} rows × columns × seeds")
     cells: list[Cell] = []
