@@ -1,0 +1,139 @@
+"""The four joint energies that the theorems cover: `energy(x, y) -> (B,)`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ebmlab.bounds import theorems
+from ebmlab.bounds.complexity import Activation, Units
+from ebmlab.bounds.inner import InnerModel
+from ebmlab.bounds.theorems import Bound, Constants
+from ebmlab.randomness import stream
+
+CHANCE_PAIRS = 100_000
+
+
+class JointEnergy(nn.Module, ABC):
+    """Compares G(x) with y, or with G2(y). `x` is `(B, inputs)` and `y` is `(B,)`."""
+
+    kind: ClassVar = "joint energy"
+    theorem: ClassVar[int]
+    needs_labels: ClassVar[bool] = False
+    transforms_y: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        inputs: int,
+        width: int = 16,
+        weight_bound: float = 1.0,
+        feature_norm: float = 2.0,
+        radius: float = 1.0,
+        activation: Activation = "relu",
+    ) -> None:
+        super().__init__()
+        sizes = [inputs, 1] if self.transforms_y else [inputs]
+        self.inner = [
+            InnerModel(Units(n, radius, activation), width, weight_bound, feature_norm) for n in sizes
+        ]
+        self.models = nn.ModuleList(self.inner)  # registers them; the list keeps their type
+
+    @staticmethod
+    @abstractmethod
+    def compare(left: Tensor, right: Tensor) -> Tensor:
+        """The energy, from its two sides."""
+
+    @staticmethod
+    @abstractmethod
+    def bound(inner: Sequence[Constants], samples: int, target_bound: float, delta: float) -> Bound:
+        """Its theorem, given the constants of each inner model."""
+
+    def inner_inputs(self, x: Tensor, y: Tensor) -> list[Tensor]:
+        return [x, y[:, None]][: len(self.inner)]
+
+    def sides(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return self.inner[0](x), self.inner[1](y[:, None]) if self.transforms_y else y
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.compare(*self.sides(x, y))
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """What training minimises. It calls each inner model once."""
+        return self(x, y).mean()
+
+    @classmethod
+    def chance(cls, left: Tensor, right: Tensor) -> float:
+        """The mean energy when the two sides are paired at random."""
+        i, j = torch.randint(len(left), (2, CHANCE_PAIRS), generator=stream(0, "chance pairs"))
+        return float(cls.compare(left[i], right[j]).mean())
+
+
+class SquaredEnergy(JointEnergy):
+    """½ (G(x) - y)²."""
+
+    theorem: ClassVar = 1
+
+    @staticmethod
+    def compare(left: Tensor, right: Tensor) -> Tensor:
+        return (left - right).square() / 2
+
+    @staticmethod
+    def bound(inner: Sequence[Constants], samples: int, target_bound: float, delta: float) -> Bound:
+        return theorems.squared_regression_bound(inner[0], samples, target_bound, delta)
+
+
+class AbsoluteEnergy(JointEnergy):
+    """|G(x) - y|."""
+
+    theorem: ClassVar = 2
+
+    @staticmethod
+    def compare(left: Tensor, right: Tensor) -> Tensor:
+        return (left - right).abs()
+
+    @staticmethod
+    def bound(inner: Sequence[Constants], samples: int, target_bound: float, delta: float) -> Bound:
+        return theorems.absolute_regression_bound(inner[0], samples, target_bound, delta)
+
+
+class ClassificationEnergy(JointEnergy):
+    """-y G(x), for y = ±1."""
+
+    theorem: ClassVar = 3
+    needs_labels: ClassVar = True
+
+    @staticmethod
+    def compare(left: Tensor, right: Tensor) -> Tensor:
+        return -left * right
+
+    @staticmethod
+    def bound(inner: Sequence[Constants], samples: int, target_bound: float, delta: float) -> Bound:
+        return theorems.classification_bound(inner[0], samples, delta)
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """The negative log-likelihood over the two labels. The mean energy would only grow the weights."""
+        return functional.softplus(2 * self(x, y)).mean()
+
+
+class ImplicitEnergy(JointEnergy):
+    """½ (G1(x) - G2(y))², which can give one x several answers."""
+
+    theorem: ClassVar = 4
+    transforms_y: ClassVar = True
+    margin: ClassVar = 0.1
+
+    compare = staticmethod(SquaredEnergy.compare)
+
+    @staticmethod
+    def bound(inner: Sequence[Constants], samples: int, target_bound: float, delta: float) -> Bound:
+        return theorems.implicit_regression_bound(inner[0], inner[1], samples, delta)
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """Two equal constants have no energy at all, so unrelated pairs are held above a margin."""
+        left, right = self.sides(x, y)
+        # The mean over all pairs, less the part that an offset between the sides would give.
+        unrelated = (left.var(correction=0) + right.var(correction=0)) / 2
+        return self.compare(left, right).mean() + functional.relu(self.margin - unrelated)
