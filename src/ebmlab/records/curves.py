@@ -23,3 +23,10 @@ def read_curve(path: Path, name: str, against: str = "step") -> dict[float, floa
     with path.open(encoding="utf-8", newline="") as file:
         rows = csv.DictReader(file)
         return {float(row[against]): float(row[name]) for row in rows if row.get(name) and row.get(against)}
+
+
+def curve_names(path: Path) -> list[str]:
+    if not path.exists():
+        return []
+    with path.open(encoding="utf-8", newline="", errors="replace") as file:
+        return [name for name in next(csv.reader(file), []) if name not in ("stage", "step")]

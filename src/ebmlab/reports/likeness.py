@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from ebmlab.records.manifest import RunReference
@@ -32,19 +33,16 @@ def pairing_obstacle(a: Scoring, b: Scoring) -> str:
 
 def pooling_obstacle(a: Scoring, b: Scoring) -> str:
     """The same for two seeds of a cell, whose data and scoring may differ where they follow the seed."""
-    seeds = str(a.reference.seed), str(b.reference.seed)
     if a.record.config.get("budget") != b.record.config.get("budget"):
         return "budget"
     if a.record.data.get("digest") != b.record.data.get("digest"):
-        unused = {key.removeprefix("data.") for key in a.record.provenance_keys}
-        data = (scoring.record.config.get("data") or {} for scoring in (a, b))
-        if not _follow_seeds(*data, seeds=seeds, unused=unused):
+        nodes = (scoring.record.config.get("data") or {} for scoring in (a, b))
+        if not _differ_by_seed(a, b, "data", *nodes):
             return "data"
     if _other_extractor(a, b):
         return "extractor"
-    if a.reference.evaluation != b.reference.evaluation and not _follow_seeds(
-        a.settings, b.settings, seeds=seeds
-    ):
+    same = a.reference.evaluation == b.reference.evaluation
+    if not (same or _differ_by_seed(a, b, "evaluation", a.settings, b.settings)):
         return "its evaluation"
     sources = {a.record.sources, b.record.sources} - {None}
     return "code" if a.record.revision != b.record.revision or len(sources) > 1 else ""
@@ -59,15 +57,19 @@ def _other_extractor(a: Scoring, b: Scoring) -> bool:
     )
 
 
-def _follow_seeds(*nodes: Mapping[str, Any], seeds: tuple[str, str], unused: set[str] | None = None) -> bool:
-    """Whether two nodes differ, and only where each holds its run's seed, as `fold${seed}.csv` does."""
-    a, b = nodes
-    found = False
-    for key in a.keys() | b.keys():
-        ours, theirs = (re.split(r"(\d+)", str(node.get(key))) for node in nodes)
-        differences = {pair for pair in zip(ours, theirs, strict=False) if pair[0] != pair[1]}
-        if len(ours) == len(theirs) and differences <= {seeds}:
-            found = found or bool(differences)
-        elif key not in (unused or ()):
-            return False
-    return found
+def follows_seed(a: Any, b: Any, seeds: tuple[int, int]) -> bool:
+    """Whether two values differ just where each holds its run's seed, as those of `fold${seed}.csv` do."""
+    ours, theirs = (re.split(r"(\d+)", str(value)) for value in (a, b))
+    differences = {pair for pair in zip_longest(ours, theirs) if pair[0] != pair[1]}
+    return differences == {(str(seeds[0]), str(seeds[1]))}
+
+
+def _differ_by_seed(a: Scoring, b: Scoring, name: str, *nodes: Mapping[str, Any]) -> bool:
+    """Whether two config nodes differ by settings that follow the seed, and by no other that matters."""
+    ours, theirs = nodes
+    differing = {key for key in ours.keys() | theirs.keys() if ours.get(key) != theirs.get(key)}
+    seeds = a.reference.seed, b.reference.seed
+    following = {key for key in differing if follows_seed(ours.get(key), theirs.get(key), seeds)}
+    return bool(following) and all(
+        f"{name}.{key}" in a.record.provenance_keys for key in differing - following
+    )

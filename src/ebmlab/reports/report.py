@@ -1,33 +1,102 @@
-"""Writing and printing a study's report."""
+"""Writing and printing the reports of a runs folder."""
 
+import gc
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from ebmlab.atomic import write_text
 from ebmlab.console import make_console
 from ebmlab.errors import InputError
-from ebmlab.records.manifest import Manifest, latest_manifests
+from ebmlab.records.manifest import Manifest
+from ebmlab.reports.archive import Archive
 from ebmlab.reports.content import Content
-from ebmlab.reports.figures import draw_figures
+from ebmlab.reports.joining import joined_manifests
 from ebmlab.reports.markup import print_report
+from ebmlab.reports.page import Section, page
+from ebmlab.reports.pictures import pictures
 from ebmlab.reports.results import Results
+from ebmlab.reports.sweeps import sweep_manifests
+
+MOST_SWEEPS, MOST_DRAWN_SWEEPS, MOST_WARNINGS = 100, 4, 50  # the newest sweeps come first
 
 
 def report(manifest: Manifest, runs_dir: Path) -> None:
-    results, folder = Results(manifest, runs_dir), runs_dir / "reports"
-    content, console = Content(results), make_console()
-    print_report(console, content.title, content.tables, content.notes)
-
-    figures = draw_figures(results, folder)
-    files = content.files(figures)
-    for name, text in files.items():
-        write_text(folder / name, text)
-    console.print(f"\nIn {folder}: {', '.join([*files, *figures])}")
+    """Print one study just as it was asked for. The page gets the folder's other reports too."""
+    with _rare_collection():
+        archive = Archive(runs_dir)
+        key = manifest.name, manifest.budget
+        others = [other for other in joined_manifests(archive) if (other.name, other.budget) != key]
+        _write(archive, [*others, manifest], f"ebmlab report {shlex.quote(str(runs_dir))}", only=manifest)
 
 
 def report_all(runs_dir: Path, *others: Path) -> int:
-    manifests = latest_manifests(runs_dir)
-    if not manifests:
-        raise InputError(f"{runs_dir} holds no study. `ebmlab reproduce` makes one.")
-    for manifest in manifests:
-        report(manifest, runs_dir)
+    """Report on the runs of all these folders together, in the first."""
+    for folder in (runs_dir, *others):
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder, so it holds no study and no run.")
+    if not os.access(runs_dir, os.W_OK):
+        raise InputError(
+            f"{runs_dir} cannot be written. Name a writable folder before it, even an empty one."
+        )
+    with _rare_collection():
+        archive = Archive(runs_dir, *others)
+        if not (archive.manifests or archive.by_id):
+            advice = (
+                archive.problems[0] if archive.problems else "`ebmlab reproduce` or `ebmlab train` makes one."
+            )
+            raise InputError(f"{runs_dir} holds no study and no run to report on. {advice}")
+        command = shlex.join(["ebmlab", "report", *map(str, (runs_dir, *others))])
+        _write(archive, joined_manifests(archive), command)
     return 0
+
+
+def _write(archive: Archive, studies: Sequence[Manifest], command: str, only: Manifest | None = None) -> None:
+    """The studies come oldest first. Each one's last budget gets the plain file names."""
+    root, console = archive.runs_dir / "reports", make_console()
+    sweeps, problems = sweep_manifests(archive, studies), list(archive.problems)
+    if len(sweeps) > MOST_SWEEPS:
+        problems.insert(0, f"only the newest {MOST_SWEEPS} of {len(sweeps):,} tables of sweeps are written")
+    for manifest in sweeps[MOST_DRAWN_SWEEPS:]:
+        manifest.study.figures = []
+    latest = {manifest.name: manifest for manifest in studies}
+    sections = []
+    studies = sorted(studies, key=lambda study: (study.name, study is not latest[study.name]))
+    for manifest in [*studies, *sweeps[:MOST_SWEEPS]]:
+        shown = only is None or only is manifest
+        content, is_study = Content(Results(manifest, archive)), manifest.name in latest
+        if shown:
+            print_report(console, content.title, content.tables, content.notes)
+        folder = root if latest.get(manifest.name, manifest) is manifest else root / manifest.budget
+        figures = pictures(content.results, folder, reuse=not shown)
+        images = [picture.file for picture in figures.drawn]
+        for name, text in (files := content.files(images)).items():
+            write_text(folder / name, text)
+        if is_study and folder == root:  # it may have been the earlier budget once
+            for name in [*files, *images, *(str(Path(image).with_suffix(".pdf")) for image in images)]:
+                (root / manifest.budget / name).unlink(missing_ok=True)
+        if shown:
+            console.print(f"\nIn {folder}: {', '.join([*files, *images])}", soft_wrap=True)
+        paths = [(folder / name).relative_to(root).as_posix() for name in files]
+        sections.append(Section(content, folder, paths, figures.drawn, manifest.command or command, is_study))
+        problems += figures.problems
+
+    if (more := len(problems) - MOST_WARNINGS) > 0:
+        problems[MOST_WARNINGS:] = [f"and {more:,} more"]
+    write_text(root / "index.html", page(sections, problems))
+    console.print(f"In {root}: index.html has all reports on one page", soft_wrap=True)
+    for problem in problems:
+        make_console(stderr=True).print(f"warning: {problem}")
+
+
+@contextmanager
+def _rare_collection() -> Iterator[None]:
+    """Records hold no cycles, and searching them for some again and again would double the time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000, 50, 50)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

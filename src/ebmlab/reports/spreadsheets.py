@@ -103,5 +103,6 @@ def _csv(lines: Sequence[dict[str, Any]]) -> str:
 
 
 def _inert(text: str) -> str:
-    """Keep a spreadsheet from reading a name as a formula."""
+    """Keep a spreadsheet from reading a name as a formula, or a part of it as the next line."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n")  # csv quotes only its own line end
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,133 @@
+"""`ebmlab report` over many records, beside a process that only reads and parses their JSON.
+
+The records are synthetic, and as large as an image-generation run's, with 50 points of 7 curves each.
+They are reported as a study with claims, contrasts and curves, and as a sweep over two keys.
+"""
+
+import argparse
+import os
+import platform
+import random
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import pairwise
+from pathlib import Path
+
+from rich.table import Table
+
+from ebmlab.console import make_console
+from ebmlab.records.manifest import Cell, Manifest, RunReference
+from ebmlab.records.record import Evaluation, Metric, Provenance, Record
+from ebmlab.records.study import Study
+
+SIZES, TARGET_SECONDS, SEEDS = (1_000, 3_000, 10_000), 10, 5
+METRICS = {f"score_{i}": Metric(better="lower" if i < 2 else None) for i in range(8)}
+CURVES = ["loss", *(f"curve_{i}" for i in range(6))]
+PARSE = "import glob, json, sys; [json.load(open(p)) for p in glob.glob(sys.argv[1] + '/*/record.json')]"
+
+
+def store_runs(folder: Path, count: int) -> dict[str, list[RunReference]]:
+    """Rows of a few seeds each, which is the harder case: the tables grow with the records."""
+    noise, rows = random.Random(0), {}
+    lines = (
+        ",".join(["train", str(50 * step), *(str(noise.random()) for _ in CURVES)]) for step in range(50)
+    )
+    curves = "\n".join([",".join(["stage", "step", *CURVES]), *lines])
+    node = {"_target_": "synthetic.Part"} | {f"setting_{i}": i / 10 for i in range(7)}
+    provenance = Provenance(
+        commit="0" * 40,
+        dirty=False,
+        versions={f"package_{i}": "1.0.0" for i in range(7)},
+        hardware="none",
+        device="cpu",
+        threads=1,
+        backend="none",
+        started="2000-01-01T00:00:00+00:00",
+    )
+    for number in range(count):
+        row, seed = divmod(number, SEEDS)
+        config = {"budget": "quick", "seed": seed, "beta": row // 10 / 100, "tag": ""}
+        config |= dict.fromkeys(("data", "energy", "loss", "sampler", "regulariser", "evaluation"), node)
+        config["experiment"] = node | {"name": "synthetic", "steps": row % 10}
+        metrics = {name: noise.gauss(10, 1) for name in METRICS}
+        record = Record(
+            id=f"{number:012x}",
+            status="finished",
+            config=config,
+            revision=1,
+            data={"name": "synthetic", "digest": "0"},
+            metrics=metrics,
+            evaluations={"e": Evaluation(settings=node, metrics=metrics, declared=METRICS)},
+            provenance=provenance,
+        )
+        (run := folder / f"synthetic_seed{seed}_{record.id}").mkdir()
+        # Not the product's writers, which wait for the disk after each file.
+        (run / "record.json").write_text(record.model_dump_json(indent=1))
+        (run / "metrics.csv").write_text(curves)
+        rows.setdefault(f"row {row}", []).append(RunReference(seed=seed, folder=run.name, evaluation="e"))
+    return rows
+
+
+def store_study(folder: Path, rows: dict[str, list[RunReference]]) -> None:
+    study = Study.model_validate(
+        {
+            "title": "Synthetic",
+            "seeds": {"quick": SEEDS},
+            "rows": [{"name": name} for name in rows],
+            "columns": [{"name": name, "metric": name} for name in METRICS],
+            "claims": [
+                {"row": f"row {i}", "baseline": "row 0", "column": "score_0", "by": 1} for i in (1, 2)
+            ],
+            "contrasts": {"row": "row 0"},
+            "figures": [{"kind": "curves", "name": "curves", "curves": CURVES[:4]}],
+        }
+    )
+    cells = [Cell(row=row, column=column, runs=runs) for row, runs in rows.items() for column in METRICS]
+    manifest = Manifest(
+        name="synthetic", budget="quick", command="", created="", study=study, metrics=METRICS, cells=cells
+    )
+    manifest.write(manifest.path(folder))
+
+
+def timed(*arguments: str) -> tuple[float, float]:
+    """A new Python process's seconds on the clock and on the processor."""
+    before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.perf_counter() - started, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sizes", nargs="*", type=int, default=SIZES, help="numbers of records")
+    sizes = sorted(set(parser.parse_args().sizes))
+    table = Table("Records", "Read and parse the JSON", "Report, as a sweep", "Report, as a study")
+    seconds = {}
+    for size in sizes:
+        with tempfile.TemporaryDirectory() as folder:
+            rows = store_runs(Path(folder), size)
+            parsing, sweep = timed("-c", PARSE, folder), timed("-m", "ebmlab", "report", folder)
+            store_study(Path(folder), rows)
+            seconds[size] = parsing, sweep, timed("-m", "ebmlab", "report", folder)
+        table.add_row(f"{size:,}", *(f"{clock:.2f} ({processor:.2f})" for clock, processor in seconds[size]))
+    console = make_console()
+    console.print(
+        f"Seconds on the clock (and on the processor), with {SEEDS} seeds a row and {len(METRICS)} columns"
+    )
+    console.print(table)
+    for small, large in pairwise(sizes):
+        slopes = (1e3 * (seconds[large][i][1] - seconds[small][i][1]) / (large - small) for i in (1, 2))
+        console.print(
+            f"From {small:,} to {large:,}, ms a record: " + "sweep {:.2f}, study {:.2f}".format(*slopes)
+        )
+    if SIZES[-1] in seconds:
+        met = max(clock for clock, _ in seconds[SIZES[-1]]) < TARGET_SECONDS
+        console.print(f"Target, {SIZES[-1]:,} records in {TARGET_SECONDS} s: {'met' if met else 'MISSED'}.")
+    console.print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""Where an effect plot's marks go, in percent of its width. The page draws them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from matplotlib.ticker import MaxNLocator
+
+from ebmlab.reports.content import Content
+from ebmlab.reports.contrasts import Contrast
+from ebmlab.reports.tables import contrast_heading, with_interval
+
+MOST_PANELS, MOST_LINES = 48, 30
+MARGIN = 6  # percent, on each side
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    text: str  # the same in words
+    marks: tuple[float, ...] = ()  # low, mean and high
+    claimed: float | None = None
+    remark: str = ""
+
+
+class Panel:
+    """Lines on one scale, which includes zero."""
+
+    def __init__(self, title: str, lines: Sequence[Line], unit: str = "", verdict: str = "") -> None:
+        self.title, self.lines, self.unit, self.verdict = title, lines, unit, verdict
+        values = [0.0, *(mark for line in lines for mark in (*line.marks, line.claimed or 0.0))]
+        self._low, self._high = (min(values), max(values)) if any(values) else (-1.0, 1.0)
+        ticks = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(self._low, self._high)
+        self.ticks = [float(tick) + 0.0 for tick in ticks if MARGIN / 2 <= self.at(tick) <= 100 - MARGIN / 2]
+
+    def at(self, value: float) -> float:
+        return round(MARGIN + (100 - 2 * MARGIN) * (value - self._low) / (self._high - self._low), 2)
+
+
+def claim_panels(content: Content) -> list[Panel]:
+    """One for each claim that has an effect, as their sizes can differ a hundredfold."""
+    panels = []
+    for (claim, verdict), (name, claimed, measured, _) in zip(
+        content.verdicts, content.verdict_table.rows, strict=True
+    ):
+        if effect := verdict.effect:
+            low, high = effect.interval()
+            line = Line("", f"{measured}; claimed {claimed}", (low, effect.mean, high), claim.by)
+            panels.append(Panel(name, [line], "%" * claim.relative, verdict.word))
+    return panels
+
+
+def contrast_panels(content: Content) -> tuple[list[Panel], bool]:
+    """One for each baseline cell, and whether that is all of the contrasts."""
+    results = content.results
+    by_baseline: dict[tuple[str, str], list[Contrast]] = defaultdict(list)
+    for contrast in content.contrasts:
+        by_baseline[contrast.baseline].append(contrast)
+    groups = [group for group in by_baseline.values() if any(contrast.effect for contrast in group)]
+    panels = []
+    for group in groups[:MOST_PANELS]:
+        row, column = group[0].baseline
+        across = group[0].row == row  # the baseline is a column
+        lines = [_line(results.columns[c.column].heading if across else c.row, c) for c in group[:MOST_LINES]]
+        panels.append(Panel(row if across else contrast_heading(results, column), lines))
+    return panels, len(groups) <= MOST_PANELS and all(len(group) <= MOST_LINES for group in groups)
+
+
+def _line(label: str, contrast: Contrast) -> Line:
+    remark = f"{contrast.diverged} diverged" * bool(contrast.diverged)
+    if not (contrast.effect and contrast.interval):
+        return Line(label, remark or contrast.obstacle)
+    low, high = contrast.interval
+    text = with_interval(contrast.effect, contrast.interval)
+    return Line(label, text, (low, contrast.effect.mean, high), remark=remark)

@@ -1,0 +1,146 @@
+"""The page in a real browser, the LaTeX in a real TeX, and a user's names in every format."""
+
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import pytest
+from markdown_it import MarkdownIt
+
+from ebmlab.reports.latex import latex
+from ebmlab.reports.report import report_all
+from ebmlab.reports.tables import Table
+
+LATIN_NAMES = [
+    "<script>document.title='x'</script><img src=x>",
+    '=HYPERLINK("a", "b") & {{ 7*7 }} &amp;',
+    r"a | b \ c \| $x^2$ \input{f} 5% #1 ~",
+    "[link](x) *y* _z_ `c` --flag",
+    "two\nlines",
+    "@β = 1e-3, Größe",
+]
+NAMES = [*LATIN_NAMES, "старый\rMac", "日本語 עברית 🙂"]
+CHROMIUM_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+def named_study(store, names, **study):
+    """Each name is a row, a column, a note and part of the title and of the command."""
+    runs = {
+        name: store.runs([10.0 - i, 20.0 - 1.1 * i, 30.0 - i], beta=float(i)) for i, name in enumerate(names)
+    }
+    store.study(
+        {(row, column): runs[row] for row in names for column in names},
+        manifest={"command": names[0]},
+        title=" ".join(names[:6]),
+        notes=names,
+        claims=[{"row": name, "baseline": names[0], "column": name, "by": 2} for name in names[1:]],
+        contrasts={"row": names[0]},
+        **study,
+    )
+    report_all(store.path)
+
+
+class Cells(HTMLParser):
+    """The tags of an HTML text, and the text of its table cells."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.cells, self.inside = set(), [], False
+        self.feed(html)
+
+    def handle_starttag(self, tag, _):
+        self.tags.add(tag)
+        if tag in ("td", "th"):
+            self.cells.append("")
+            self.inside = True
+        elif tag == "br":
+            self.handle_data("\n")
+
+    def handle_endtag(self, tag):
+        self.inside = self.inside and tag not in ("td", "th")
+
+    def handle_data(self, text):
+        if self.inside:
+            self.cells[-1] += text
+
+
+def test_names_stay_text_and_the_page_and_the_markdown_have_the_same_cells(store):
+    named_study(store, NAMES)
+    page = Cells(store.text("index.html"))
+    markdown = Cells(MarkdownIt("gfm-like", {"linkify": False}).render(store.text("s.md")))
+    assert markdown.tags == {"h1", "h2", "table", "thead", "tbody", "tr", "th", "td", "br", "ul", "li"}
+    assert not page.tags & {"script", "img"}
+    assert {name.replace("\r", "\n") for name in NAMES} <= set(markdown.cells)
+    # The page sets a verdict's word apart, without the colon.
+    words = [{" ".join(cell.replace(":", "").split()) for cell in found.cells} for found in (page, markdown)]
+    assert words[0] == words[1]
+    inert = {f"'{name}" if name[0] in "=@" else name.replace("\r", "\n") for name in NAMES[1:]}
+    for file in ("s.csv", "s-seeds.csv", "s-verdicts.csv", "s-contrasts.csv"):
+        assert {line["row"] for line in store.csv(file)} - {NAMES[0]} == inert
+    assert NAMES[-1] in store.text("s.tex")
+
+
+@pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex")
+def test_the_latex_compiles_keeps_names_as_text_and_fits_its_pages(store):
+    named_study(store, LATIN_NAMES)
+    rows = [[f"(row {i})", *(f"{i}.{j:02} ± 0.001 (n=3)\npaper: 1.0" for j in range(14))] for i in range(130)]
+    large = Table(["", *(f"a long heading for column {j}" for j in range(14))], rows, "Title")
+    notes = ["a_long_folder" * 20, "many words " * 800]
+    (store.path / "large.tex").write_text(latex("Large", [large], notes), encoding="utf-8")
+    (store.path / "main.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs,graphicx}"
+        r"\begin{document}\input{reports/s}\input{large}\end{document}"
+    )
+    run = {"cwd": store.path, "capture_output": True, "encoding": "utf-8", "errors": "replace"}
+    compiled = subprocess.run(["pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "main"], **run)
+    assert compiled.returncode == 0, compiled.stdout[-2000:]
+    assert not re.findall(r"Overfull.*|Float too large.*", compiled.stdout)
+    text = subprocess.run(["pdftotext", "-raw", "main.pdf", "-"], **run).stdout
+    for expected in ("<script>document.title", r"\input{f} 5% #1", "--flag", "&amp;", "129.13", "0.00"):
+        assert expected in text
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_the_page_stands_alone_and_fits_wide_and_narrow_windows_in_light_and_dark(store, tmp_path):
+    playwright = pytest.importorskip("playwright.sync_api")
+    named_study(
+        store, [*NAMES, "unbroken" * 20], figures=[{"kind": "trend", "name": "t", "rows": NAMES[5:6]}]
+    )
+    alone = shutil.move(store.path / "reports/index.html", tmp_path / "alone.html")
+    shutil.rmtree(store.path)
+    requests, errors, backgrounds = [], [], set()
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)
+        page = browser.new_page(java_script_enabled=False)
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: errors.append(message.text))
+        page.goto(alone.as_uri())
+        for width, scheme in ((1400, "light"), (390, "dark")):
+            page.set_viewport_size({"width": width, "height": 800})
+            page.emulate_media(color_scheme=scheme)
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+        assert page.locator(".scroll").first.evaluate("box => box.scrollWidth > box.clientWidth")
+        assert page.locator("h2").first.inner_text() == "Verdicts"
+        assert page.locator("pre").inner_text() == NAMES[0]
+        assert page.locator("img").evaluate_all("all => all.map(i => i.naturalWidth > 0 && !!i.alt)") == [
+            True
+        ]
+
+        # The first claim: an effect of 1.033 [0.890, 1.177] where 2 was claimed.
+        boxes = [
+            page.locator(f".single {mark}").first.bounding_box() for mark in (".zero", "circle", ".claimed")
+        ]
+        zero, effect, claimed = (box["x"] + box["width"] / 2 for box in boxes)
+        assert 2 * (effect - zero) / (claimed - zero) == pytest.approx(3.1 / 3, abs=0.02)
+        browser.close()
+    assert [url for url in requests if not url.startswith("data:")] == [alone.as_uri()]
+    assert (errors, len(backgrounds)) == ([], 2)

@@ -1,0 +1,144 @@
+import pytest
+from scipy import stats
+
+from ebmlab.reports.archive import Archive
+from ebmlab.reports.content import Content
+from ebmlab.reports.joining import joined_manifests
+from ebmlab.reports.report import report_all
+from ebmlab.reports.results import Results
+from ebmlab.reports.sweeps import sweep_manifests
+
+
+def sweeps(store):
+    """Oldest first."""
+    archive = Archive(store.path)
+    return [Content(Results(m, archive)) for m in sweep_manifests(archive, joined_manifests(archive))][::-1]
+
+
+def counts(content):
+    return {
+        row: len(content.results.values(row, "m")) for row, column in content.results.cells if column == "m"
+    }
+
+
+def test_a_sweep_is_tabulated_by_the_keys_that_vary_with_contrasts_and_curves(store, capsys):
+    values = {0.1: [3.0, 5.0, 4.5], 0.0: [4.0, 7.0, 5.0], -1.0: [9.0, None, 8.0]}
+    for beta, scores in values.items():
+        for run in store.runs(
+            [v and {"m": v, "size": 1.0} for v in scores], beta=beta, device=f"cuda:{beta}"
+        ):
+            store.curve(run, [2.0, 1.0])
+    assert report_all(store.path) == 0
+    (content,) = sweeps(store)
+    assert content.title == "Sweep of toy on set, extractor digits (budget=quick)"
+    assert content.results_table.header == ["", "m", "size"]
+    assert [row[:2] for row in content.results_table.rows] == [
+        ["beta=-1", "8.500 ± 0.500 (n=2)\n1 diverged"],
+        ["beta=0", "5.333 ± 0.882 (n=3)"],
+        ["beta=0.1", "4.167 ± 0.601 (n=3)"],
+    ]
+    name = content.results.manifest.name
+    line = store.csv(f"{name}-contrasts.csv")[1]
+    expected = stats.ttest_rel(values[0.0], values[0.1]).confidence_interval(0.975)
+    assert (line["baseline_row"], float(line["low"])) == ("beta=0", pytest.approx(expected.low))
+    assert (store.path / f"reports/{name}-curves.png").stat().st_size > 5000
+    assert "beta=0.1" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"experiment": {"name": "other"}},
+        {"budget": "paper"},
+        {"record": {"data": {"name": "set", "digest": "edited"}}},
+        {"scoring": {"extractor": "inception"}},
+        {"scoring": {"weights_digest": "other"}},
+    ],
+)
+def test_another_experiment_budget_data_or_extractor_has_a_table_of_its_own(store, other):
+    store.runs([1.0, 2.0])
+    store.run(2, 100.0, **other)
+    first, second = sweeps(store)
+    assert (counts(first), counts(second)) == ({"all runs": 2}, {"all runs": 1})
+    assert first.results.manifest.name != second.results.manifest.name
+
+
+@pytest.mark.parametrize(
+    ("edit", "names"),
+    [({"revision": 2}, ["revision=1", "revision=2"]), ({"sources": "abc"}, ["code=unset", "code=abc"])],
+)
+def test_runs_that_differ_only_in_identity_are_not_pooled(store, edit, names):
+    store.runs([1.0, 2.0])
+    store.run(2, 100.0, record=edit)
+    assert counts(*sweeps(store)) == dict(zip(names, (2, 1), strict=True))
+
+
+def test_older_records_are_split_where_a_seed_comes_again_and_compared_without_a_direction(store):
+    store.runs([1.0, 2.0], record={"sources": None})
+    store.runs([3.0, 4.0, 5.0], record={"sources": None, "message": "a stand-in for an edit"})
+    (content,) = sweeps(store)
+    assert counts(content) == {"version=1": 2, "version=2": 3}
+    assert content.contrast_table.header == ["", "m (difference)"]
+    assert content.contrasts[0].effect.mean == 2
+
+
+def test_every_evaluation_has_its_row_and_a_diverged_seed_counts_in_each(store):
+    store.runs([1.0, 2.0, None], scoring={"samples": 100})
+    store.runs([5.0, 6.0], scoring={"samples": 1000})
+    assert sweeps(store)[0].results_table.rows == [
+        ["evaluation.samples=100", "1.500 ± 0.500 (n=2)\n1 diverged"],
+        ["evaluation.samples=1000", "5.500 ± 0.500 (n=2)\n1 diverged"],
+    ]
+
+
+def test_a_sweep_that_only_diverged_is_still_reported(store):
+    store.runs([None, None])
+    assert sweeps(store)[0].results_table.rows == [["all runs", "2 diverged"]]
+
+
+def test_a_split_that_follows_the_seed_is_pooled_but_a_coincidence_is_not(store, other_store):
+    for seed in range(3):
+        for beta in (0.0, 1.0):
+            data = {"name": "set", "digest": f"split{seed}"}
+            store.run(seed, seed + beta, beta=beta, data={"split_seed": seed}, record={"data": data})
+        other_store.run(seed, 1.0, beta=float(seed))
+    (content,) = sweeps(store)
+    assert counts(content) == {"beta=0": 3, "beta=1": 3}
+    assert content.contrasts[0].effect.mean == -1
+    assert counts(*sweeps(other_store)) == {"beta=0": 1, "beta=1": 1, "beta=2": 1}
+
+
+def test_settings_that_do_not_affect_results_do_not_split_a_row(store):
+    for seed, backend in enumerate(("torch", "native")):
+        store.run(seed, 1.0, sampler={"backend": backend}, record={"provenance_keys": ["sampler.backend"]})
+    assert counts(*sweeps(store)) == {"all runs": 2}
+
+
+def test_a_name_gives_a_class_and_only_those_of_its_arguments_that_vary(store):
+    store.run(0, 1.0, energy={"_target_": "ebmlab.energies.Linear", "bias": True})
+    for width in (128, 32):
+        store.run(
+            0, 1.0, energy={"_target_": "mine.Net", "width": width, "depth": 2}, record={"sources": "a"}
+        )
+    names = ["energy=Linear", "energy=mine.Net, energy.width=32", "energy=mine.Net, energy.width=128"]
+    assert list(counts(*sweeps(store))) == names
+
+
+def test_with_many_keys_a_name_gives_only_the_unusual_values(store):
+    usual = dict.fromkeys("abcde", 2)
+    for changed in ({}, *({key: 1} for key in usual)):
+        store.runs([1.0, 2.0], loss=usual | changed)
+    (content,) = sweeps(store)
+    assert set(counts(content)) == {"the usual settings", *(f"loss.{key}=1" for key in usual)}
+    assert content.results.study.contrasts.row == "the usual settings"
+    assert any("otherwise: loss.a=2, loss.b=2" in note for note in content.notes)
+
+
+def test_a_studys_runs_and_those_they_need_are_no_sweep_but_a_sweep_finds_its_baseline_there(store):
+    trunk = store.run(0, 1.0, experiment={"name": "pretraining"})
+    needs = {"needs": {"trunk": trunk.folder}}
+    far = store.runs([1.0, 2.0], beta=2.0, tag="far", record=needs)
+    store.study({("base", "c"): store.runs([1.0, 2.0], record=needs), ("far", "c"): far})
+    assert not sweeps(store)
+    store.runs([0.0, 1.0], beta=0.5)
+    assert counts(*sweeps(store)) == {"beta=0": 2, "beta=0.5": 2}
