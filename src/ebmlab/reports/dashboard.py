@@ -1,0 +1,106 @@
+"""A study's wandb dashboard, defined from its manifest and its run folders."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ebmlab.errors import InputError
+from ebmlab.records.curves import curve_names
+from ebmlab.records.manifest import Manifest, latest_manifests
+from ebmlab.records.receipts import Receipt, cell_group, study_group
+from ebmlab.records.study import CurvesFigure, Study
+from ebmlab.reports.results import Results, Run
+from ebmlab.runs.loggers import require_account
+
+OVER_SEEDS: Any = {"groupby_aggfunc": "mean", "groupby_rangefunc": "stderr"}
+
+
+def publish(study: str, runs_dir: Path, entity: str, project: str) -> int:
+    """Save the dashboard as a new view of the project. wandb prints its address."""
+    require_account("publishing a dashboard")
+    manifests = {manifest.name: manifest for manifest in latest_manifests(runs_dir)}
+    if study not in manifests:
+        raise InputError(f"{runs_dir} holds no study {study!r}. It holds: {', '.join(manifests) or 'none'}")
+    workspace = define(manifests[study], runs_dir, entity, project)
+    try:
+        workspace.save()
+    except Exception as error:  # wandb reports a refusal in many types
+        raise InputError(f"wandb did not save the dashboard in {entity}/{project}: {error}") from None
+    return 0
+
+
+def define(manifest: Manifest, runs_dir: Path, entity: str, project: str) -> Any:
+    """The `wandb_workspaces` workspace. Making it opens no connection."""
+    try:
+        import wandb_workspaces.reports.v2 as panels
+        import wandb_workspaces.workspaces as views
+    except ImportError:
+        raise InputError("a dashboard needs the dashboard extra: pip install 'ebmlab[dashboard]'") from None
+
+    report = Receipt.find(manifest.path(runs_dir).parent, project, study_group(manifest))
+    if report is None:
+        raise InputError(
+            f"{manifest.name} has not been logged for the wandb project {project!r}. Repeat its "
+            "`ebmlab reproduce` with logger=wandb and that logger.project: no finished run trains again."
+        )
+    results = Results(manifest, runs_dir)
+    ended = ended_runs(results)
+    receipts = [receipt for group, run in ended if (receipt := Receipt.find(run.folder.path, project, group))]
+    runs = [run for _, run in ended]
+    sections = {
+        "Report": [panels.WeavePanelSummaryTable(table_name=key) for key in report.tables],
+        "Figures": [panels.MediaBrowser(title=key, media_keys=[key]) for key in report.pictures],
+        "Final metrics by cell": [
+            panels.BarPlot(title=name, metrics=[f"final/{name}"], max_bars_to_show=len(runs), **OVER_SEEDS)
+            for name in _final_metrics(manifest.study, runs)
+        ],
+        "Curves": [
+            panels.LinePlot(title=y, x=x, y=[y], **OVER_SEEDS) for x, y in _curves(manifest.study, runs)
+        ],
+        "Pictures": [
+            panels.MediaBrowser(title=key, media_keys=[key])
+            for key in _distinct(key for receipt in receipts for key in receipt.pictures)
+        ],
+    }
+    return views.Workspace(
+        entity=entity,
+        project=project,
+        name=re.sub(r"[^\w ,.-]", " ", study_group(manifest)),  # wandb refuses symbols here
+        sections=[views.Section(name=name, panels=p, is_open=True) for name, p in sections.items() if p],
+        settings=views.WorkspaceSettings(max_runs=len(receipts) + 1),
+        runset_settings=views.RunsetSettings(
+            # By id, which leaves out other budgets, edited classes, and the pieces of a resumed run.
+            filters=[views.Metric("ID").isin([receipt.id for receipt in (report, *receipts)])],
+            groupby=[views.Metric("Group")],
+        ),
+    )
+
+
+def ended_runs(results: Results) -> list[tuple[str, Run]]:
+    """Each wandb group with each of its finished or diverged runs."""
+    study, found = results.study, {}
+    for row, column in ((row, column) for row in study.rows for column in study.columns):
+        group = cell_group(results.manifest.name, row, column)
+        runs = results.cells[row.name, column.name]
+        found |= {(group, r.folder): (group, r) for r in runs if r.evaluation or r.status == "diverged"}
+    return list(found.values())
+
+
+def _final_metrics(study: Study, runs: list[Run]) -> list[str]:
+    """The table's metrics, and then the others."""
+    scored = _distinct(name for run in runs if run.evaluation for name in run.evaluation.metrics)
+    return _distinct([*(column.metric for column in study.columns if column.metric in scored), *scored])
+
+
+def _curves(study: Study, runs: list[Run]) -> list[tuple[str, str]]:
+    """Each curve's axes: first as the study's figures draw them, and then against the step."""
+    logged = ["step", *_distinct(name for run in runs for name in curve_names(run.folder.curves))]
+    figures = (figure for figure in study.figures if isinstance(figure, CurvesFigure))
+    wanted = [(figure.against, name) for figure in figures for name in figure.curves]
+    axes = [*wanted, *(("step", name) for name in logged)]
+    return _distinct((x, y) for x, y in axes if x != y and x in logged and y in logged)
+
+
+def _distinct(values: Iterable[Any]) -> list[Any]:
+    return list(dict.fromkeys(values))

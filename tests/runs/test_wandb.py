@@ -1,0 +1,313 @@
+"""Runs, studies and dashboards, checked against the files that real offline wandb runs leave."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import wandb
+from wandb.proto.wandb_internal_pb2 import Record
+from wandb_workspaces.workspaces import Workspace
+
+from ebmlab.errors import DivergenceError
+from ebmlab.experiments.generation.learner import ContrastiveLearner
+from ebmlab.records.curves import read_curve
+from ebmlab.reports.dashboard import define
+from ebmlab.reports.report import report
+from ebmlab.runs import WandbLogger, driver, wandb_thread
+from ebmlab.runs.composition import search_path
+from ebmlab.runs.execution import execute
+from ebmlab.runs.study_log import log_study
+from ebmlab.studies.definition import load_study
+from ebmlab.studies.expansion import expand
+
+EXPERIMENTS = sorted(path.stem for path in Path(__file__).parents[2].glob("configs/experiment/*.yaml"))
+OWN_FILE = ["data=file", "data.path=own.npz"]
+DATA = {
+    "mnist": ["data=digits"],
+    "continual": [*OWN_FILE, "experiment.tasks=2"],
+    "pretraining": OWN_FILE,
+    "multilabel": ["data=file", "data.path=tags.npz"],
+    "imitation": ["data=file", "data.path=walks.npz"],
+}
+CONFIG = {"evaluation": {}}
+DASHBOARD = "dashboard own --entity team"
+
+
+def entries(path):
+    """The records of an offline run: LevelDB's log format, in blocks of 32 KiB after a 7-byte header."""
+    content, position, pieces = path.read_bytes(), 7, b""
+    while position + 7 <= len(content):
+        length, kind = int.from_bytes(content[position + 4 : position + 6], "little"), content[position + 6]
+        pieces += content[position + 7 : position + 7 + length]
+        position += 7 + length
+        if -position % 32768 < 7:
+            position += -position % 32768
+        if kind in (1, 4):  # a whole record, or the last piece of one
+            yield Record.FromString(pieces)
+            pieces = b""
+
+
+def logged(workspace):
+    """Each offline run by its id, found as the docs tell `wandb sync` to."""
+    wandb.teardown()  # waits for the files to be closed
+    runs = {}
+    for path in workspace.glob("runs/*/wandb/offline-run-*/*.wandb"):
+        log = list(entries(path))
+        run = next(entry.run for entry in log if entry.HasField("run"))
+        history = []
+        for items in (entry.history.item for entry in log if entry.HasField("history")):
+            history.append(row := {})
+            for item in items:
+                key, *inner = item.nested_key or [item.key]
+                value = json.loads(item.value_json)
+                row[key] = row.get(key, {}) | {inner[0]: value} if inner else value
+        runs[run.run_id] = SimpleNamespace(
+            name=run.display_name,
+            group=run.run_group,
+            config={item.key: json.loads(item.value_json) for item in run.config.update},
+            history=history,
+            last={key: value for row in history for key, value in row.items()},
+            exit_code=next(entry.exit.exit_code for entry in log if entry.HasField("exit")),
+            files=path.parent / "files",
+        )
+    return runs
+
+
+def table(run, key):
+    return json.loads((run.files / run.last[key]["path"]).read_text())
+
+
+def shown_by(dashboard, runs):
+    """The runs that pass the filter, as the server is sent it."""
+    (condition,) = dashboard._to_model().spec.section.run_sets[0].filters["filters"]
+    assert (condition["key"], condition["op"]) == ({"section": "run", "name": "name"}, "IN")
+    return [runs[run_id] for run_id in condition["value"]]
+
+
+@pytest.fixture(autouse=True)
+def healthy(monkeypatch):
+    monkeypatch.setattr(wandb_thread, "health", wandb_thread._Health())
+
+
+@pytest.fixture
+def study(workspace):
+    """Reproduce a user's study in this process."""
+
+    def run(name="own", logger="wandb", **keys):
+        content = {"title": "Mine", "base": ["experiment=bounds"], "seeds": {"smoke": 1}}
+        content |= {"rows": [{"name": "plain"}], "columns": [{"name": "score"}]} | keys
+        (workspace / "conf/study").mkdir(parents=True, exist_ok=True)
+        (workspace / f"conf/study/{name}.yaml").write_text(json.dumps(content, ensure_ascii=False), "utf-8")
+        with search_path("conf"):
+            definition = load_study(name, ["budget=smoke", f"logger={logger}"])
+        manifest, plans = expand(definition, "conf", "ebmlab reproduce")
+        manifest.write(manifest.path(Path("runs")))
+        records = {plan.name: execute(plan) for plan in plans}
+        report(manifest, Path("runs"))
+        log_study(manifest, Path("runs"), definition.first_config["logger"])
+        return SimpleNamespace(
+            manifest=manifest,
+            records=records,
+            dashboard=lambda: define(manifest, Path("runs"), "team", "ebmlab"),
+        )
+
+    return run
+
+
+def test_a_study_logs_its_cells_and_its_report_once(study, workspace):
+    keys = {
+        "base": DATA["mnist"],
+        "seeds": {"smoke": 2},
+        "rows": [
+            {"name": "β = 0, it's <b>"},
+            {"name": "wild", "overrides": ["experiment.learning_rate=1000"]},
+        ],
+        "claims": [{"row": "wild", "baseline": "β = 0, it's <b>", "column": "score", "by": 1}],
+        "figures": [{"kind": "images", "name": "samples", "image": "samples"}],
+    }
+    done = study(**keys)
+    runs = logged(workspace)
+    assert sorted((run.group, run.config.get("seed"), run.exit_code) for run in runs.values()) == [
+        ("own / wild", 0, 1),
+        ("own / wild", 1, 1),
+        ("own / β = 0, it's <b>", 0, 0),
+        ("own / β = 0, it's <b>", 1, 0),
+        ("own, budget smoke", None, 0),
+    ]
+    summary, *seeds = shown_by(done.dashboard(), runs)
+    assert len(seeds) == 4
+    for run in seeds:
+        record = done.records[run.name]
+        assert record.config.items() <= run.config.items()
+        assert {name: run.last[f"final/{name}"] for name in record.metrics} == record.metrics
+
+    mean = np.mean([record.metrics["fid_digits"] for record in done.records.values() if record.metrics])
+    plain, wild = table(summary, "study/table")["data"]
+    assert (plain[0], wild) == ("β = 0, it's <b>", ["wild", "2 diverged"])
+    assert float(plain[1].split()[0]) == pytest.approx(mean, rel=1e-3)
+    assert table(summary, "study/verdicts")["data"][0][-1].startswith("diverged")
+    figure = summary.files / summary.last["study/figures/samples"]["path"]
+    assert figure.read_bytes() == (workspace / "runs/reports/own-samples.png").read_bytes()
+
+    study(**keys)
+    assert logged(workspace).keys() == runs.keys()
+
+
+def test_each_dashboard_gets_one_whole_copy_of_a_run_however_it_was_made(study, plan, workspace, monkeypatch):
+    run, original = plan("logger=wandb"), ContrastiveLearner.training_step
+    with monkeypatch.context() as patch:
+        patch.setattr(driver, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(
+            ContrastiveLearner, "training_step", lambda s, step: original(s, step) if step < 6 else 1 / 0
+        )
+        assert execute(run).status == "failed"
+    assert [piece.exit_code for piece in logged(workspace).values()] == [1]
+
+    studies = {name: study(name, base=DATA["mnist"]) for name in ("resumed", "shared")}
+    studies["rescored"] = study("rescored", base=[*DATA["mnist"], "evaluation.samples=70"])
+    runs = logged(workspace)
+    for name, done in studies.items():
+        _, copy = shown_by(done.dashboard(), runs)
+        assert (copy.name, copy.group, copy.exit_code) == (run.name, f"{name} / plain", 0)
+        curve = [(row["step"], row["loss"]) for row in copy.history if "loss" in row]
+        assert curve == list(read_curve(run.folder.curves, "loss").items())
+        scored = run.folder.read().evaluations[done.manifest.cells[0].runs[0].evaluation]
+        assert copy.last["final/fid_digits"] == scored.metrics["fid_digits"]
+        assert (copy.config["evaluation"], "final/samples" in copy.last) == (scored.settings, True)
+
+
+@pytest.mark.parametrize("experiment", EXPERIMENTS)
+def test_every_panel_shows_something_that_its_runs_logged(study, workspace, experiment):
+    random, labels = np.random.default_rng(0), np.arange(80) % 4
+    images, x = random.integers(255, size=(80, 16, 16, 3), dtype="u1"), random.normal(size=(120, 12))
+    np.savez("own.npz", x_train=images, y_train=labels, x_test=images[::-1], y_test=labels)
+    np.savez("tags.npz", X=x, Y=(x[:, :3] > 0).astype(int))
+    np.savez("walks.npz", observations=x, actions=np.tanh(x[:, :2]), episode_ends=np.arange(12, 121, 12))
+    done = study(base=[f"experiment={experiment}", *DATA.get(experiment, [])])
+    dashboard = done.dashboard()
+    runs = shown_by(dashboard, logged(workspace))
+
+    wanted = set()  # the keys of each panel, with the kind of value that it can show
+    for panel in (panel for section in dashboard.sections for panel in section.panels):
+        if hasattr(panel, "table_name"):
+            wanted.add((panel.table_name, "table-file"))
+        elif hasattr(panel, "media_keys"):
+            wanted |= {(key, "image-file") for key in panel.media_keys}
+        else:
+            keys = panel.metrics if hasattr(panel, "metrics") else [panel.x, *panel.y]
+            assert any(row.keys() >= set(keys) for run in runs for row in run.history)
+            wanted |= {(key, "number") for key in keys}
+    values = {key: value for run in runs for key, value in run.last.items() if not key.startswith("_")}
+    assert wanted == {(key, v["_type"] if isinstance(v, dict) else "number") for key, v in values.items()}
+    assert {("loss", "number"), (f"final/{done.manifest.study.columns[0].metric}", "number")} <= wanted
+
+
+def test_publishing_refuses_what_cannot_work_and_otherwise_saves(study, command, workspace, monkeypatch):
+    saved = []
+    monkeypatch.setattr(Workspace, "save", lambda self: saved.append(self))
+
+    def refusal(words=DASHBOARD):
+        result = command(words)
+        assert (result.code, saved) == (2, [])
+        return result.err
+
+    study(logger="csv")
+    assert not list(workspace.glob("runs/*/wandb"))
+    assert "conflicts with EBMLAB_OFFLINE" in refusal()
+    study()
+    with monkeypatch.context() as patch:
+        patch.setenv("EBMLAB_OFFLINE", "0")
+        assert "wandb login" in refusal()
+        patch.setenv("WANDB_API_KEY", "unused")
+        assert "It holds: own" in refusal("dashboard other --entity team")
+        assert "not been logged for the wandb project 'x'" in refusal(f"{DASHBOARD} --project x")
+        with monkeypatch.context() as inner:
+            inner.setitem(sys.modules, "wandb_workspaces.workspaces", None)
+            assert "ebmlab[dashboard]" in refusal()
+        with monkeypatch.context() as inner:
+            inner.setattr(Workspace, "save", lambda _: 1 / 0)
+            assert "did not save the dashboard in team/ebmlab: division by zero" in refusal()
+        assert command(DASHBOARD).code == 0
+    (dashboard,) = saved
+    assert (dashboard.entity, dashboard.project, dashboard.name) == ("team", "ebmlab", "own, budget smoke")
+    assert [run.group for run in shown_by(dashboard, logged(workspace))] == [
+        "own, budget smoke",
+        "own / plain",
+    ]
+
+
+def test_a_study_survives_a_broken_wandb_with_one_warning_and_is_logged_later(study, workspace, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "wandb", None)
+        with pytest.warns(RuntimeWarning, match="wandb failed") as caught:
+            done = study(seeds={"smoke": 2})
+    assert sum("wandb" in str(warning.message) for warning in caught) == 1
+    assert [record.status for record in done.records.values()] == ["finished"] * 2
+    assert len(shown_by(study(seeds={"smoke": 2}).dashboard(), logged(workspace))) == 3
+
+
+@pytest.mark.parametrize(("owner", "method"), [(wandb, "init"), (wandb.Run, "log"), (wandb.Run, "finish")])
+def test_a_failing_call_warns_once_and_hides_no_error_of_the_run(workspace, monkeypatch, owner, method):
+    def attempt():
+        with WandbLogger().open(workspace, "group", CONFIG) as log:
+            for step in range(3):
+                log({"step": step})
+            raise DivergenceError
+
+    monkeypatch.setattr(owner, method, lambda *_, **__: 1 / 0)
+    with pytest.warns(RuntimeWarning, match="ZeroDivisionError") as caught, pytest.raises(DivergenceError):
+        attempt()
+    assert (len(caught), list(workspace.glob("wandb/receipts/*"))) == (1, [])
+
+
+SERVICE_FAILURE = """
+import signal, subprocess, sys
+from pathlib import Path
+from ebmlab.runs import WandbLogger, wandb_thread
+
+class Remembered(subprocess.Popen):
+    def __init__(self, words, **options):
+        super().__init__(words, **options)
+        if "wandb-core" in words[0]:
+            Remembered.service = self
+            Path("service").write_text(str(self.pid))
+
+subprocess.Popen, wandb_thread.GRACE_SECONDS = Remembered, 0.5
+for name in ("first", "second"):
+    Path(name).mkdir()
+    with WandbLogger().open(Path(name), "group", {"evaluation": {}}) as log:
+        if sys.argv[1:] == [name, "SIGKILL"]:
+            Remembered.service.kill()
+        if sys.argv[1:] == [name, "SIGSTOP"]:
+            Remembered.service.send_signal(signal.SIGSTOP)
+            wandb_thread.PATIENCE_SECONDS = 0.5
+        for step in range(200):
+            log({"step": step})
+if sys.argv[1] == "exit":
+    Remembered.service.send_signal(signal.SIGSTOP)
+    wandb_thread.PATIENCE_SECONDS = 0.5
+"""
+
+
+@pytest.mark.parametrize(
+    ("when", "fate", "whole"),
+    [("first", "SIGKILL", ["second"]), ("first", "SIGSTOP", []), ("exit", "SIGSTOP", ["first", "second"])],
+)
+def test_a_dead_or_hung_service_stops_neither_the_runs_nor_the_exit(workspace, when, fate, whole):
+    wandb.teardown()  # or the child would use this process's service
+    try:
+        with (workspace / "errors").open("w") as errors:  # not a pipe, which a hung service would hold open
+            words = [sys.executable, "-c", SERVICE_FAILURE, when, fate]
+            subprocess.run(words, stdout=errors, stderr=errors, timeout=60, check=True)
+    finally:
+        if fate == "SIGSTOP":
+            os.kill(int((workspace / "service").read_text()), signal.SIGKILL)
+    output = (workspace / "errors").read_text()
+    assert (output.count("RuntimeWarning: wandb failed"), "Traceback" in output) == (when != "exit", False)
+    assert sorted(path.parts[-4] for path in workspace.glob("*/wandb/receipts/*")) == whole
