@@ -1,6 +1,5 @@
 """The one training driver: Lightning's loop over step numbers, with exact resume."""
 
-import itertools
 import logging
 import math
 import time
@@ -67,14 +66,14 @@ class TrainingDriver:
                 accelerator=self.device.type,
                 devices=[self.device.index or 0] if self.device.type == "cuda" else 1,
                 # One epoch with no length: Lightning's own epochs do not resume exactly.
-                max_steps=learner.total_steps - loop.step,
+                max_epochs=1,
                 gradient_clip_val=learner.clip_norm,
                 callbacks=[loop],
                 plugins=[LightningEnvironment()],  # a run is one process, even inside a cluster job
                 barebones=True,
                 inference_mode=False,
             )
-            trainer.fit(learner, itertools.count(loop.step))
+            trainer.fit(learner, iter(range(loop.step, learner.total_steps)))
         if loop.signals.deliver():
             raise _StopRequestedError
 

@@ -37,15 +37,15 @@ def execute(plan: Plan) -> Record:
 def _execute(plan: Plan, model_wanted: bool) -> Record:
     plan.folder.path.mkdir(parents=True, exist_ok=True)
     with plan.lock():
-        record, settled = plan.folder.read(), plan.settled()
-        if record and settled and not (model_wanted and record.status == "finished"):
-            return record
-        has_model = checkpoints.recover(plan.folder.model) is not None
-        if record and settled and has_model:
-            return record
         threads = torch.get_num_threads()
         try:
-            plan.folder.progress.touch()
+            record, settled = plan.folder.read(), plan.settled()
+            if record and settled and not (model_wanted and record.status == "finished"):
+                return record
+            has_model = checkpoints.recover(plan.folder.model) is not None
+            if record and settled and has_model:
+                return record
+            plan.folder.progress.touch()  # if it outlasts the lock, the process was killed
             remove_drafts(plan.folder.path)
             if record and record.status != "finished" and has_model:
                 torch.set_num_threads(record.provenance.threads)  # sums round differently at another count
