@@ -104,3 +104,15 @@ def test_reference_statistics_are_cached_by_images_and_survive_damage(digits, tm
     next(tmp_path.iterdir()).write_bytes(b"PK torn")
     np.testing.assert_array_equal(cached_moments(digits[:9], extractor, tmp_path, "cpu").mean, first.mean)
     assert cached_moments(digits[9:18], extractor, tmp_path, "cpu").distance(first) > 1
+
+
+def test_the_random_network_is_the_same_everywhere_and_takes_any_images(digits):
+    extractor = load_extractor("random_conv")
+    assert extractor.weights_digest.startswith("442cc1e2b02fcc15")
+    assert extractor(torch.zeros(2, 3, 5, 9, dtype=torch.uint8)).shape == (2, 64)
+    torch.testing.assert_close(extractor(digits[:4]), extractor(digits[:4].repeat(1, 3, 1, 1)))
+    reference, other = digits[::2], digits[1::2]
+    noise = torch.randn(other.shape, generator=torch.Generator().manual_seed(0))
+    noisy = (to_bytes((to_pixels(other) + scale * noise).clamp(-1, 1)) for scale in (0, 0.1, 0.3))
+    same, near, far = (frechet_distance(extractor(images), extractor(reference)) for images in noisy)
+    assert 3 * same < near < far / 3

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 from unittest import mock
 
 import torch
@@ -14,8 +13,12 @@ from ebmlab.data.download import download
 from ebmlab.data.images import to_pixels
 from ebmlab.errors import InputError, MissingDataError
 from ebmlab.metrics.digit_classifier import DigitClassifier
+from ebmlab.metrics.hub import HubModel
+from ebmlab.metrics.random_features import RandomConvolutions
 
-ExtractorName = Literal["digits", "inception", "inception_softmax"]
+CHOICES = (
+    "random_conv, inception, inception_softmax, a hub model such as facebook/dinov2-small, or its folder"
+)
 # Each file's name ends in the start of its SHA-256.
 WEIGHT_URLS = {
     "inception": (
@@ -46,26 +49,36 @@ class Extractor:
         return torch.cat([self.features(network, batch.to(device)).cpu() for batch in batches])
 
 
-def load_extractor(name: ExtractorName, weights: Path | None = None, url: str | None = None) -> Extractor:
-    """An extractor by name. Inception's weights come from `weights`, or from torch's hub cache.
+def load_extractor(name: str, weights: Path | None = None, url: str | None = None) -> Extractor:
+    """One of ours by name, a hub model as `owner/name`, or a folder that transformers has saved.
 
-    The cache is filled from `url`, which defaults to the publisher's.
+    Inception's weights come from the file `weights`, or from torch's hub cache, which is filled from
+    `url` or from the publisher. With a folder as `weights`, `name` only names the scores.
     """
-    if name == "digits":
+    if name in WEIGHT_URLS:
+        return _inception(name, weights, url)
+    if name in ("digits", "random_conv"):
         if weights or url:
-            raise InputError("the digits extractor ships with its weights, and takes no others")
-        classifier = DigitClassifier.trained()
-        values = b"".join(tensor.numpy().tobytes() for tensor in classifier.state_dict().values())
-        return Extractor(name, classifier, _digit_features, 256, hashlib.sha256(values).hexdigest())
-    if name not in WEIGHT_URLS:
-        raise InputError(f"there is no extractor {name!r}. Choose one of: digits, {', '.join(WEIGHT_URLS)}")
+            raise InputError(f"the {name} extractor ships with its weights, and takes no others")
+        network = DigitClassifier.trained() if name == "digits" else RandomConvolutions()
+        values = b"".join(tensor.numpy().tobytes() for tensor in network.state_dict().values())
+        features = _digit_features if name == "digits" else _random_features
+        return Extractor(name, network, features, 256, hashlib.sha256(values).hexdigest())
+    if not (name and (weights or "/" in name or Path(name).is_dir())):
+        raise InputError(f"there is no extractor {name!r}. Choose one of: digits, {CHOICES}")
+    if url or (weights and not weights.is_dir()):
+        raise InputError(f"the weights of the extractor {name} come from the hub, or from a folder")
+    model = HubModel(str(weights or name))
+    return Extractor(name, model, HubModel.__call__, 16, model.digest)
 
+
+def _inception(name: str, weights: Path | None, url: str | None) -> Extractor:
     cached = Path(torch.hub.get_dir(), "checkpoints", WEIGHT_URLS[name].rpartition("/")[2])
     published = cached.stem.rpartition("-")[2]
     try:
         path = weights or download(cached, [url or WEIGHT_URLS[name]], f"sha256:{published}")
     except MissingDataError as error:
-        ways = "Or give its path as evaluation.weights, or use evaluation.extractor=digits."
+        ways = "Or give its path as evaluation.weights, or use evaluation.extractor=digits or random_conv."
         raise InputError(f"The {name} extractor has no weights: {error} {ways}") from None
     build, features = (_fid_inception, _pooled) if name == "inception" else (_imagenet_inception, _softmax)
     try:
@@ -80,8 +93,13 @@ def load_extractor(name: ExtractorName, weights: Path | None = None, url: str | 
 
 def _digit_features(classifier: nn.Module, images: Tensor) -> Tensor:
     if images.shape[1:] != (1, 28, 28):
-        raise InputError(f"the digits extractor needs 1×28×28 images, not {tuple(images.shape[1:])}")
+        shape = "×".join(map(str, images.shape[1:]))
+        raise InputError(f"the digits extractor needs 1×28×28 images, not {shape}. Choose one of: {CHOICES}")
     return classifier.get_submodule("features")(to_pixels(images))
+
+
+def _random_features(network: nn.Module, images: Tensor) -> Tensor:
+    return network(to_pixels(images).expand(-1, 3, -1, -1))
 
 
 def _fid_inception(weights: dict[str, Tensor]) -> nn.Module:

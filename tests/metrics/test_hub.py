@@ -1,0 +1,129 @@
+import json
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+from ebmlab.errors import InputError, MissingDataError
+from ebmlab.metrics import load_extractor
+
+DINO = "facebook/dinov2-small"
+TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+TINY_VIT = TINY | {"image_size": 16, "patch_size": 4}
+IMAGES = torch.randint(256, (3, 3, 32, 32), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture(scope="module")
+def transformers():
+    return pytest.importorskip("transformers", reason="needs the hub extra")
+
+
+@pytest.fixture
+def no_connections(monkeypatch):
+    attempts = []
+
+    def refuse(*address, **_):
+        attempts.append(address)
+        raise OSError("no connections in this test")
+
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    yield
+    assert not attempts
+
+
+@pytest.fixture(scope="module")
+def dino(transformers):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EBMLAB_OFFLINE", "0")
+        try:
+            return load_extractor(DINO)
+        except MissingDataError as error:
+            pytest.skip(str(error))
+
+
+@pytest.fixture
+def save(transformers, tmp_path, no_connections):
+    def write(model, name="model"):
+        model.save_pretrained(tmp_path / name)
+        transformers.ViTImageProcessor(size={"height": 16, "width": 16}).save_pretrained(tmp_path / name)
+        return tmp_path / name
+
+    return write
+
+
+def directly(transformers, source, model, images):
+    processor = transformers.AutoImageProcessor.from_pretrained(source)
+    pictures = [Image.fromarray(x.permute(1, 2, 0).squeeze(2).numpy()).convert("RGB") for x in images]
+    with torch.no_grad():
+        return model.eval()(**processor(pictures, return_tensors="pt"))
+
+
+def test_dinov2_gives_what_transformers_gives_and_loads_offline(transformers, dino, no_connections):
+    from huggingface_hub import try_to_load_from_cache
+
+    folder = Path(try_to_load_from_cache(DINO, "config.json")).parent
+    model = transformers.AutoModel.from_pretrained(folder)
+    for images in (IMAGES[:1], IMAGES[1:, :1, :28, :28]):
+        expected = directly(transformers, folder, model, images).pooler_output
+        torch.testing.assert_close(dino(images), expected, rtol=1e-4, atol=1e-4)
+    assert (dino.name, expected.shape) == (DINO, (2, 384))
+    assert load_extractor(DINO).weights_digest == dino.weights_digest
+
+
+def test_offline_a_model_that_is_not_cached_is_refused(transformers, no_connections):
+    with pytest.raises(InputError, match="not in the hub's cache, and EBMLAB_OFFLINE"):
+        load_extractor("nobody/no-such-model")
+
+
+def test_a_pooler_without_weights_is_not_used(transformers, save):
+    model = transformers.ViTForImageClassification(transformers.ViTConfig(**TINY_VIT))
+    first, second = (load_extractor(str(save(model))) for _ in range(2))
+    expected = directly(transformers, save(model), model.vit, IMAGES).last_hidden_state.mean(1)
+    torch.testing.assert_close(first(IMAGES), expected)
+    assert first.weights_digest == second.weights_digest
+
+
+def test_a_model_of_images_and_text_lends_its_image_half(transformers, save):
+    model = transformers.CLIPModel(transformers.CLIPConfig(text_config=TINY, vision_config=TINY_VIT))
+    expected = directly(transformers, save(model), model.vision_model, IMAGES).pooler_output
+    torch.testing.assert_close(load_extractor("mine", save(model))(IMAGES), expected)
+
+
+def test_models_that_cannot_serve_are_refused(transformers, save, tmp_path):
+    with pytest.raises(InputError, match="features are random"):
+        load_extractor(str(save(transformers.ViTMAEModel(transformers.ViTMAEConfig(**TINY_VIT)))))
+    folder = save(transformers.ViTModel(transformers.ViTConfig(**TINY_VIT)))
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 2}))
+    with pytest.raises(InputError, match="has no weights for"):
+        load_extractor(str(folder))
+
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.Model"}}
+    (folder / "config.json").write_text(json.dumps(config | own))
+    with pytest.raises(InputError, match="custom code"):
+        load_extractor(str(folder))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_weights_and_not_their_place_identify_an_evaluation(transformers, save, plan):
+    first, other = (save(transformers.ViTModel(transformers.ViTConfig(**TINY_VIT)), name) for name in "ab")
+    moved = shutil.copytree(first, first.with_name("moved"))
+    plans = [plan("evaluation.extractor=vit", f"evaluation.weights={path}") for path in (first, moved, other)]
+    assert plans[0].evaluation == plans[1].evaluation != plans[2].evaluation
+    assert {run.id for run in plans} == {plan().id}
+    assert next(iter(plans[0].metrics)) == "fid_vit"
+    assert "digits_present" in plans[0].metrics
+
+
+def test_a_typo_and_a_missing_extra_are_told_apart(monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(InputError, match=r"ebmlab\[hub\]"):
+        load_extractor(DINO)
+    with pytest.raises(InputError, match=r"no extractor 'digts'\. Choose one of"):
+        load_extractor("digts")
