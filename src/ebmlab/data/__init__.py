@@ -5,6 +5,7 @@ from ebmlab.data.episodes_door import DoorDemonstrations
 from ebmlab.data.episodes_file import EpisodesFile
 from ebmlab.data.episodes_reacher import ScriptedReacher
 from ebmlab.data.formats import read_multilabel
+from ebmlab.data.image_file import ImageFile
 from ebmlab.data.images import BundledDigits, ImageSet, Mnist
 from ebmlab.data.labelled import LabelledImages
 from ebmlab.data.labelled_file import LabelledImageFile
@@ -19,6 +20,7 @@ __all__ = [
     "Cifar100",
     "DoorDemonstrations",
     "EpisodesFile",
+    "ImageFile",
     "ImageSet",
     "LabelledImageFile",
     "LabelledImages",

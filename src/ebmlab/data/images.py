@@ -1,4 +1,4 @@
-"""Image sets for generation: MNIST, and scikit-learn's digits as its stand-in."""
+"""Image sets for generation: their type, MNIST, and scikit-learn's digits as its stand-in."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ebmlab.data.digest import digest
+from ebmlab.data.labelled import LabelledImages
 from ebmlab.data.mnist import MIRRORS, read_mnist
 from ebmlab.errors import InputError, MissingDataError
 
@@ -24,6 +25,14 @@ class ImageSet:
     validation: Tensor
     test: Tensor
     stands_in_for: str | None = None
+    digits: bool = False  # whether they are digits in MNIST's frame, which the shipped classifier can read
+
+    @classmethod
+    def without_labels(cls, data: LabelledImages) -> "ImageSet":
+        """Views of the same images, with the last tenth of the training images held out for validation."""
+        train, test = (images.permute(0, 3, 1, 2) for images in (data.x_train, data.x_test))
+        held = max(2, len(train) // 10)
+        return cls(data.name, train[:-held], train[-held:], test)
 
     @cached_property
     def digest(self) -> str:
@@ -68,7 +77,7 @@ class Mnist:
                 raise
             return replace(BundledDigits().load(data_dir), stands_in_for="MNIST")
         train, test = (torch.from_numpy(images)[:, None] for images in (x_train, x_test))
-        return ImageSet("MNIST", train[: -self.validation], train[-self.validation :], test)
+        return ImageSet("MNIST", train[: -self.validation], train[-self.validation :], test, digits=True)
 
 
 @dataclass(frozen=True)
@@ -85,4 +94,5 @@ class BundledDigits:
         blocks = small.repeat_interleave(3, -1).repeat_interleave(3, -2)
         sums = torch.nn.functional.pad(blocks, (3, 3, 3, 3)).unfold(2, 3, 1).unfold(3, 3, 1).sum((-1, -2))
         images = (sums * 255 // (9 * 16)).to(torch.uint8)
-        return ImageSet("scikit-learn digits", *images.split([1197, 200, 400]))
+        train, validation, test = images.split([1197, 200, 400])
+        return ImageSet("scikit-learn digits", train, validation, test, digits=True)

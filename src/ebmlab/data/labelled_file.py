@@ -7,8 +7,9 @@ from typing import ClassVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ImageOps
 
+from ebmlab.data.image_folders import list_images, opened, subfolders, upright
 from ebmlab.data.labelled import LabelledImages, check_size, held_out_rows, read_npz
 from ebmlab.errors import InputError, MissingDataError
 
@@ -48,7 +49,7 @@ class LabelledImageFile:
             self._refuse_unused("an npz file", "size", "test_share")
             return read_npz(path, path.stem)
         name = path.resolve().name
-        parts = {folder.name.lower(): folder for folder in _folders(path)}
+        parts = {folder.name.lower(): folder for folder in subfolders(path)}
         if "train" in parts:
             if "test" not in parts:
                 raise InputError(f"{path} has no test folder. Add one, or give {parts['train']} as the path.")
@@ -75,38 +76,15 @@ class LabelledImageFile:
     def _read(self, files: list[Path]) -> NDArray:
         images = np.empty((len(files), self.size, self.size, 3), np.uint8)
         for row, file in enumerate(files):
-            try:
-                with Image.open(file) as image:
-                    images[row] = np.asarray(ImageOps.fit(_upright_rgb(image), (self.size, self.size)))
-            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-                raise InputError(f"{file} cannot be read as an image: {error}") from error
+            with opened(file) as image:
+                images[row] = np.asarray(ImageOps.fit(upright(image).convert("RGB"), (self.size, self.size)))
         return images
 
 
-def _upright_rgb(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I;16"):  # `convert` would clip these to white
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    elif image.mode in ("I", "F"):
-        raise ValueError("its 32-bit pixels have no fixed range; save it with 8 or 16 bits")
-    return image.convert("RGB")
-
-
-def _hidden(path: Path) -> bool:
-    return any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
-
-
-def _folders(path: Path) -> list[Path]:
-    return sorted(entry for entry in path.iterdir() if entry.is_dir() and not _hidden(Path(entry.name)))
-
-
 def _list_classes(path: Path) -> tuple[list[Path], NDArray]:
-    suffixes = {suffix for suffix, form in Image.registered_extensions().items() if form in Image.OPEN}
     files, labels = [], []
-    for folder in _folders(path):
-        found = [file for file in folder.rglob("*") if file.suffix.lower() in suffixes]
-        found = sorted(file for file in found if not _hidden(file.relative_to(folder)))
-        if not found:
+    for folder in subfolders(path):
+        if not (found := list_images(folder)):
             raise InputError(f"the class folder {folder} holds no images")
         files += found
         labels += [folder.name] * len(found)
