@@ -31,12 +31,20 @@ experiment:
 
 # Changing these scores a run again, without training it again.
 evaluation:
-  extractor: inception  # or digits, inception_softmax
-  weights: null  # a path to Inception's weights, in place of the download
-  weights_url: null  # an address for them, in place of the publisher's
+  # Or random_conv, inception_softmax, a hub model such as facebook/dinov2-small, or its folder.
+  extractor: ${by_budget:inception,{standard:digits,quick:digits,smoke:digits}}
+  weights: null  # Inception's file or a hub model's folder, in place of the download
+  weights_url: null  # an address for Inception's, in place of the publisher's
   split: test  # the real images to compare with; use validation when tuning
+  held_out: null  # use only this many of them, to spare a slow extractor
   samples: 10000
-  steps: 256  # this and the rest: the fresh Langevin chains
+  steps: 256  # this and the next four: the fresh Langevin chains
   step_size: 10
   noise: 0.005
   grad_clip: 0.03
+  seed: null  # by default the run's
+  copy_samples: 400  # how many of the samples are compared with every training image
+  snapshot_samples: 2000  # chains for each of experiment.snapshots
+  likelihood: false  # bits per dimension, by annealed importance sampling; `ebmlab evaluate` turns it on
+  likelihood_chains: 32
+  likelihood_levels: 500

@@ -8,7 +8,6 @@ experiment:
   weight_averaging: 0.99
   select: last  # so short a run is still improving at its end
 evaluation:
-  extractor: digits
   samples: 1024
   steps: 64
   step_size: 30

@@ -7,7 +7,10 @@ experiment:
   buffer_size: 128
   log_every: 4
 evaluation:
-  extractor: digits
   split: validation
   samples: 80
   steps: 8
+  copy_samples: 16
+  snapshot_samples: 80
+  likelihood_chains: 4
+  likelihood_levels: 5

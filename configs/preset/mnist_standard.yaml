@@ -1,5 +1,3 @@
 # @package _global_
 experiment:
   steps: 2808  # 6 epochs
-evaluation:
-  extractor: digits

@@ -16,7 +16,7 @@ ENERGY = """
 
 
 def test_known_ids_do_not_change(plan):
-    assert (plan().id, plan().evaluation) == ("163d99fa0d5b", "978d78db8150")
+    assert (plan().id, plan().evaluation) == ("163d99fa0d5b", "399cc81a5747")
 
 
 @pytest.mark.parametrize(

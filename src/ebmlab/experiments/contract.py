@@ -83,6 +83,9 @@ class Experiment(ABC):
     revision: ClassVar[int]  # raise it with any fix that changes results
     parts: ClassVar[Mapping[str, tuple[str, ...]]]  # each group that it uses, with the kinds that fit
     evaluation_settings: ClassVar[type] = NoSettings
+    thorough: ClassVar[Mapping[str, Any]] = {}  # the evaluation settings that `ebmlab evaluate` changes
+    sample_settings: ClassVar[tuple[str, ...]] = ()  # the evaluation settings that `sample` reads
+    sample_defaults: ClassVar[Mapping[str, Any]] = {}  # and those that `ebmlab sample` changes
 
     name: str
 
@@ -101,6 +104,10 @@ class Experiment(ABC):
     @abstractmethod
     def evaluate(self, setup: Setup, model: State) -> Scores:
         """Score what `fit` returned."""
+
+    def sample(self, setup: Setup, model: State) -> Scores:
+        """Pictures, arrays and notes for `ebmlab sample`, if the model draws any. `setup.data` is None."""
+        raise NotImplementedError
 
     def needs(self, setup: Setup) -> dict[str, list[str]]:
         """The overrides of each run that must finish first, under its name in `setup.needed`."""

@@ -1,29 +1,34 @@
-"""Scoring a trained energy by the samples of fresh chains."""
+"""The settings for scoring a trained energy on images, and the order of that work."""
 
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ebmlab.data.images import PIXEL_RANGE, to_bytes, to_pixels
-from ebmlab.diversity import capture_features, theta
-from ebmlab.errors import DivergenceError, InputError
+from ebmlab.data.images import PIXEL_RANGE
+from ebmlab.data.labelled import check_size
+from ebmlab.errors import InputError
 from ebmlab.experiments.contract import Picture, Scores, Setup
+from ebmlab.experiments.generation import energy_scores, sample_scores
+from ebmlab.experiments.generation.chains import Chains
 from ebmlab.experiments.generation.tiles import tile
-from ebmlab.metrics.extractors import Extractor, ExtractorName, load_extractor
+from ebmlab.metrics.extractors import Extractor, load_extractor
 from ebmlab.metrics.frechet import Moments, warn_if_few
-from ebmlab.metrics.samples import cached_moments, discrimination_log_loss, relative_variety
+from ebmlab.metrics.outliers import OUTLIERS
+from ebmlab.metrics.samples import cached_moments
 from ebmlab.randomness import stream
 from ebmlab.records.record import Metric
-from ebmlab.sampling import Langevin
-from ebmlab.sampling.buffer import uniform_noise
+from ebmlab.sampling import Langevin, estimate_log_partition
 
-MOST_SAMPLES = 100_000
-BATCH_SIZE = 512
-STRIPS, FRAMES = 8, 8
-COLLAPSED_VARIETY = 0.25
+REVISION = 2  # raise it when the scores change, and finished runs are scored again
+MOST_SAMPLES, MOST_SHOWN, MOST_OUTLIERS, MOST_CHAINS = 100_000, 4096, 2000, 1024
+LEAPFROG_STEPS = 10
+LOWER, HIGHER = Metric(better="lower"), Metric(better="higher")
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Scoring:
 
     provenance: ClassVar = ("weights", "weights_url")
 
-    extractor: ExtractorName = "inception"
+    extractor: str = "inception"
     weights: Path | None = None
     weights_url: str | None = None
     split: Literal["test", "validation"] = "test"
@@ -41,105 +46,109 @@ class Scoring:
     step_size: float = 10.0
     noise: float = 0.005
     grad_clip: float | None = 0.03
+    seed: int | None = None
+    held_out: int | None = None
+    copy_samples: int = 400
+    snapshot_samples: int = 2000
+    likelihood: bool = False
+    likelihood_chains: int = 32
+    likelihood_levels: int = 500
 
     def __post_init__(self) -> None:
-        if not 2 <= self.samples <= MOST_SAMPLES:
-            raise InputError(f"samples must be from 2 to {MOST_SAMPLES}, not {self.samples}")
+        counts = ("samples", "held_out", "copy_samples", "snapshot_samples", "likelihood_levels")
+        for name, most in (dict.fromkeys(counts, MOST_SAMPLES) | {"likelihood_chains": MOST_CHAINS}).items():
+            if (count := getattr(self, name)) is not None and not 2 <= count <= most:
+                raise InputError(f"{name} must be from 2 to {most}, not {count}")
         if self._sampler("auto").steps < 1:
             raise InputError("steps must be positive")
 
-    def metrics(self) -> dict[str, Metric]:
-        fid = f"fid_{self.extractor}"
-        return {
-            fid: Metric(better="lower"),
-            f"{fid}_buffer": Metric(better="lower"),
-            f"{fid}_floor": Metric(),
-            "nll": Metric(unit="nats"),
-            "diversity": Metric(),
-            "sample_variety": Metric(),
-        }
+    def metrics(self, setup: Setup) -> dict[str, Metric]:
+        name = self.extractor
+        metrics = {f"fid_{name}": LOWER, f"fid_{name}_buffer": LOWER, f"fid_{name}_floor": Metric()}
+        metrics |= {f"kid_{name}": LOWER, f"precision_{name}": HIGHER, f"recall_{name}": HIGHER}
+        if self._reads_digits(setup):
+            metrics |= {"digits_present": HIGHER, "rarest_digit_share": HIGHER}
+        metrics |= {"sample_variety": Metric(), "copied_share": LOWER, "nearest_distance_ratio": Metric()}
+        metrics |= {f"auroc_{outliers}": HIGHER for outliers in OUTLIERS}
+        if self.likelihood:
+            metrics["bits_per_dimension"] = Metric(unit="bits, optimistic", better="lower")
+            metrics["effective_sample_size"] = Metric(unit="chains")
+        return metrics | {"nll": Metric(unit="nats"), "diversity": Metric()}
 
     def check(self, setup: Setup) -> str:
-        """Try the extractor on the data, and return the digest of its weights."""
+        """Try the extractor on the data, and return a digest of what the scores depend on."""
+        count = max(self.samples, self.snapshot_samples)
+        check_size(f"a set of {count:,} samples", count * setup.data.train[0].numel())
         extractor = self._extractor()
         dimensions = extractor(setup.data.train[:2], setup.device).shape[1]
-        warn_if_few(min(self.samples, len(getattr(setup.data, self.split))), dimensions)
-        return extractor.weights_digest
+        warn_if_few(min(self.samples, len(self._held_out(setup))), dimensions)
+        return f"{REVISION}:{extractor.weights_digest}"
 
     def score(self, setup: Setup, energy: nn.Module, buffer: Tensor, feature_layer: str | None) -> Scores:
-        sampler = self._sampler("torch" if setup.config["sampler"].get("backend") == "torch" else "auto")
-        held_out, extractor = getattr(setup.data, self.split), self._extractor()
-        fresh, buffer, real = self._fresh(setup, sampler, energy), buffer[: self.samples], setup.data.train
-        real = real[: self.samples]
-
-        reference, floor = (
-            cached_moments(x, extractor, setup.cache_dir, setup.device) for x in (held_out, real)
-        )
-        real_energies, features = _measure(energy, held_out, feature_layer, setup.device)
-        fid = f"fid_{self.extractor}"
-        scores = Scores(
-            {
-                fid: reference.distance(Moments.of(extractor(fresh, setup.device))),
-                f"{fid}_buffer": reference.distance(Moments.of(extractor(buffer, setup.device))),
-                f"{fid}_floor": reference.distance(floor),
-                "nll": discrimination_log_loss(
-                    real_energies, _measure(energy, fresh, feature_layer, setup.device)[0]
-                ),
-                "diversity": float(theta(features)),
-                "sample_variety": relative_variety(fresh, held_out),
-            },
-            pictures={"samples": Picture(tile(fresh[:64], 8)), "chains": _strips(setup, sampler, energy)},
-        )
+        held_out, extractor, chains = self._held_out(setup), self._extractor(), self._chains(setup)
+        fresh, buffer, train = chains.draw(energy, self.samples), buffer[: self.samples], setup.data.train
+        pictures = {"samples": Picture(tile(fresh[:64], 8)), "chains": chains.strips(energy)}
+        scores = Scores({}, pictures=pictures)
         scores.notes.append(
             f"Fréchet distances are in the {self.extractor} extractor's features, to {len(held_out):,} "
-            f"{self.split} images. Fresh: {len(fresh):,} chains from uniform noise, {self.steps} steps of "
-            f"size {self.step_size:g}. Buffer: the last {len(buffer):,} training samples. "
-            f"Floor: {len(real):,} real training images."
+            f"{self.split} images. Fresh: {chains.describe(len(fresh))}. Buffer: the last {len(buffer):,} "
+            f"training samples. Floor: {min(len(fresh), len(train)):,} real training images."
         )
-        if scores.metrics["sample_variety"] < COLLAPSED_VARIETY:
-            scores.notes.append("Some runs' samples are nearly all alike: see the metric sample_variety.")
         if not extractor.published_weights:
             scores.caveats.append(f"{self.extractor} weights that are not the published file")
+
+        sample_scores.add_distances(scores, setup, extractor, fresh, buffer, held_out)
+        if self._reads_digits(setup):
+            sample_scores.add_digits(scores, fresh)
+        sample_scores.add_variety(scores, fresh, held_out)
+        sample_scores.add_copying(scores, fresh[: self.copy_samples], held_out, train)
+        inliers = sample_scores.some(held_out, min(self.samples, MOST_OUTLIERS))
+        energy_scores.add_outliers(scores, energy, inliers, setup.device)
+        if self.likelihood:
+            sizes = (self.likelihood_chains, self.likelihood_levels, LEAPFROG_STEPS)
+            generator = stream(chains.seed, "annealing")
+            found = estimate_log_partition(energy, chains.shape, PIXEL_RANGE, *sizes, generator, setup.device)
+            energy_scores.add_likelihood(scores, energy, held_out, found, setup.device)
+        energy_scores.add_discrimination(scores, energy, fresh, held_out, feature_layer, setup.device)
         return scores
+
+    def score_snapshots(self, setup: Setup, energies: Iterable[nn.Module]) -> dict[str, NDArray]:
+        """Each energy's Fréchet distance, from the same noise, under that metric's name."""
+        extractor, chains = self._extractor(), self._chains(setup)
+        reference = cached_moments(self._held_out(setup), extractor, setup.cache_dir, setup.device)
+        features = (
+            extractor(chains.draw(energy, self.snapshot_samples), setup.device) for energy in energies
+        )
+        return {f"fid_{self.extractor}": np.array([reference.distance(Moments.of(f)) for f in features])}
+
+    def sample(self, setup: Setup, energy: nn.Module) -> Scores:
+        if self.samples > MOST_SHOWN:
+            raise InputError(f"a grid shows at most {MOST_SHOWN:,} samples, not {self.samples:,}")
+        chains = self._chains(setup)
+        fresh = chains.draw(energy, self.samples)
+        grid = Picture(tile(fresh, math.ceil(math.sqrt(len(fresh)))))
+        return Scores(
+            {},
+            notes=[f"{chains.describe(len(fresh))}. The strips' columns are Langevin steps."],
+            pictures={"samples": grid, "chains": chains.strips(energy)},
+            arrays={"samples": {"images": fresh.permute(0, 2, 3, 1).numpy()}},
+        )
+
+    def _held_out(self, setup: Setup) -> Tensor:
+        images = getattr(setup.data, self.split)
+        return sample_scores.some(images, self.held_out) if self.held_out else images
+
+    def _reads_digits(self, setup: Setup) -> bool:
+        return self.extractor == "digits" or getattr(setup.data, "digits", False)
 
     def _extractor(self) -> Extractor:
         return load_extractor(self.extractor, self.weights and self.weights.expanduser(), self.weights_url)
 
-    def _sampler(self, backend: Literal["auto", "torch"]) -> Langevin:
+    def _sampler(self, backend: Any) -> Langevin:
         return Langevin(self.steps, self.step_size, self.noise, self.grad_clip, PIXEL_RANGE, backend)
 
-    def _fresh(self, setup: Setup, sampler: Langevin, energy: nn.Module) -> Tensor:
-        batches = []
-        for first in range(0, self.samples, BATCH_SIZE):
-            generator = stream(setup.seed, "fresh chains", first)
-            starts = _noise(setup, min(BATCH_SIZE, self.samples - first), generator)
-            samples = sampler(energy, starts, generator)
-            if not samples.isfinite().all():
-                raise DivergenceError("the trained energy gives samples that are not finite")
-            batches.append(to_bytes(samples))
-        return torch.cat(batches)
-
-
-def _noise(setup: Setup, count: int, generator: torch.Generator) -> Tensor:
-    return uniform_noise(count, setup.data.train.shape[1:], PIXEL_RANGE, generator).to(setup.device)
-
-
-def _measure(energy: nn.Module, images: Tensor, layer: str | None, device: torch.device) -> list[Tensor]:
-    """The energies and the features of uint8 images."""
-    energies, features = [], []
-    for batch in images.split(BATCH_SIZE):
-        with capture_features(energy, layer) as captured:
-            energies.append(energy(to_pixels(batch).to(device)).cpu())
-        features.append(captured[-1].flatten(1).cpu())
-    return [torch.cat(energies), torch.cat(features)]
-
-
-def _strips(setup: Setup, sampler: Langevin, energy: nn.Module) -> Picture:
-    """A few chains, one a row: after their first step, then at even intervals."""
-    shown = sorted({1, *(max(1, sampler.steps * frame // FRAMES) for frame in range(1, FRAMES + 1))})
-    generator = stream(setup.seed, "strips")
-    x, frames = _noise(setup, STRIPS, generator), []
-    for done, wanted in zip([0, *shown], shown, strict=False):
-        x = replace(sampler, steps=wanted - done)(energy, x, generator)
-        frames.append(to_bytes(x))
-    return Picture(tile(torch.stack(frames, 1).flatten(0, 1), len(shown)), list(map(str, shown)))
+    def _chains(self, setup: Setup) -> Chains:
+        backend = setup.config["sampler"].get("backend")
+        sampler = self._sampler(backend if backend in ("torch", "compiled") else "auto")
+        seed = setup.seed if self.seed is None else self.seed
+        return Chains(sampler, tuple(setup.data.train.shape[1:]), seed, setup.device)

@@ -1,0 +1,126 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from ebmlab.data.images import ImageSet
+from ebmlab.energies import MnistEnergy
+from ebmlab.errors import InputError
+from ebmlab.experiments.generation.chains import Chains
+from ebmlab.runs.composition import compose, plain, search_path
+from ebmlab.runs.execution import execute
+from ebmlab.runs.planning import load_data, make_setup
+from ebmlab.runs.settings import Settings
+from ebmlab.sampling import Langevin
+from ebmlab.sampling.native import library
+
+COLOUR = np.random.default_rng(0).integers(256, size=(120, 10, 13, 3), dtype=np.uint8)
+pytestmark = pytest.mark.filterwarnings("ignore:.*cannot fill")
+
+
+class Slope(nn.Sequential):
+    """E(x) = slope * sum(x) + 3."""
+
+    def __init__(self, pixels, slope):
+        super().__init__(nn.Flatten(), nn.Linear(pixels, 1), nn.Flatten(0))
+        nn.init.constant_(self[1].weight, slope)
+        nn.init.constant_(self[1].bias, 3.0)
+
+
+def setup_of(run):
+    settings = Settings.of(run.config)
+    return make_setup(settings, load_data(settings))
+
+
+@torch.no_grad()
+def score(setup, energy):
+    return setup.evaluation.score(setup, energy, setup.data.train[:9], None)
+
+
+def test_a_constant_energy_costs_eight_bits_and_detects_nothing(plan):
+    run = plan("evaluation.likelihood=true")
+    scores = score(setup_of(run), Slope(784, 0))
+    assert scores.metrics["bits_per_dimension"] == pytest.approx(8, abs=1e-9)
+    assert scores.metrics["effective_sample_size"] == pytest.approx(4)
+    assert {value for name, value in scores.metrics.items() if name.startswith("auroc")} == {0.5}
+    assert scores.metrics["digits_present"] < 4
+    assert (scores.metrics["rarest_digit_share"], scores.metrics["recall_digits"]) == (0, 0)
+    assert not scores.caveats
+    assert "optimistic" in run.metrics["bits_per_dimension"].unit
+
+
+def test_the_likelihood_of_a_sloped_energy_matches_its_closed_form(plan):
+    changes = ("likelihood=true", "likelihood_chains=200", "likelihood_levels=40", "extractor=random_conv")
+    dark = torch.from_numpy(COLOUR[:, None, :2, :2, 0] // 8)
+    setup = setup_of(plan(*(f"evaluation.{change}" for change in changes)))
+    scores = score(replace(setup, data=ImageSet("dark", dark, dark, dark)), Slope(4, 2))
+    # Each pixel's density is exp(-2x) / sinh(2), and its bin is 1/128 wide.
+    nats = 2 * ((dark.numpy().mean() + 0.5) / 128 - 1) + math.log(math.sinh(2))
+    assert scores.metrics["bits_per_dimension"] == pytest.approx(nats / math.log(2) + 7, abs=0.03)
+    assert (scores.metrics["auroc_inverted"], scores.metrics["auroc_mirrored"]) == pytest.approx(
+        (1, 0.5), abs=0.01
+    )
+
+
+def test_a_model_that_copies_scores_well_but_is_flagged(plan, monkeypatch):
+    setup = setup_of(plan("evaluation.samples=200"))
+    monkeypatch.setattr(Chains, "draw", lambda _, energy, count: setup.data.train[:count])
+    scores = score(setup, Slope(784, 0))
+    assert scores.metrics["fid_digits"] == scores.metrics["fid_digits_floor"]
+    assert scores.metrics["precision_digits"] == scores.details["real_images"]["precision_digits"] > 0.5
+    assert (scores.metrics["copied_share"], scores.caveats) == (1, ["samples that copy training images"])
+    shares = np.array(scores.details["digit_histogram"])
+    assert scores.metrics["digits_present"] == (shares >= 0.02).sum() > 7
+    picture = scores.pictures["nearest"].pixels
+    np.testing.assert_array_equal(picture[:, :30], picture[:, 30:60])
+    assert (picture[:, :30] != picture[:, 60:90]).any()
+
+
+def test_the_last_snapshot_scores_as_the_model_does(plan):
+    run = plan("experiment.steps=4", "experiment.snapshots=2", "experiment.select=last")
+    final = execute(run).metrics["fid_digits"]
+    curve = np.load(run.folder.arrays(run.evaluation, "snapshots"))
+    assert curve["share"].tolist() == [0.5, 1]
+    assert curve["fid_digits"][0] != curve["fid_digits"][1] == final
+
+
+@pytest.mark.parametrize("shape", [(3, 32, 32), (1, 1, 1), (3, 13, 44), (1, 12, 45)])
+def test_the_energy_fits_any_image_and_the_kernel_serves_it(shape):
+    energy, x = MnistEnergy(8, shape), torch.rand(3, *shape)
+    assert energy(x).shape == (3,)
+    if library.load():
+        ends = (Langevin(2, 10.0, 0.0, backend=backend)(energy, x) for backend in ("native", "torch"))
+        torch.testing.assert_close(*ends)
+
+
+def test_a_users_colour_images_train_and_score_with_no_download(plan):
+    np.savez("mine.npz", images=COLOUR)
+    own = ("data=file", "data.path=mine.npz")
+    run = plan("experiment.steps=2", base=own)
+    record = execute(run)
+    assert record.metrics.keys() == run.metrics.keys()
+    assert (next(iter(record.metrics)), "digits_present" in record.metrics) == ("fid_random_conv", False)
+    with pytest.raises(InputError, match=r"not 3×10×13\. Choose one of: random_conv"):
+        plan("evaluation.extractor=digits", base=own)
+
+
+def test_labelled_images_serve_with_their_last_tenth_held_out(plan):
+    labels = np.arange(120) % 2
+    np.savez("mine.npz", x_train=COLOUR[:100], y_train=labels[:100], x_test=COLOUR[100:], y_test=labels[100:])
+    source = ("data._target_=ebmlab.data.LabelledImageFile", "+data.path=mine.npz")
+    run = plan("experiment.steps=2", "evaluation.extractor=random_conv", *source)
+    assert execute(run).metrics.keys() == run.metrics.keys()
+    data = ImageSet.without_labels(setup_of(run).data)
+    for split, rows in (("train", slice(90)), ("validation", slice(90, 100)), ("test", slice(100, 120))):
+        np.testing.assert_array_equal(getattr(data, split), COLOUR[rows].transpose(0, 3, 1, 2))
+
+
+@pytest.mark.parametrize("data", ["cifar10", "cifar100"])
+def test_cifar_needs_no_download_short_of_the_papers_budget(data):
+    with search_path(None):
+        configs = (plain(compose([f"data={data}", f"budget={budget}"])) for budget in ("quick", "paper"))
+        extractors = [Settings.of(config).evaluation.build().extractor for config in configs]
+    assert extractors == ["random_conv", "inception"]
