@@ -1,9 +1,10 @@
-"""Time the Langevin sampler beside its peers: 128 chains × 60 steps on the MNIST energy, two threads."""
+"""Time the Langevin sampler beside its peers: 128 chains × 60 steps on the MNIST energy."""
 
 import copy
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from rich.table import Table
@@ -17,7 +18,9 @@ from ebmlab.runs.provenance import hardware
 from ebmlab.sampling import Langevin
 
 CHAINS, STEPS, STEP_SIZE, NOISE, CLIP = 128, 60, 10.0, 0.005, 0.03
-THREADS, ROUNDS, TARGET = 2, 7, 4.0
+THREADS, ROUNDS = 2, 7
+TARGETS = {"textbook autograd loop": 5.5, "torchebm": 3.5, "torch.compile": 3.5}
+GPU_TARGETS = {"ebmlab, backend=torch": 5.0}
 Sample = Callable[[Tensor], Tensor]
 
 
@@ -26,10 +29,14 @@ class Swish(nn.Module):
         return x * torch.sigmoid(x)
 
 
-def textbook(energy: MnistEnergy) -> Sample:
-    """Eager autograd with frozen weights, Swish as a product, and the default layout."""
+def with_swish(energy: MnistEnergy) -> nn.Module:
+    trunk = (Swish() if isinstance(layer, nn.SiLU) else layer for layer in energy.trunk)
+    return nn.Sequential(*trunk, energy.head, nn.Flatten(0))
+
+
+def textbook(energy: nn.Module) -> Sample:
+    """Eager autograd with frozen weights and the default layout."""
     energy = copy.deepcopy(energy).requires_grad_(False)
-    energy.trunk = nn.Sequential(*(Swish() if isinstance(m, nn.SiLU) else m for m in energy.trunk))
 
     def sample(x: Tensor) -> Tensor:
         for _ in range(STEPS):
@@ -77,37 +84,51 @@ def with_torch_compile(energy: MnistEnergy) -> Sample:
     return sample
 
 
-def main() -> None:
-    torch.set_num_threads(THREADS)
-    torch.manual_seed(0)
-    energy, x = MnistEnergy(), torch.rand(CHAINS, 1, 28, 28) * 2 - 1
-    plain, native = (Langevin(STEPS, STEP_SIZE, NOISE, CLIP, (-1, 1), b) for b in ("torch", "native"))
-    samplers = {
-        "textbook autograd loop": textbook(energy),
-        "ebmlab, backend=torch": lambda x: plain(energy, x),
-        "torchebm": with_torchebm(energy),
-        "torch.compile": with_torch_compile(energy),
-        f"ebmlab, {native.backend_for(energy, x)}": lambda x: native(energy, x),
-    }
+def ebmlab(energy: MnistEnergy, backend: str) -> dict[str, Sample]:
+    sampler = Langevin(STEPS, STEP_SIZE, NOISE, CLIP, (-1, 1), backend)
+    return {f"ebmlab, backend={backend}": partial(sampler, energy)}
+
+
+def compare(samplers: dict[str, Sample], targets: dict[str, float], device: torch.device) -> None:
+    """Print how many times faster the last sampler is than each of the others."""
+    x = torch.rand(CHAINS, 1, 28, 28, device=device) * 2 - 1
     # The samplers take turns, so that a drift in the machine's speed falls on all alike.
     seconds: dict[str, list[float]] = {name: [] for name in samplers}
     for _ in range(1 + ROUNDS):
         for name, sample in samplers.items():
             started = time.perf_counter()
-            sample(x)
+            sample(x).cpu()  # the copy waits for a GPU to finish
             seconds[name].append(time.perf_counter() - started)
 
     medians = {name: statistics.median(times[1:]) for name, times in seconds.items()}
-    baseline, *_, ours = medians.values()
-    table = Table("Sampler", "Median, ms", "Range, ms", "Against the textbook loop")
+    *_, ours = medians.values()
+    table = Table("Sampler", "Median, ms", "Range, ms", "Against the last", "Target")
     for name, (_, *times) in seconds.items():
-        spread = f"{1e3 * min(times):.0f} to {1e3 * max(times):.0f}"
-        table.add_row(name, f"{1e3 * medians[name]:.0f}", spread, f"{baseline / medians[name]:.2f}×")
+        spread, ratio = f"{1e3 * min(times):.0f} to {1e3 * max(times):.0f}", medians[name] / ours
+        target = targets.get(name)
+        verdict = f"{target:g}×, {'met' if ratio >= target else 'MISSED'}" if target else ""
+        table.add_row(name, f"{1e3 * medians[name]:.0f}", spread, f"{ratio:.2f}×", verdict)
     console = make_console()
     console.print(f"Langevin sampling, {CHAINS} chains × {STEPS} steps, {THREADS} threads, {ROUNDS} rounds")
     console.print(table)
-    console.print(f"Target {TARGET:g}×: {'met' if baseline / ours >= TARGET else 'MISSED'}.")
-    console.print(f"{hardware(torch.device('cpu'))}, torch {torch.__version__}")
+    console.print(f"{hardware(device)}, torch {torch.__version__}")
+
+
+def main() -> None:
+    torch.set_num_threads(THREADS)
+    torch.manual_seed(0)
+    energy = MnistEnergy()
+    peers = {
+        "textbook autograd loop": textbook(with_swish(energy)),
+        "torchebm": with_torchebm(energy),
+        "torch.compile": with_torch_compile(energy),
+    }
+    compare(peers | ebmlab(energy, "torch") | ebmlab(energy, "native"), TARGETS, torch.device("cpu"))
+    if torch.cuda.is_available():
+        energy.cuda()
+        compare(ebmlab(energy, "torch") | ebmlab(energy, "compiled"), GPU_TARGETS, torch.device("cuda"))
+    else:
+        print("No CUDA GPU, so backend=compiled is not measured.")
 
 
 if __name__ == "__main__":

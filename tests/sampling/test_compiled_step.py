@@ -42,7 +42,10 @@ def assert_matches_eager(energy, x, sampler=SAMPLER, seed=0):
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="torch.compile needs a C++ compiler")
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
-def test_generated_code_matches_the_eager_path_as_the_weights_change(device):
+def test_generated_code_matches_the_eager_path_as_the_weights_change(device, monkeypatch):
+    # Most of a cold start is probing the compiler for vector instructions, and precompiling headers.
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)
+    monkeypatch.setattr("torch._inductor.config.cpp_cache_precompile_headers", False, raising=False)
     energy, x = small_energy().to(device), torch.randn(7, 3, device=device)
     for seed in range(3):
         assert_matches_eager(energy, x, seed=seed)

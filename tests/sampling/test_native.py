@@ -8,8 +8,7 @@ import torch
 from scipy import stats
 from torch import nn
 
-from ebmlab.energies import MnistEnergy
-from ebmlab.energies.mlp import MlpEnergy
+from ebmlab.energies import MlpEnergy, MnistEnergy
 from ebmlab.errors import InputError
 from ebmlab.sampling import Langevin, langevin
 from ebmlab.sampling.native import library, threads

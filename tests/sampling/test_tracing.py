@@ -58,6 +58,9 @@ DOUBLING = LAST.weight.detach().as_subclass(Doubling)
 SERVED = {
     "negated": lambda x: -LAST(FIRST(x).relu()).squeeze(-1),
     "swish as a product": lambda x: LAST((h := FIRST(x)) * torch.sigmoid(h)).view(x.shape[0]),
+    "channels last": lambda x: LAST(
+        x.view(-1, 2, 2, 1).to(memory_format=torch.channels_last).flatten(1)
+    ).flatten(),
     "shared weights": lambda x: LAST(FIRST(FIRST(x).relu())).flatten(),
     "branches on the batch size": lambda x: LAST(FIRST(x) if len(x) > 4 else x).squeeze(-1),
     "branches on the device": lambda x: LAST(FIRST(x) if x.device.type == "cpu" else x).squeeze(-1),
@@ -69,6 +72,7 @@ SERVED = {
 UNSERVED = {
     "another activation": stack(nn.Tanh()),
     "residual": lambda x: LAST(FIRST(x).relu() + x).squeeze(-1),
+    "rounded": lambda x: LAST(x.to(torch.bfloat16).to(torch.float32)).squeeze(-1),
     "scaled": lambda x: 2 * LAST(x).squeeze(-1),
     "scaled in place": lambda x: LAST(FIRST(x).mul_(2)).squeeze(-1),
     "changed through a view": changed_through_a_view,

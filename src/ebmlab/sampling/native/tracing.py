@@ -111,7 +111,7 @@ class _Tracer(TorchFunctionMode):
             name, args = "silu", (x,)
         if not self.is_current(args[0]):
             return None
-        if name in _RESHAPES:
+        if name in _RESHAPES or (name == "to" and len(args) == 1 and kwargs.keys() == {"memory_format"}):
             return func(*args, **kwargs)
         if name.startswith("dropout") and kwargs.get("training") is False:
             return x

@@ -1,0 +1,140 @@
+"""Time a paper-protocol training step in the real driver, with wandb offline, beside a textbook step."""
+
+import statistics
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import wraps
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from bench_sampler import CHAINS, THREADS, textbook, with_swish
+from rich.table import Table
+
+from ebmlab.console import make_console
+from ebmlab.data.images import to_pixels
+from ebmlab.energies import MnistEnergy
+from ebmlab.experiments.generation.learner import ContrastiveLearner
+from ebmlab.runs.composition import compose, plain, search_path
+from ebmlab.runs.driver import TrainingDriver
+from ebmlab.runs.planning import Planner, load_data, make_setup
+from ebmlab.runs.provenance import hardware
+from ebmlab.runs.settings import Settings
+from ebmlab.sampling import Langevin
+
+RUN = ["experiment=mnist", "budget=paper", "beta=1e-12", "data=digits", "evaluation.extractor=digits"]
+WARM_UP, STEPS, PEER_EVERY = 5, 250, 25  # long enough to log five times, and to save a checkpoint
+TARGET, TARGET_SHARE = 4.5, 0.2
+PARTS = {
+    "sampler": (Langevin, "__call__"),
+    "batch, buffer, forward pass and loss": (ContrastiveLearner, "training_step"),
+    "backward pass": (ContrastiveLearner, "backward"),
+    "gradient clipping": (ContrastiveLearner, "configure_gradient_clipping"),
+}
+
+
+class _DoneError(Exception):
+    """Ends the run early, so that its settings can stay the paper's."""
+
+
+def textbook_step(images: torch.Tensor) -> Callable[[], None]:
+    """Plain PyTorch, with no logging, regulariser or checkpoints."""
+    energy, buffer = with_swish(MnistEnergy()), torch.rand(8192, 1, 28, 28) * 2 - 1
+    optimiser = torch.optim.Adam(energy.parameters(), 1e-4, betas=(0.0, 0.999))
+
+    def step() -> None:
+        rows = torch.randint(len(buffer), (CHAINS,))
+        restart = torch.rand(CHAINS, 1, 1, 1) < 0.05
+        starts = torch.where(restart, torch.rand(CHAINS, 1, 28, 28) * 2 - 1, buffer[rows])
+        buffer[rows] = sampled = textbook(energy)(starts)
+        real = to_pixels(images[torch.randint(len(images), (CHAINS,))])
+        low, high = energy(torch.cat([(real + 0.005 * torch.randn_like(real)).clamp(-1, 1), sampled])).chunk(
+            2
+        )
+        optimiser.zero_grad()
+        (low.mean() - high.mean() + 0.1 * (low**2 + high**2).mean()).backward()
+        torch.nn.utils.clip_grad_norm_(energy.parameters(), 0.1)
+        optimiser.step()
+
+    return step
+
+
+class Stopwatch:
+    """The driver's progress callback, so it is called after each step. The peer takes its turns here."""
+
+    def __init__(self, peer: Callable[[], None]) -> None:
+        self.peer, self.peer_seconds = peer, []
+        self.seconds: Counter[str] = Counter()
+        self.steps, self.resumed = -WARM_UP, time.perf_counter()
+
+    def timed(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            started = time.perf_counter()
+            result = function(*args, **kwargs)
+            self.seconds[name] += time.perf_counter() - started
+            return result
+
+        return call
+
+    def __call__(self, _: float) -> None:
+        paused = time.perf_counter()
+        self.seconds["step"] += paused - self.resumed
+        self.steps += 1
+        if self.steps == 0:
+            self.seconds.clear()
+        if self.steps % PEER_EVERY == 0:
+            self.peer()
+            self.peer_seconds.append(time.perf_counter() - paused)
+        if self.steps == STEPS:
+            raise _DoneError
+        self.resumed = time.perf_counter()
+
+
+def train(folder: str) -> Stopwatch:
+    with search_path(folder):
+        plan = Planner().plan(plain(compose([*RUN, "logger=wandb", f"runs_dir={folder}"])))
+    settings = Settings.of(plan.config)
+    setup = make_setup(settings, load_data(settings))
+    watch = Stopwatch(textbook_step(setup.data.train))
+    plan.folder.path.mkdir(parents=True)
+    with ExitStack() as stack:
+        for name, (owner, method) in PARTS.items():
+            stack.enter_context(patch.object(owner, method, watch.timed(name, getattr(owner, method))))
+        log = stack.enter_context(settings.logger.build().open(plan.folder.path, plan.group, plan.config))
+        with suppress(_DoneError):
+            settings.experiment.fit(setup, TrainingDriver(plan.folder, setup.seed, setup.device, log, watch))
+    return watch
+
+
+def main() -> None:
+    torch.set_num_threads(THREADS)
+    with tempfile.TemporaryDirectory() as folder:
+        watch = train(folder)
+    parts = {name: watch.seconds[name] / STEPS for name in PARTS}
+    ours, peer = watch.seconds["step"] / STEPS, statistics.mean(watch.peer_seconds[1:])
+    parts["batch, buffer, forward pass and loss"] -= parts["sampler"]
+    parts["Adam, Lightning, logging and checkpoints"] = ours - sum(parts.values())
+
+    table = Table("Work", "Mean, ms", "Share of our step")
+    table.add_row("textbook step", f"{1e3 * peer:.1f}")
+    table.add_row("ebmlab's step", f"{1e3 * ours:.1f}")
+    for name, seconds in parts.items():
+        table.add_row(f"  {name}", f"{1e3 * seconds:.1f}", f"{seconds / ours:.1%}")
+    ratio, rest = peer / ours, 1 - parts["sampler"] / ours
+    console = make_console()
+    console.print(f"{STEPS} steps of the paper's protocol on the bundled digits, {THREADS} threads")
+    console.print(table)
+    console.print(
+        f"{ratio:.2f}× the textbook step. Target {TARGET:g}×: {'met' if ratio >= TARGET else 'MISSED'}."
+    )
+    verdict = "met" if rest < TARGET_SHARE else "MISSED"
+    console.print(f"All but the sampler takes {rest:.1%}. Target under {TARGET_SHARE:.0%}: {verdict}.")
+    console.print(f"{hardware(torch.device('cpu'))}, torch {torch.__version__}")
+
+
+if __name__ == "__main__":
+    main()
