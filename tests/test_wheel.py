@@ -1,48 +1,146 @@
-"""The built package, as someone without the checkout gets it."""
+"""The built package, as someone without the checkout gets it, and the tutorial that they follow."""
 
+import csv
+import json
 import os
+import re
 import shutil
+import site
 import subprocess
 import sys
-import zipfile
+import sysconfig
+import tarfile
+import venv
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
+PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
+BORROWING = ("--no-deps", "--no-index", "--no-cache-dir", "--no-build-isolation")
 
 
-def build_wheel(folder, **environment):
-    """From a clean copy, as a stale build folder would ship deleted files."""
-    source = folder / "source"
+def run(*words, **options):
+    result = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def install(wheel, folder):
+    """Into a virtual environment that borrows our dependencies, but not our editable install."""
+    venv.create(folder, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    run(folder / "bin/python", *PIP[1:], "install", *BORROWING, "--ignore-installed", wheel)
+    return folder
+
+
+def as_user(environment, folder, line):
+    """Run a shell line in `folder`, with an empty home and none of our variables."""
+    (home := folder.with_name("home")).mkdir(exist_ok=True)
+    folder.mkdir(exist_ok=True)
+    variables = {"HOME": home, "PATH": f"{environment}/bin:{os.defpath}", "EBMLAB_OFFLINE": "1"}
+    return run(line, shell=True, cwd=folder, env=variables)
+
+
+def records(folder):
+    return {path.parent.name: json.loads(path.read_text()) for path in folder.glob("runs/*/record.json")}
+
+
+@pytest.fixture(scope="module")
+def sdist(tmp_path_factory):
+    """Every build starts from this, so a file that it lacks fails them. A stale egg-info would hide that."""
+    folder = tmp_path_factory.mktemp("sdist")
     for name in ("src", "configs"):
-        shutil.copytree(
-            ROOT / name, source / name, ignore=shutil.ignore_patterns("*.so", "*.egg-info", "__pycache__")
-        )
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.so", "*.egg-info"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, source)
-    script = f"from setuptools import build_meta; build_meta.build_wheel({str(folder)!r})"
-    subprocess.run([sys.executable, "-c", script], cwd=source, env=os.environ | environment, check=True)
-    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
-        wheel.extractall(folder / "site")
-    return folder / "site"
+        shutil.copy(ROOT / name, folder)
+    run(sys.executable, "-c", "from setuptools import build_meta; build_meta.build_sdist('dist')", cwd=folder)
+    return next(folder.glob("dist/*.tar.gz"))
 
 
-@pytest.mark.parametrize("compiler", [True, False])
-def test_the_wheel_trains_from_an_empty_folder_with_or_without_a_compiler(workspace, compiler):
-    if compiler and not shutil.which("cc"):
-        pytest.skip("no compiler")
-    site = build_wheel(workspace, **{} if compiler else {"CC": "false"})
-    # The checkout's editable install would otherwise supply whatever the wheel lacks.
-    script = (
-        "import sys; sys.meta_path[:] = [f for f in sys.meta_path if '__editable__' not in repr(f)]; "
-        f"sys.path.insert(0, {str(site)!r}); from ebmlab.cli import main; sys.exit(main())"
-    )
-    words = ["train", "budget=smoke", "logger=csv"]
-    result = subprocess.run(
-        [sys.executable, "-c", script, *words], capture_output=True, text=True, check=True
-    )
-    record = next(workspace.glob("runs/*/record.json")).read_text()
-    assert ('"backend": "native' in record) == compiler
-    assert result.stderr.count("without its native sampler") == (not compiler)
-    assert '"commit": null' in record
+@pytest.fixture(scope="module")
+def installed(sdist, tmp_path_factory):
+    """From a git URL to a wheel to an environment: the two halves of `pip install git+...`."""
+    if not (shutil.which("git") and shutil.which("cc")):
+        pytest.skip("needs git and a compiler")
+    folder = tmp_path_factory.mktemp("installed")
+    with tarfile.open(sdist) as archive:
+        archive.extractall(folder, filter="data")
+    source = folder / sdist.name.removesuffix(".tar.gz")
+    shutil.copy(ROOT / ".gitignore", source)
+    git = "git init -q && git add . && git -c user.name=Test -c user.email=test@localhost commit -qm Source"
+    run(git, shell=True, cwd=source, env={"PATH": os.environ["PATH"]})
+    run(*PIP, "wheel", *BORROWING, f"git+{source.as_uri()}", cwd=folder)
+    return install(next(folder.glob("*.whl")), folder / "venv")
+
+
+def test_every_file_is_installed(installed):
+    def files(folder):
+        """But for the C sources and what is built."""
+        paths = (path.relative_to(folder) for path in folder.rglob("[!.]*.*"))
+        return {path for path in paths if path.suffix not in (".c", ".h", ".so", ".pyc")}
+
+    (package,) = installed.glob("lib/*/site-packages/ebmlab")
+    assert files(package) == files(ROOT / "src/ebmlab") | {"configs" / p for p in files(ROOT / "configs")}
+    assert len(list(package.rglob("*.so"))) == 2  # a failed build of either would be silent
+
+
+def test_table1_runs_in_an_empty_folder_with_the_native_kernel(installed, tmp_path):
+    result = as_user(installed, tmp_path / "work", "ebmlab reproduce table1 budget=smoke")
+    assert "β = 1e-13 beats EBM" in result.stdout
+    assert "wandb failed" not in result.stderr
+    facts = [record["provenance"] for record in records(tmp_path / "work").values()]
+    assert [(fact["backend"][:6], fact["commit"]) for fact in facts] == [("native", None)] * 8
+
+
+def test_without_a_compiler_or_wandb_it_trains_in_torch_and_says_so(sdist, tmp_path):
+    run(*PIP, "wheel", *BORROWING, sdist, cwd=tmp_path, env=os.environ | {"CC": "false"})
+    environment = install(next(tmp_path.glob("*.whl")), tmp_path / "venv")
+    (next(environment.glob("lib/*/site-packages")) / "wandb.py").write_text("raise ImportError")
+    result = as_user(environment, tmp_path / "work", "ebmlab train budget=smoke logger=csv")
+    (record,) = records(tmp_path / "work").values()
+    assert (record["status"], record["provenance"]["backend"]) == ("finished", "torch")
+    assert result.stderr.count("without its native sampler") == 1
+    assert "wandb" not in result.stderr
+
+
+def test_the_tutorial(installed, tmp_path):
+    page, work = (ROOT / "docs/tutorial.md").read_text("utf-8"), tmp_path / "work"
+    for name, text in re.findall(r"`([\w/.]+)`:\n\n```(?:python|yaml)\n(.*?)```", page, re.DOTALL):
+        (work / name).parent.mkdir(parents=True, exist_ok=True)
+        (work / name).write_text(text, "utf-8")
+    reproduce, listing = re.findall(r"```sh\n(.*)\n```", page)
+    ((edited, old, new),) = re.findall(r"`([\w.]+)`:\n\n```diff\n-(.*)\n\+(.*)\n```", page)
+
+    def models():
+        return {path: path.stat().st_mtime_ns for path in work.glob("runs/*/model.pt")}
+
+    def check_report(output, names):
+        """Against the records of the runs `names`."""
+        cnn, tiny = [], []
+        for record in map(records(work).get, names):
+            row = tiny if "TinyEnergy" in record["config"]["energy"]["_target_"] else cnn
+            row.append(record["metrics"]["fid_digits"])
+        means = {"Paper's CNN": sum(cnn) / 2, "Tiny": sum(tiny) / 2}
+        cells = csv.DictReader((work / "runs/reports/tiny.csv").read_text("utf-8").splitlines())
+        assert {cell["row"]: float(cell["mean"]) for cell in cells} == pytest.approx(means)
+        effect = 100 * (1 - means["Tiny"] / means["Paper's CNN"])
+        verdict = "supported|contradicted|smaller than claimed|inconclusive"
+        for text in (output, (work / "runs/reports/tiny.md").read_text("utf-8")):
+            assert re.search(rf"Tiny beats Paper's CNN.*{re.escape(f'{effect:+.3g}%')}.*({verdict})", text)
+
+    first, before = as_user(installed, work, reproduce), models()
+    assert len(before) == 4
+    check_report(first.stdout, records(work))
+    listed = as_user(installed, work, listing).stdout
+    assert (listed.count("tiny (yours)"), "4 finished" in listed) == (2, True)
+
+    assert as_user(installed, work, reproduce).stdout == first.stdout
+    assert models() == before
+
+    outdated = {name for name, record in records(work).items() if "hidden" in record["config"]["energy"]}
+    (work / edited).write_text((work / edited).read_text().replace(old, new))
+    last = as_user(installed, work, reproduce)
+    assert (len(models()), before.items() <= models().items()) == (6, True)
+    check_report(last.stdout, records(work).keys() - outdated)
