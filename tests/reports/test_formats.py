@@ -1,5 +1,6 @@
 """The page in a real browser, the LaTeX in a real TeX, and a user's names in every format."""
 
+import io
 import re
 import shutil
 import subprocess
@@ -7,8 +8,10 @@ from html.parser import HTMLParser
 
 import pytest
 from markdown_it import MarkdownIt
+from rich.console import Console
 
 from ebmlab.reports.latex import latex
+from ebmlab.reports.markup import print_report
 from ebmlab.reports.report import report_all
 from ebmlab.reports.tables import Table
 
@@ -144,3 +147,15 @@ def test_the_page_stands_alone_and_fits_wide_and_narrow_windows_in_light_and_dar
         browser.close()
     assert [url for url in requests if not url.startswith("data:")] == [alone.as_uri()]
     assert (errors, len(backgrounds)) == ([], 2)
+
+
+@pytest.mark.parametrize("width", [60, 170])
+def test_a_wide_table_is_printed_in_blocks_that_fit_the_terminal_with_whole_words(width):
+    header = ["", *(f"a_long_metric_{i}" for i in range(20))]
+    table = Table(header, [["beta=0, sampler.steps=20", *(f"{i}.125 ± 0.001 (n=3)" for i in range(20))]] * 41)
+    console = Console(file=io.StringIO(), width=width)
+    print_report(console, "Title", [table], [])
+    text = console.file.getvalue()
+    assert max(map(len, text.splitlines())) <= width
+    assert {*header[1:], "sampler.steps=20", "19.125"} <= set(text.split())
+    assert "all 41 rows and 20 columns" in text

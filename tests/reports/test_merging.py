@@ -139,23 +139,24 @@ def test_every_budget_is_reported_and_the_last_has_the_plain_names(store, capsys
     assert not (store.path / "reports/quick/s.csv").exists()
 
 
-def test_figures_read_a_bounded_number_of_seeds_and_another_studys_are_drawn_only_if_it_changed(
+def test_figures_show_a_bounded_number_of_rows_and_another_studys_are_drawn_only_if_it_changed(
     store, monkeypatch
 ):
     drawn = []
 
     def draw(results, folder):
-        drawn.append((results.study.figures[0].title, len(results.cells["a", "c"])))
+        (figure,) = results.study.figures
+        drawn.append((figure.title, len(figure.rows), len(results.cells["0", "c"])))
         return []
 
     monkeypatch.setattr(pictures, "draw_figures", draw)
-    runs = [*store.runs([1.0] * 20), store.run(20, status="running")]
-    report(store.study({("a", "c"): runs}, figures=CURVES), store.path)
-    assert drawn == [("(first 20 seeds)", 20)]
+    runs = [store.run(0, 1.0), store.run(1, status="running"), store.run(2, 1.0, budget="excluded")]
+    report(store.study({(str(row), "c"): runs for row in range(13)}, figures=CURVES), store.path)
+    assert drawn == [("(first 12 rows)", 12, 2)]
     second = store.study({("a", "c"): runs[:1]}, manifest={"name": "second"})
     report(second, store.path)
     assert len(drawn) == 1
-    store.run(20, 1.0)
+    store.run(1, 1.0)
     report(second, store.path)
     assert len(drawn) == 2
-    assert store.csv("s.csv")[0]["n"] == "21"
+    assert store.csv("s.csv")[0]["n"] == "2"

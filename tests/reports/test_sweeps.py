@@ -61,6 +61,7 @@ def test_another_experiment_budget_data_or_extractor_has_a_table_of_its_own(stor
     first, second = sweeps(store)
     assert (counts(first), counts(second)) == ({"all runs": 2}, {"all runs": 1})
     assert first.results.manifest.name != second.results.manifest.name
+    assert first.title != second.title
 
 
 @pytest.mark.parametrize(
@@ -138,7 +139,8 @@ def test_a_studys_runs_and_those_they_need_are_no_sweep_but_a_sweep_finds_its_ba
     trunk = store.run(0, 1.0, experiment={"name": "pretraining"})
     needs = {"needs": {"trunk": trunk.folder}}
     far = store.runs([1.0, 2.0], beta=2.0, tag="far", record=needs)
-    store.study({("base", "c"): store.runs([1.0, 2.0], record=needs), ("far", "c"): far})
+    cells = {("base", "c"): store.runs([1.0, 2.0], record=needs), ("far", "c"): far}
+    store.study(cells, manifest={"pilots": [store.run(0, 1.0, beta=1e-18)]})
     assert not sweeps(store)
     store.runs([0.0, 1.0], beta=0.5)
     assert counts(*sweeps(store)) == {"beta=0": 2, "beta=0.5": 2}

@@ -33,6 +33,7 @@ class Manifest(Stored):
     cells: list[Cell]
     stand_ins: list[str] = []  # "X in place of Y", for each data set that was replaced
     changes: list[str] = []  # the settings that differ from budget=paper
+    pilots: list[RunReference] = []  # runs that chose its settings, and are in no cell
 
     def path(self, runs_dir: Path) -> Path:
         return runs_dir / "studies" / f"{self.name}-{self.budget}.json"

@@ -3,14 +3,17 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from pydantic import ValidationError
+
 from ebmlab.errors import InputError
 from ebmlab.records.manifest import Manifest, RunReference
 from ebmlab.records.record import Record, RunFolder
-from ebmlab.records.stored import Stored
+from ebmlab.records.stored import FORMAT, Stored
 
 MOST_NESTING = 2  # a machine's whole runs folder may be copied in, as in runs/laptop/runs
 _NO_RUNS = ("cache", "reports", "studies", "sweeps")
@@ -33,6 +36,7 @@ class Archive:
         self.problems: list[str] = []  # each file that could not be read, and why
         self.by_id: dict[str, list[Copy]] = defaultdict(list)
         self._by_name: dict[str, list[Copy]] = defaultdict(list)
+        self._manifest_files: set[bytes] = set()
         for runs_dir in {path.resolve(): path for path in runs_dirs}.values():
             for name, copy in self._scan(runs_dir, MOST_NESTING):
                 self._by_name[name].append(copy)
@@ -48,10 +52,10 @@ class Archive:
         return best(copies, reference.evaluation)
 
     def _scan(self, folder: Path, nesting: int) -> Iterator[tuple[str, Copy]]:
-        paths = sorted([*folder.glob("studies/*.json"), *folder.glob("studies/versions/*.json")])
-        # macOS adds a hidden companion to each file of an archive.
-        visible = (path for path in paths if not path.name.startswith("."))
-        self.manifests += filter(None, (self._read(Manifest, path) for path in visible))
+        for path in sorted([*folder.glob("studies/*.json"), *folder.glob("studies/versions/*.json")]):
+            # macOS adds a hidden companion to each file of an archive.
+            if not path.name.startswith(".") and (manifest := self._read(Manifest, path)):
+                self.manifests.append(manifest)
         try:
             with os.scandir(folder) as entries:
                 names = sorted(entry.name for entry in entries if entry.is_dir())
@@ -70,6 +74,15 @@ class Archive:
 
     def _read(self, kind: type[_S], path: Path) -> _S | None:
         try:
+            content = path.read_bytes()
+            if kind is Manifest:  # each is stored under two names, and can be large
+                if content in self._manifest_files:
+                    return None
+                self._manifest_files.add(content)
+            # `read` parses twice, to tell a newer format from damage. Only a refusal needs that.
+            with suppress(ValidationError):
+                if (stored := kind.model_validate_json(content)).format == FORMAT:
+                    return stored
             return kind.read(path)
         except InputError as error:
             self.problems.append(str(error))

@@ -56,8 +56,9 @@ def _entries(archive: Archive, studies: Iterable[Manifest]) -> Iterator[Entry]:
             listed[record.id].add(reference.evaluation)
     records = [copy.record for copies in archive.by_id.values() for copy in copies if copy.record]
     needed = {folder.rpartition("_")[2] for record in records for folder in record.needs.values()}
+    needed |= {run.folder.rpartition("_")[2] for study in archive.manifests for run in study.pilots}
     for run_id, copies in archive.by_id.items():
-        if run_id in needed:
+        if run_id in needed and run_id not in listed:
             continue
         for name in dict.fromkeys(e for copy in copies if copy.record for e in copy.record.evaluations) or [
             ""

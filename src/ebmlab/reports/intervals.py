@@ -63,7 +63,9 @@ class Effect:
         return counts[position] if position < len(counts) else None
 
 
-def relative_effect(differences: ArrayLike, baselines: ArrayLike, by_row: tuple | None = None) -> Effect:
+def relative_effect(
+    differences: Sequence[float], baselines: Sequence[float], by_row: tuple | None = None
+) -> Effect:
     """The mean difference in percent of the baseline's mean, by the delta method.
 
     The mean of each seed's own ratio would be biased by the baseline's noise, and with many seeds would

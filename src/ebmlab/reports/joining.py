@@ -16,8 +16,7 @@ def joined_manifests(archive: Archive) -> list[Manifest]:
     """Oldest first. Where two versions of a study disagree, the newer stands."""
     versions: dict[tuple[str, str], list[Manifest]] = defaultdict(list)
     for manifest in sorted(archive.manifests, key=lambda m: (m.created, m.command), reverse=True):
-        if manifest not in (known := versions[manifest.name, manifest.budget]):
-            known.append(manifest)
+        versions[manifest.name, manifest.budget].append(manifest)
     joined = []
     for manifest, *older in reversed(versions.values()):
         for other in older:
@@ -77,7 +76,8 @@ def _agreeing_columns(newer: Manifest, older: Manifest) -> set[str]:
     if _design(newer) != _design(older):
         return set()
     ours = {(cell.row, cell.column, run.seed): run for cell in newer.cells for run in cell.runs}
-    shared, conflicts = set(), set()
+    shared: set[str] = set()
+    conflicts: set[str] = set()
     for cell in older.cells:
         for run in cell.runs:
             if same_place := ours.get((cell.row, cell.column, run.seed)):

@@ -3,11 +3,10 @@
 import re
 import textwrap
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import TypeVar
 
-from ebmlab.reports.tables import Table
+from ebmlab.reports.tables import Table, packed
 
 # In characters and lines. What is still too wide for the line is scaled down.
 CELL_WIDTH, BLOCK_WIDTH, NOTE_WIDTH, PAGE_LINES = 32, 104, 80, 44
@@ -15,7 +14,6 @@ FLOATS_AT_ONCE = 10  # LaTeX can hold back only so many
 PREAMBLE = (
     "% Needs booktabs and graphicx. Scripts other than Latin and Greek need XeLaTeX or LuaLaTeX, and a font."
 )
-_T = TypeVar("_T")
 
 
 def _greek() -> Iterator[tuple[str, str]]:
@@ -45,13 +43,13 @@ _ESCAPES = str.maketrans(
 def latex(title: str, tables: Sequence[Table], notes: Sequence[str]) -> str:
     blocks = [block for table in tables for block in _table_blocks(table)]
     for note in notes:
-        for lines in _packed(((1, line) for line in textwrap.wrap(note, NOTE_WIDTH)), PAGE_LINES):
+        for lines in packed(((1, line) for line in textwrap.wrap(note, NOTE_WIDTH)), PAGE_LINES):
             # A long word, such as a run's folder, may break anywhere.
             pieces = re.split(r"(\S{25})(?=\S)", " ".join(lines))
             text = "".join(_text(piece) + r"\allowbreak{}" * (i % 2) for i, piece in enumerate(pieces))
             blocks.append((len(lines), rf"{{\raggedright {text}\par}}"))
     parts = [PREAMBLE]
-    for i, page in enumerate(_packed(blocks, PAGE_LINES)):
+    for i, page in enumerate(packed(blocks, PAGE_LINES)):
         caption = _text(" ".join(title.split())) + ", continued" * bool(i)
         parts += [r"\clearpage"] * (i > 0 and i % FLOATS_AT_ONCE == 0)
         parts += [r"\begin{table}[htbp]", rf"\caption{{{caption}}}", r"\footnotesize", *page, r"\end{table}"]
@@ -66,28 +64,14 @@ def _table_blocks(table: Table) -> Iterator[tuple[int, str]]:
     ]
     title = [rf"{{\raggedright {_text(' '.join(table.title.split()))}\par}}\smallskip"] * bool(table.title)
     around = max(map(len, header)) + 2 + 2 * len(title)
-    for chosen in _packed(((width, i) for i, width in enumerate(widths) if i), BLOCK_WIDTH - widths[0]):
+    for chosen in packed(((width, i) for i, width in enumerate(widths) if i), BLOCK_WIDTH - widths[0]):
         top, *lines = (_line([row[i] for i in (0, *chosen)]) for row in (header, *rows))
-        for part in _packed(((line[0], line) for line in lines), PAGE_LINES - around):
+        for part in packed(((line[0], line) for line in lines), PAGE_LINES - around):
             heights, body = zip(*part, strict=True)
             fitted = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
             opening = rf"{fitted}{{\begin{{tabular}}{{{'l' * (1 + len(chosen))}}}"
             block = [*title, opening, r"\toprule", top[1], r"\midrule", *body, r"\bottomrule"]
             yield sum(heights) + around, "\n".join([*block, r"\end{tabular}}\par\medskip"])
-
-
-def _packed(items: Iterable[tuple[int, _T]], room: int) -> Iterator[list[_T]]:
-    """Consecutive items, in groups whose sizes add up to no more than `room`."""
-    group: list[_T] = []
-    used = 0
-    for size, item in items:
-        if group and used + size > room:
-            yield group
-            group, used = [], 0
-        group.append(item)
-        used += size
-    if group:
-        yield group
 
 
 def _line(cells: list[list[str]]) -> tuple[int, str]:

@@ -8,7 +8,7 @@ from ebmlab.reports.contrasts import Contrast, contrasts
 from ebmlab.reports.results import Results
 from ebmlab.reports.verdicts import Verdict, verdicts
 
-MOST_OF_A_KIND = 30  # each run can bring a note of its own
+MOST_OF_A_KIND = 12  # each run can bring a note of its own
 
 
 def notes(

@@ -48,4 +48,11 @@ def page(sections: Sequence[Section], problems: Sequence[str]) -> str:
     )
     tally = Counter(verdict.word for section in sections for _, verdict in section.content.verdicts)
     template = environment.get_template("page.html")
-    return template.render(sections=sections, problems=problems, tally=tally, plots=plots, zip=zip)
+    return template.render(
+        sections=sections, problems=problems, tally=tally, plots=plots, zip=zip, unbroken=_unbroken
+    )
+
+
+def _unbroken(cell: str) -> str:
+    """A cell may wrap, but not inside `1 ± 2` or `[1, 2]`."""
+    return cell.replace(" ± ", "\xa0±\xa0").replace(", ", ",\xa0").replace("paper: ", "paper:\xa0")

@@ -1,4 +1,4 @@
-"""Drawing a study's figures from a bounded number of files, and only when their runs have changed."""
+"""Drawing a study's figures for a bounded number of rows, and only when their runs have changed."""
 
 import copy
 import csv
@@ -15,9 +15,7 @@ from ebmlab.records.study import Figure
 from ebmlab.reports.figures import draw_figures
 from ebmlab.reports.results import Results
 
-MOST_SEEDS, MOST_ROWS = 20, 24
-_FROM_RECORDS = ("trend", "sweep")  # these open no file, so they take all seeds
-_OF_ONE_SEED = ("images", "fields")
+MOST_ROWS = 12
 
 
 class Picture(BaseModel):
@@ -55,31 +53,20 @@ def pictures(results: Results, folder: Path, reuse: bool = False) -> Pictures:
 
 
 def _bounded(results: Results, spec: Figure) -> Results:
-    """The results with this figure alone, and no more rows and seeds than it may read."""
-    view, rows, limits = copy.copy(results), spec.rows or [row.name for row in results.study.rows], []
-    if len(rows) > MOST_ROWS:
-        limits.append(f"{MOST_ROWS} rows")
-    if spec.kind not in _FROM_RECORDS:
-        wanted = {*rows[:MOST_ROWS], getattr(spec, "baseline", None)}
-        cells = {
-            cell: [r for r in runs if not r.excluded]
-            for cell, runs in results.cells.items()
-            if cell[0] in wanted
-        }
-        most = None if spec.kind in _OF_ONE_SEED else MOST_SEEDS
-        view.cells = results.cells | {cell: runs[:most] for cell, runs in cells.items()}
-        if most and max(map(len, cells.values())) > most:
-            limits.append(f"{most} seeds")
-    title = f"{spec.title} (first {' and '.join(limits)})".strip() if limits else spec.title
+    """The results with this figure alone, no more rows than it can show, and no excluded run."""
+    view, rows = copy.copy(results), spec.rows or [row.name for row in results.study.rows]
+    title = f"{spec.title} (first {MOST_ROWS} rows)".strip() if len(rows) > MOST_ROWS else spec.title
     spec = spec.model_copy(update={"rows": rows[:MOST_ROWS], "title": title})
     view.study = results.study.model_copy(update={"figures": [spec]})
+    if any(run.excluded for run in results.runs):
+        view.cells = {cell: [run for run in runs if not run.excluded] for cell, runs in results.cells.items()}
     return view
 
 
 def _described(file: str, view: Results) -> Picture:
     (spec,) = view.study.figures
     title, subject = spec.title or spec.name, ", ".join(getattr(spec, "curves", ()))
-    shown = f"curves of {subject}" if subject else "images" if spec.kind in _OF_ONE_SEED else "a plot"
+    shown = f"curves of {subject}" if subject else "images" if spec.kind == "images" else "a plot"
     return Picture(file=file, title=title, description=f"{title}: {shown} for {'; '.join(spec.rows)}")
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 
 from matplotlib.ticker import MaxNLocator
 
@@ -12,6 +13,7 @@ from ebmlab.reports.tables import contrast_heading, with_interval
 
 MOST_PANELS, MOST_LINES = 48, 30
 MARGIN = 6  # percent, on each side
+MOST_WIDTH = 5  # in median intervals; a wider one is cut, as it would flatten the others
 
 
 @dataclass(frozen=True)
@@ -28,13 +30,25 @@ class Panel:
 
     def __init__(self, title: str, lines: Sequence[Line], unit: str = "", verdict: str = "") -> None:
         self.title, self.lines, self.unit, self.verdict = title, lines, unit, verdict
-        values = [0.0, *(mark for line in lines for mark in (*line.marks, line.claimed or 0.0))]
+        marks = [line.marks for line in lines if line.marks]
+        widest = MOST_WIDTH * median(high - low for low, _, high in marks)
+        values = [0.0, *(line.claimed or 0.0 for line in lines)]
+        for low, mean, high in marks:
+            values += [mean] if high - low > widest > 0 else [low, high]
         self._low, self._high = (min(values), max(values)) if any(values) else (-1.0, 1.0)
         ticks = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(self._low, self._high)
         self.ticks = [float(tick) + 0.0 for tick in ticks if MARGIN / 2 <= self.at(tick) <= 100 - MARGIN / 2]
 
     def at(self, value: float) -> float:
-        return round(MARGIN + (100 - 2 * MARGIN) * (value - self._low) / (self._high - self._low), 2)
+        share = (value - self._low) / (self._high - self._low)
+        return round(min(100, max(0, MARGIN + (100 - 2 * MARGIN) * share)), 2)
+
+    def cuts(self, line: Line) -> bool:
+        return any(self.at(mark) in (0, 100) for mark in line.marks)
+
+    @property
+    def has_cuts(self) -> bool:
+        return any(map(self.cuts, self.lines))
 
 
 def claim_panels(content: Content) -> list[Panel]:
@@ -45,7 +59,8 @@ def claim_panels(content: Content) -> list[Panel]:
     ):
         if effect := verdict.effect:
             low, high = effect.interval()
-            line = Line("", f"{measured}; claimed {claimed}", (low, effect.mean, high), claim.by)
+            scope = "for this setting, not yet for the paper" * bool(verdict.scope)
+            line = Line("", f"{measured}; claimed {claimed}", (low, effect.mean, high), claim.by, scope)
             panels.append(Panel(name, [line], "%" * claim.relative, verdict.word))
     return panels
 
@@ -56,14 +71,14 @@ def contrast_panels(content: Content) -> tuple[list[Panel], bool]:
     by_baseline: dict[tuple[str, str], list[Contrast]] = defaultdict(list)
     for contrast in content.contrasts:
         by_baseline[contrast.baseline].append(contrast)
-    groups = [group for group in by_baseline.values() if any(contrast.effect for contrast in group)]
+    groups = [group for group in by_baseline.values() if any(c.effect for c in group[:MOST_LINES])]
     panels = []
     for group in groups[:MOST_PANELS]:
         row, column = group[0].baseline
         across = group[0].row == row  # the baseline is a column
         lines = [_line(results.columns[c.column].heading if across else c.row, c) for c in group[:MOST_LINES]]
         panels.append(Panel(row if across else contrast_heading(results, column), lines))
-    return panels, len(groups) <= MOST_PANELS and all(len(group) <= MOST_LINES for group in groups)
+    return panels, len(groups) <= MOST_PANELS and max(map(len, by_baseline.values())) <= MOST_LINES
 
 
 def _line(label: str, contrast: Contrast) -> Line:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -23,7 +24,16 @@ def sweep_manifests(archive: Archive, studies: Sequence[Manifest]) -> list[Manif
     known = {name: metric for study in studies for name, metric in study.metrics.items()}
     tables = sweep_tables(archive, studies)
     manifests = [_manifest(key, _with_neighbours(rows), known, archive) for key, rows in tables.items()]
-    return sorted(manifests, key=lambda manifest: (manifest.created, manifest.name), reverse=True)
+    manifests.sort(key=lambda manifest: (manifest.created, manifest.name))
+    titles: Counter[tuple[str, str]] = Counter()
+    for manifest in manifests:
+        titles[title := (manifest.study.title, manifest.budget)] += 1
+        if titles[title] > 1:
+            manifest.study.title += f", table {titles[title]}"
+            manifest.study.notes.append(
+                "Its data or its scoring differs from that of the tables with this name."
+            )
+    return manifests[::-1]
 
 
 def _with_neighbours(rows: Rows) -> Rows:

@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from ebmlab.records.study import Claim, Study
 from ebmlab.reports.contrasts import Contrast
@@ -11,6 +12,8 @@ from ebmlab.reports.intervals import Effect, mean_and_sem
 from ebmlab.reports.notes import notes as notes
 from ebmlab.reports.results import Results
 from ebmlab.reports.verdicts import Verdict, verdicts
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,20 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     title: str = ""
+
+
+def packed(items: Iterable[tuple[int, _T]], room: int) -> Iterator[list[_T]]:
+    """Consecutive items, in groups whose sizes add up to no more than `room`."""
+    group: list[_T] = []
+    used = 0
+    for size, item in items:
+        if group and used + size > room:
+            yield group
+            group, used = [], 0
+        group.append(item)
+        used += size
+    if group:
+        yield group
 
 
 def with_error(mean: float, sem: float | None = None) -> str:
@@ -62,7 +79,9 @@ def _published_decimals(study: Study, column: str) -> int:
 
 def signed(number: float) -> str:
     """Three significant digits, with no exponent for a plain number of thousands."""
-    return f"{number:+.0f}" if 999.5 <= abs(number) < 1e6 else f"{number + 0.0:+.3g}"
+    if number == 0:
+        return "0"
+    return f"{number:+.0f}" if 999.5 <= abs(number) < 1e6 else f"{number:+.3g}"
 
 
 def with_interval(effect: Effect, interval: tuple[float, float], unit: str = "", between: str = " ") -> str:
