@@ -54,7 +54,7 @@ INLINE void multiply_tiles(int width, size_t start, size_t stop, const Product *
             const vec *values = in + run->source * inputs * VECTORS;
             const float *weights = tile + run->slot * inputs * width;
             const vec *last = values + run->length * inputs * VECTORS;
-            do {
+            _Pragma("GCC unroll 4") do {
                 EACH_SUM sums[j][v] += weights[j] * values[v];
                 weights += width, values += VECTORS;
             } while (values != last);
