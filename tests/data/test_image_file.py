@@ -58,7 +58,7 @@ def test_an_untidy_folder_gives_the_same_data_as_an_npz_file(tmp_path):
     folder(root, np.rot90(X[:5], axes=(1, 2)), "IMG_{}.PNG", exif=turned)
     folder(root / "deep" / "é r", [Image.fromarray(x).convert("RGBA") for x in X[5:10]])
     folder(root / "album.png", X[10:15], "{}.webp", lossless=True)
-    folder(root / "scans", X[15:20], "{}.tif")
+    folder(root / "train", X[15:20], "{}.tif")
     (root / "linked").symlink_to(folder(tmp_path / "elsewhere", X[20:], "{}.bmp"))
     folder(root / ".thumbnails", X[:3, :4])
     for litter in (".DS_Store", "._IMG_0.PNG", "Thumbs.db", "labels.h5", "notes.txt", "logo.svg"):
@@ -79,9 +79,10 @@ def test_grey_images_get_one_channel_however_they_were_saved(tmp_path):
 @pytest.mark.parametrize(("background", "level"), [("white", 255), ("black", 0)])
 def test_what_is_hidden_under_transparent_pixels_stays_hidden(tmp_path, background, level):
     opaque = X[..., :1] > 99
-    root = folder(tmp_path / "mine", np.concatenate([X, opaque * np.uint8(255)], 3))
+    rgba = np.concatenate([X, opaque * np.uint8(255)], 3)
     expected = load(npz(tmp_path, np.where(opaque, X, level)))
-    assert load(root, background=background).digest == expected.digest
+    for path in (folder(tmp_path / "mine", rgba), npz(tmp_path, rgba)):
+        assert load(path, background=background).digest == expected.digest
 
 
 def test_mixed_and_large_sizes_are_scaled_and_cropped(tmp_path):
@@ -109,6 +110,9 @@ def test_given_splits_are_kept(tmp_path):
     assert data.digest == load(npz(tmp_path, x_train=X[:20], x_val=X[20:24], x_test=X[24:])).digest
     with pytest.raises(InputError, match="test_share has no effect"):
         load(tmp_path / "mine", test_share=0.3)
+    folder(tmp_path / "mine" / "extra", X[:1])
+    with pytest.warns(RuntimeWarning, match="extra is skipped"):
+        assert load(tmp_path / "mine").digest == data.digest
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ebmlab.data.labelled import _images, check_size
+from ebmlab.data.labelled import check_size
 from ebmlab.errors import InputError
 
 # For each split, the names that its array may have, in any case.
@@ -16,11 +16,12 @@ NAMES = {
     "validation": ("x_validation", "x_valid", "x_val", "val_images", "validation"),
     "test": ("x_test", "test_images", "test"),
 }
+CHANNELS = (1, 3, 4)  # grey, RGB and RGBA
 RANGES = ((0, 1), (-1, 1), (0, 255))
 
 
 def read_image_arrays(path: Path) -> dict[str, NDArray[np.uint8]]:
-    """Each split that the file has, as `(n, height, width, 1 or 3)`. Other arrays are not read."""
+    """Each split that the file has, as `(n, height, width, channels)`. Other arrays are not read."""
     try:
         with zipfile.ZipFile(path) as archive, np.load(path) as file:
             keys = _keys(path, file.files)
@@ -30,10 +31,8 @@ def read_image_arrays(path: Path) -> dict[str, NDArray[np.uint8]]:
         raise
     except (OSError, ValueError, KeyError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is neither a folder nor an npz file of plain arrays: {error}") from error
-    return {
-        split: _images(str(path), keys[split], _as_bytes(f"{path}: {keys[split]}", array))
-        for split, array in arrays.items()
-    }
+    names = {split: f"{path}: {key}" for split, key in keys.items()}
+    return {split: _as_bytes(names[split], _channels_last(names[split], x)) for split, x in arrays.items()}
 
 
 def _keys(path: Path, held: list[str]) -> dict[str, str]:
@@ -46,6 +45,17 @@ def _keys(path: Path, held: list[str]) -> dict[str, str]:
             f"x_test, but holds {', '.join(held[:12]) or 'nothing'}"
         )
     return {split: keys[0] for split, keys in found.items() if keys}
+
+
+def _channels_last(name: str, array: NDArray) -> NDArray:
+    if array.ndim == 3:
+        return array[..., None]
+    for axis in (3, 1):
+        if array.ndim == 4 and array.shape[axis] in CHANNELS:
+            return np.moveaxis(array, axis, 3)
+    raise InputError(
+        f"{name} has shape {array.shape}; it needs (n, height, width), with 1, 3 or 4 channels first or last"
+    )
 
 
 def _as_bytes(name: str, array: NDArray) -> NDArray[np.uint8]:

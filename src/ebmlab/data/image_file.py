@@ -1,6 +1,7 @@
 """A user's own images for generation: an npz file or a folder. They need no labels."""
 
 import hashlib
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -52,7 +53,10 @@ class ImageFile:
         path = Path(self.path).expanduser()
         if not path.exists():
             raise MissingDataError(f"{path} does not exist. Give an npz file or a folder as data.path.")
-        splits = self._read_folder(path) if path.is_dir() else self._read_npz(path)
+        try:
+            splits = self._read_folder(path) if path.is_dir() else self._read_npz(path)
+        except OSError as error:
+            raise InputError(f"{path} cannot be read: {error}") from None
         if all((images == images[..., :1]).all() for images in splits.values()):
             splits = {split: images[..., :1] for split, images in splits.items()}
         channels = max(images.shape[3] for images in splits.values())
@@ -67,11 +71,12 @@ class ImageFile:
         return ImageSet(path.resolve().name if path.is_dir() else path.stem, train, validation, test)
 
     def _read_npz(self, path: Path) -> dict[str, NDArray]:
-        if self.background != ImageFile.background:
-            raise InputError(f"background has no effect on {path}, which is an npz file")
         splits = read_image_arrays(path)
+        opaque = all(images.shape[3] < 4 for images in splits.values())
+        if opaque and self.background != ImageFile.background:
+            raise InputError(f"background has no effect on {path}, which has no alpha channel")
         sizes = {(images.shape[2], images.shape[1]) for images in splits.values()}
-        if sizes == {size := self._size(sizes)}:
+        if sizes == {size := self._size(sizes)} and opaque:
             return splits
         check_size(str(path), sum(map(len, splits.values())) * size[0] * size[1] * 3)
         pictures = {s: map(Image.fromarray, x[..., 0] if x.shape[3] == 1 else x) for s, x in splits.items()}
@@ -96,7 +101,7 @@ class ImageFile:
         return splits
 
     def _size(self, sizes: set[Size]) -> Size:
-        if self.size is None and len(sizes) == 1 and max(*sizes) <= LARGEST_KEPT_SIDE:
+        if self.size is None and len(sizes) == 1 and max(map(max, sizes)) <= LARGEST_KEPT_SIDE:
             return next(iter(sizes))
         return (self.size or USUAL_SIDE,) * 2
 
@@ -117,16 +122,18 @@ class ImageFile:
 
 
 def _split_files(path: Path) -> dict[str, list[Path]]:
-    """The files of train/, validation/ and test/; or, with no train/, every image as a training image."""
-    folders = [(FOLDERS.get(child.name.lower(), child.name.lower()), child) for child in subfolders(path)]
-    if "train" not in dict(folders):
-        folders = [("train", path)]
+    """The files of train/, validation/ and test/, or else every image as a training image."""
+    named = {child: FOLDERS.get(child.name.lower(), child.name.lower()) for child in subfolders(path)}
+    folders = {child: split for child, split in named.items() if split in SPLITS}
+    if not {"train"} < set(folders.values()):  # on its own, train/ may be one class among others
+        folders = {path: "train"}
+    elif others := [child for child in named if child not in folders and list_images(child)]:
+        warnings.warn(f"{others[0]} is skipped, as it is no split's folder", RuntimeWarning, stacklevel=2)
     files: dict[str, list[Path]] = {}
-    for split, folder in folders:
-        if split in SPLITS:
-            if not (found := list_images(folder)):
-                raise InputError(f"{folder} holds no images")
-            files.setdefault(split, []).extend(found)
+    for folder, split in folders.items():
+        if not (found := list_images(folder)):
+            raise InputError(f"{folder} holds no images")
+        files.setdefault(split, []).extend(found)
     return files
 
 

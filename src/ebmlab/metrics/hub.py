@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import torch
 from PIL import Image
@@ -29,7 +30,7 @@ class HubModel(nn.Module):
             raise InputError(f"the extractor {source} needs: pip install 'ebmlab[hub]'") from None
         local = Path(source).expanduser()
         folder = local if local.is_dir() else _fetch(source)
-        options = {"local_files_only": True, "trust_remote_code": False}
+        options: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
         try:
             self.processor = transformers.AutoImageProcessor.from_pretrained(folder, **options)
             with _quiet(transformers.logging):

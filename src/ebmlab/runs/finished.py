@@ -67,7 +67,8 @@ class FinishedRun:
         return {override.key_or_group: override.value() for override in parsed}
 
     def settings(self, changes: Mapping[str, Any], evaluation_defaults: Mapping[str, Any]) -> Settings:
-        config = copy.deepcopy(self.record.config) | {"runs_dir": str(self.folder.path.parent)}
+        config = copy.deepcopy(self.record.config)
+        config["runs_dir"] = str(self.folder.path.parent)
         config["evaluation"] = {**(config.get("evaluation") or {}), **evaluation_defaults}
         if not Path(config["data_dir"]).is_dir():  # it was trained on another machine
             config |= plain(OmegaConf.create({"data_dir": "${default_data_dir:}"}))
