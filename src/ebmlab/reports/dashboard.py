@@ -48,7 +48,7 @@ def define(manifest: Manifest, runs_dir: Path, entity: str, project: str) -> Any
     ended = ended_runs(results)
     receipts = [receipt for group, run in ended if (receipt := Receipt.find(run.folder.path, project, group))]
     runs = [run for _, run in ended]
-    sections = {
+    sections: dict[str, list[Any]] = {
         "Report": [panels.WeavePanelSummaryTable(table_name=key) for key in report.tables],
         "Figures": [panels.MediaBrowser(title=key, media_keys=[key]) for key in report.pictures],
         "Final metrics by cell": [
@@ -79,11 +79,12 @@ def define(manifest: Manifest, runs_dir: Path, entity: str, project: str) -> Any
 
 def ended_runs(results: Results) -> list[tuple[str, Run]]:
     """Each wandb group with each of its finished or diverged runs."""
-    study, found = results.study, {}
+    study = results.study
+    found: dict[tuple[str, Path], tuple[str, Run]] = {}
     for row, column in ((row, column) for row in study.rows for column in study.columns):
         group = cell_group(results.manifest.name, row, column)
         runs = results.cells[row.name, column.name]
-        found |= {(group, r.folder): (group, r) for r in runs if r.evaluation or r.status == "diverged"}
+        found |= {(group, r.folder.path): (group, r) for r in runs if r.evaluation or r.status == "diverged"}
     return list(found.values())
 
 

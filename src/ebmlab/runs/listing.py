@@ -33,8 +33,10 @@ def _choices(config_dir: str | None, width: int) -> Iterator[str]:
             [name for name in _options(Path(config_dir, group)) if name not in ours] if config_dir else []
         )
         names = ", ".join([*ours, *(f"{name} (yours)" for name in theirs)])
-        indents = {"initial_indent": group.ljust(MARGIN), "subsequent_indent": " " * MARGIN}
-        yield textwrap.fill(names, width, break_on_hyphens=False, break_long_words=False, **indents)
+        first, rest = group.ljust(MARGIN), " " * MARGIN
+        yield textwrap.fill(
+            names, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+        )
 
 
 def _options(folder: Path) -> list[str]:

@@ -74,7 +74,7 @@ class WandbThread:
     def _converted(self, name: str, value: Any) -> Any:
         import wandb
 
-        if isinstance(value, Path) or getattr(value, "ndim", 0):
+        if isinstance(value, Path) or getattr(value, "ndim", False):
             self.pictures[name] = None
             return wandb.Image(str(value) if isinstance(value, Path) else value)
         if isinstance(value, dict):
