@@ -50,7 +50,7 @@ def test_the_lemma_is_seen_to_fail_on_negative_features():
 def test_the_papers_mnist_network_violates_the_assumptions():
     report = diversity_report(MnistEnergy(), 2 * torch.rand(16, 1, 28, 28) - 1)
     assert (report.layer, report.width, violated(report)) == ("head", 64, {NEGATIVE, BIAS})
-    assert re.search(r"do not apply.*non-negative: \d+ of 1,024 are negative", str(report), re.DOTALL)
+    assert re.search(r"do not apply.*non-negative, but \d+ of 1,024 are negative", str(report), re.DOTALL)
 
 
 @pytest.mark.parametrize(

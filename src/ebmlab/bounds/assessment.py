@@ -56,8 +56,10 @@ def assess(
         reports.append(
             diversity_report(model, held_out, tau=tau, delta=delta, feature_norm=model.feature_norm)
         )
-        estimates.append(rademacher(model.units, seen, draws, generator=generator))
+        found = rademacher(model.units, seen, draws, generator=generator)
         uppers.append(model.units.rademacher_upper_bound(seen))
+        # The mean of a few draws can stray outside what is possible.
+        estimates.append(replace(found, value=min(max(found.value, 0.0), uppers[-1])))
         constants.append(
             Constants(
                 width=reports[-1].width,
@@ -65,7 +67,7 @@ def assess(
                 feature_norm=model.feature_norm,
                 theta=reports[-1].theta_lower if reports[-1].constants else 0.0,
                 tau=tau,
-                rademacher=max(estimates[-1].value, 0.0),  # the class holds the zero function
+                rademacher=estimates[-1].value,
             )
         )
 

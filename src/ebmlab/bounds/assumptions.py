@@ -15,7 +15,7 @@ class Violation:
     evidence: str
 
     def __str__(self) -> str:
-        return f"{self.assumption}: {self.evidence}"
+        return f"{self.assumption}, but {self.evidence}"
 
 
 def feature_violations(features: Tensor, feature_norm: float, theta: float) -> Iterator[Violation]:

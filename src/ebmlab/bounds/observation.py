@@ -36,7 +36,8 @@ def observe(
     modes = {module: module.training for module in layers.values()}
     features, outputs = [], []
     try:
-        with torch.no_grad(), capture_features(model.eval(), layer) as captured:
+        model.eval()
+        with torch.no_grad(), capture_features(model, layer) as captured:
             for batch in zip(*(argument.split(batch_size) for argument in arguments), strict=True):
                 output = model(*(argument.to(device) for argument in batch))
                 if not captured or len(captured[-1]) != len(batch[0]):
@@ -45,6 +46,7 @@ def observe(
                 outputs.append(_linear_output(layers[str(layer)], captured[-1], output))
                 captured.clear()
     finally:
+        model.train(modes[model])  # some layers, such as LoRA's, do work when their mode changes
         for module, mode in modes.items():
             module.training = mode
     if not all(part.isfinite().all() for part in features):

@@ -82,7 +82,7 @@ def _notes(found: Assessment, theorem: int) -> list[str]:
     notes = ["The Rademacher complexity is found by optimisation, so it and the bound are lower estimates."]
     if found.vacuous:
         notes.append(
-            "Where `vacuous` is 1, the bound is vacuous: the training energy plus the bound is no less "
+            "The bound is vacuous in at least one run: the training energy plus the bound is no less "
             "than the energy of an x with an unrelated y."
         )
     if found.gap > found.bound.value:
