@@ -4,7 +4,7 @@ seeds: {smoke: 2, quick: 3, standard: 10, paper: 10}
 
 rows:
   - {name: EBM, overrides: [beta=0]}
-  - {name: Regularised, overrides: [beta=1e-9]}
+  - {name: Regularised, overrides: [beta=1e-10]}
 
 columns:
   - {name: JS distance, metric: js_distance}

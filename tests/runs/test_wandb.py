@@ -229,7 +229,7 @@ def test_publishing_refuses_what_cannot_work_and_otherwise_saves(study, command,
         assert "not been logged for the wandb project 'x'" in refusal(f"{DASHBOARD} --project x")
         with monkeypatch.context() as inner:
             inner.setitem(sys.modules, "wandb_workspaces.workspaces", None)
-            assert "ebmlab[dashboard]" in refusal()
+            assert ".[dashboard]" in refusal()
         with monkeypatch.context() as inner:
             inner.setattr(Workspace, "save", lambda _: 1 / 0)
             assert "did not save the dashboard in team/ebmlab: division by zero" in refusal()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from ebmlab.errors import InputError
@@ -40,4 +41,5 @@ class MnistEnergy(nn.Module):
         self.head = nn.Linear(2 * width, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.head(self.trunk(x)).squeeze(-1)
+        # PyTorch's convolutions train about a third faster in this layout.
+        return self.head(self.trunk(x.to(memory_format=torch.channels_last))).squeeze(-1)

@@ -27,7 +27,9 @@ class HubModel(nn.Module):
         try:
             import transformers
         except ImportError:
-            raise InputError(f"the extractor {source} needs: pip install 'ebmlab[hub]'") from None
+            raise InputError(
+                f"the extractor {source} needs the hub extra: in ebmlab's folder, pip install '.[hub]'"
+            ) from None
         local = Path(source).expanduser()
         folder = local if local.is_dir() else _fetch(source)
         options: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}

@@ -36,7 +36,9 @@ def define(manifest: Manifest, runs_dir: Path, entity: str, project: str) -> Any
         import wandb_workspaces.reports.v2 as panels
         import wandb_workspaces.workspaces as views
     except ImportError:
-        raise InputError("a dashboard needs the dashboard extra: pip install 'ebmlab[dashboard]'") from None
+        raise InputError(
+            "a dashboard needs the dashboard extra: in ebmlab's folder, pip install '.[dashboard]'"
+        ) from None
 
     report = Receipt.find(manifest.path(runs_dir).parent, project, study_group(manifest))
     if report is None:

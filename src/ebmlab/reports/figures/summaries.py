@@ -45,8 +45,10 @@ def sweep(figure: Figure, spec: SweepFigure, results: Results, rows: list[str], 
             for position, runs in placed:
                 if diverged := sum(run.status == "diverged" for run in runs):
                     axes.axvline(position, color="C3", alpha=0.2, linewidth=9)
-                    place = {"transform": axes.get_xaxis_transform(), "ha": "center", "va": "center"}
-                    axes.text(position, 0.5, f"{diverged} diverged", rotation=90, size=7, **place)
+                    label = axes.text(
+                        position, 0.5, f"{diverged} diverged", transform=axes.get_xaxis_transform()
+                    )
+                    label.set(rotation=90, size=7, ha="center", va="center")
             axes.set(xlabel=spec.x_label or spec.against, title=row, ylabel=names[0] * (len(names) == 1))
             if len(names) > 1:
                 axes.legend(handles, names, fontsize=7)
