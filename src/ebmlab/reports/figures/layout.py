@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter
+from matplotlib.ticker import LogFormatter, NullFormatter
 
 PANEL_INCHES = 3.6
 PANELS_ACROSS = 4
@@ -38,7 +38,7 @@ def choose_scale(axes: Axes, which: Literal["x", "y"], values: Sequence[float], 
         axis.get_major_locator().set_params(numticks=6)  # type: ignore[call-arg]
     # Matplotlib's own labels are mathematics, which is off so that users' names stay text.
     axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter(LogFormatter())
+    axis.set_minor_formatter(LogFormatter() if axis.get_scale() == "log" else NullFormatter())
 
 
 def legend(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
