@@ -1,23 +1,31 @@
 import gc
 import json
 import os
+import resource
+import shutil
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 from filelock import FileLock
 
+from ebmlab.atomic import write_text
 from ebmlab.errors import InputError
 from ebmlab.experiments import Generation
 from ebmlab.experiments.generation.learner import ContrastiveLearner
 from ebmlab.records.curves import read_curve
+from ebmlab.records.record import RunFolder
 from ebmlab.runs import checkpoints, driver
 from ebmlab.runs.execution import execute
+from ebmlab.runs.planning import Planner
 
+ROOT = Path(__file__).parents[2]
+BRIEF = ("experiment.steps=6", "energy.width=2")
 NOISY_ENERGY = """
     from torch import nn
 
@@ -45,6 +53,15 @@ def at_step(monkeypatch, step, action):
         return original(learner, current)
 
     monkeypatch.setattr(ContrastiveLearner, "_real_batch", batch)
+
+
+def steps_taken(monkeypatch):
+    """A list that grows by each step from now on."""
+    original, steps = ContrastiveLearner._real_batch, []
+    monkeypatch.setattr(
+        ContrastiveLearner, "_real_batch", lambda it, step: steps.append(step) or original(it, step)
+    )
+    return steps
 
 
 def test_a_finished_run_leaves_a_whole_record_and_is_not_run_again(plan, monkeypatch):
@@ -85,21 +102,157 @@ def test_a_signal_saves_the_step_and_the_resumed_run_is_identical(
     assert_same_result(whole, cut)
 
 
-def test_a_killed_process_resumes_identically_and_its_lock_does_not_block(plan):
-    settings = ["experiment.steps=150", "experiment.epoch_steps=70", "energy.width=4"]
-    whole, cut = plan(*settings, "runs_dir=whole"), plan(*settings, "runs_dir=cut")
-    script = (
-        "from ebmlab.runs import driver; driver.CHECKPOINT_SECONDS = 0; from ebmlab.cli import main; main()"
-    )
-    words = ["train", "budget=smoke", "data=digits", "logger=csv", "runs_dir=cut", *settings]
-    with subprocess.Popen([sys.executable, "-c", script, *words]) as process:
-        while process.poll() is None and len(read_curve(cut.folder.curves, "loss")) < 3:
-            time.sleep(0.01)
-        process.kill()
-    assert 0 < checkpoints.load(cut.folder.checkpoint("train"))["step"] < 150
+def test_real_kills_races_and_full_disks_change_no_bit(tmp_path):
+    script = [
+        sys.executable,
+        str(ROOT / "scripts/check_kills.py"),
+        "--kills=9",
+        "--cases",
+        "replay",
+        "quadratic",
+    ]
+    on_small_disk = [
+        "unshare",
+        "-rm",
+        "sh",
+        "-c",
+        'mount -t tmpfs -o size=16m none "$0" && "$@"',
+        str(tmp_path),
+    ]
+    can_mount = shutil.which("unshare") and not subprocess.run([*on_small_disk, "true"]).returncode
+    command = [*on_small_disk, *script, f"--full-disk={tmp_path}"] if can_mount else script
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert f"9 of 9 kills; 2 of 2 races; {4 if can_mount else 0} of" in result.stdout
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:-100])
+
+
+def zero_a_block(path):
+    """As a power cut may: the file keeps its size, and torch alone would load it."""
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 2] + bytes(64) + content[len(content) // 2 + 64 :])
+
+
+@pytest.mark.parametrize(
+    ("damage", "files", "first_step"),
+    [(cut_short, "train.pt", 4), (zero_a_block, "train.pt", 4), (cut_short, "*.pt", 0)],
+)
+def test_a_torn_checkpoint_gives_way_to_the_one_before(plan, monkeypatch, damage, files, first_step):
+    whole, cut = (plan(*BRIEF, f"runs_dir={name}") for name in ("whole", "cut"))
     execute(whole)
+    monkeypatch.setattr(driver, "CHECKPOINT_SECONDS", 0)
+    at_step(monkeypatch, 5, lambda: 1 / 0)
     execute(cut)
+    for path in cut.folder.checkpoint("train").parent.glob(files):
+        damage(path)
+    steps = steps_taken(monkeypatch)
+    with pytest.warns(UserWarning, match="is damaged"):
+        execute(cut)
+    assert steps == list(range(first_step, 6))
     assert_same_result(whole, cut)
+
+
+def test_a_torn_model_is_made_again_from_the_last_checkpoint(plan, monkeypatch):
+    whole, cut = (plan(*BRIEF, f"runs_dir={name}") for name in ("whole", "cut"))
+    execute(whole)
+    with monkeypatch.context() as patch:
+        patch.setattr(Generation, "evaluate", lambda *_: sys.exit())
+        assert execute(cut).message.startswith("SystemExit")
+    cut_short(cut.folder.model)
+    steps = steps_taken(monkeypatch)
+    with pytest.warns(UserWarning, match="model.pt is damaged"):
+        execute(cut)
+    assert not steps
+    assert_same_result(whole, cut)
+
+
+def test_a_needed_run_whose_model_is_lost_trains_again(plan):
+    need = plan(*BRIEF, "tag=needed")
+    execute(need)
+    expected = need.folder.model.read_bytes()
+    need.folder.model.unlink()
+    assert execute(replace(plan(*BRIEF), needs={"other": need})).status == "finished"
+    assert need.folder.model.read_bytes() == expected
+
+
+def test_a_write_that_does_not_fit_names_its_cause_and_keeps_the_checkpoint(plan, monkeypatch):
+    run, limits = plan(*BRIEF), resource.getrlimit(resource.RLIMIT_FSIZE)
+    monkeypatch.setattr(driver, "CHECKPOINT_SECONDS", 0)
+    at_step(monkeypatch, 3, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1])))
+    try:
+        record = execute(run)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (record.status, record.message) == ("failed", "OSError: [Errno 27] File too large")
+    assert run.folder.read().status == "running"  # the new record did not fit either
+    assert checkpoints.load(run.folder.checkpoint("train"))["step"] == 3
+    assert not list(run.folder.path.rglob("*.part"))
+
+
+def test_a_write_clears_abandoned_drafts_and_spares_live_ones(tmp_path):
+    abandoned, live = (tmp_path / f".[a].txt.{writer}.part" for writer in ("1", "2"))
+    abandoned.touch(), live.touch()
+    os.utime(abandoned, (0, 0))
+    write_text(tmp_path / "[a].txt", "")
+    assert set(tmp_path.iterdir()) == {live, tmp_path / "[a].txt"}
+
+
+def test_a_checkpoint_that_would_run_code_is_refused(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    checkpoints.save(tmp_path / "model.pt", {"energy": Payload()})
+    with pytest.raises(InputError, match="more than tensors"):
+        checkpoints.recover(tmp_path / "model.pt")
+    assert [path.name for path in tmp_path.iterdir()] == ["model.pt"]
+
+
+def test_a_launchers_own_handler_is_called_after_the_checkpoint(plan, monkeypatch):
+    run, seen = plan(*BRIEF), []
+    usual = signal.signal(
+        signal.SIGUSR2, lambda *_: seen.append(checkpoints.load(run.folder.checkpoint("train")))
+    )
+    at_step(monkeypatch, 2, lambda: signal.raise_signal(signal.SIGUSR2))
+    try:
+        assert execute(run).status == "finished"
+    finally:
+        signal.signal(signal.SIGUSR2, usual)
+    assert [saved["step"] for saved in seen] == [3]
+
+
+def test_a_run_is_scored_with_the_threads_that_trained_it(plan, monkeypatch):
+    run, usual, seen = plan(*BRIEF), torch.get_num_threads(), []
+    monkeypatch.setattr(Generation, "evaluate", lambda *_: seen.append(torch.get_num_threads()))
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            execute(run)
+        assert (seen, torch.get_num_threads()) == ([1, 1], 2)
+    finally:
+        torch.set_num_threads(usual)
+
+
+def test_a_stored_study_opens_reports_and_resumes(command, workspace, monkeypatch):
+    """An early ebmlab wrote the folder, and was interrupted in the second run. Never regenerate it."""
+    runs = shutil.copytree(ROOT / "tests/runs/stored", workspace / "runs")
+    done, cut = (RunFolder(path) for path in sorted(runs.glob("mnist_*")))
+    assert f"{done.read().metrics['fid_digits']:.4g}" in command("report").out
+    plans = [Planner().plan(folder.read().config | {"runs_dir": "runs"}) for folder in (done, cut)]
+    assert [plan.folder for plan in plans] == [done, cut]
+
+    first, earlier = checkpoints.load(cut.checkpoint("train"))["step"], read_curve(cut.curves, "loss")
+    steps = steps_taken(monkeypatch)
+    assert plans[0].evaluation in execute(plans[0]).evaluations
+    record = execute(plans[1])
+    assert (record.status, record.provenance.attempts, steps) == ("finished", 2, list(range(first, 300)))
+    curve = read_curve(cut.curves, "loss")
+    assert earlier.items() < curve.items()
+    # At this β it follows the finished run, which it would not with a lost buffer or optimiser state.
+    assert curve[160] == pytest.approx(read_curve(done.curves, "loss")[160], rel=0.02)
 
 
 def test_a_run_waits_for_whoever_holds_its_lock(plan):

@@ -10,8 +10,13 @@ import pytest
 
 TABLE1 = "reproduce table1 budget=smoke logger=csv"
 FRAGILE = """
-    import os
+    import os, time
     from ebmlab.losses import ContrastiveDivergence
+
+    def wait_for(name):
+        for _ in range(2000):
+            if not os.path.exists(name):
+                time.sleep(0.05)
 
     class Loss:
         def __init__(self, alpha: float, fate: str):
@@ -19,10 +24,23 @@ FRAGILE = """
 
         def __call__(self, real, sampled):
             if len(real) > 2:  # past the trial
-                if self.fate == "killed":
-                    os._exit(9)
-                raise RuntimeError("broken on purpose")
+                getattr(self, self.fate)()
             return self.loss(real, sampled)
+
+        def raises(self):
+            raise RuntimeError("broken on purpose")
+
+        def killed(self):
+            wait_for("steps")
+            os.mkdir("died")
+            os.kill(os.getpid(), 9)
+
+        def bystander(self):  # is in its first step when the other one dies
+            first = not os.path.exists("steps")
+            with open("steps", "a") as steps:
+                print(os.getpid(), file=steps)
+            wait_for("died")
+            time.sleep(first)
 """
 OWN_STUDY = """
 title: My study
@@ -30,9 +48,9 @@ base: [data=digits]
 seeds: {smoke: 1}
 rows:
   - {name: killed, overrides: [loss._target_=mine.Loss, +loss.fate=killed]}
+  - {name: plain, overrides: [loss._target_=mine.Loss, +loss.fate=bystander]}
   - {name: raises, overrides: [loss._target_=mine.Loss, +loss.fate=raises]}
   - {name: wild, overrides: [experiment.learning_rate=1000]}
-  - {name: plain}
 columns:
   - {name: FID, metric: fid_digits}
   - {name: absent, metric: fid_digits, optional: true, overrides: [data=mnist, data.stand_in=false]}
@@ -82,7 +100,7 @@ def test_a_users_study_shows_failed_diverged_and_missing_cells(command, workspac
     user_module(FRAGILE)
     (workspace / "conf/study").mkdir(parents=True)
     (workspace / "conf/study/own.yaml").write_text(OWN_STUDY)
-    result = command("reproduce own budget=smoke logger=csv --config-dir conf")
+    result = command("reproduce own budget=smoke logger=csv --config-dir conf --jobs 2")
     assert result.code == 1
     cells = {
         row["row"]: row for row in read_csv(workspace / "runs/reports/own.csv") if row["column"] == "FID"
@@ -90,7 +108,9 @@ def test_a_users_study_shows_failed_diverged_and_missing_cells(command, workspac
     counts = {name: (cell["n"], cell["diverged"], cell["failed"]) for name, cell in cells.items()}
     failed = ("0", "0", "1")
     assert counts == {"killed": failed, "raises": failed, "wild": ("0", "1", "0"), "plain": ("1", "0", "0")}
-    for expected in ("broken on purpose", "diverged: wild, seed 0", "no data", "MNIST needs"):
+    steps = (workspace / "steps").read_text().split()
+    assert (len(steps), len(set(steps))) == (12, 2)  # in two processes, and none of them twice
+    for expected in ("broken on purpose", "was killed", "diverged: wild, seed 0", "no data", "MNIST needs"):
         assert expected in result.out
 
 
@@ -105,6 +125,10 @@ def test_a_users_study_shows_failed_diverged_and_missing_cells(command, workspac
         (f"{TABLE1} +study.colums=1", "study.colums: unknown key"),
         (f"{TABLE1} study.claims.0.row=x", "there is no row 'x'"),
         (f"{TABLE1} budget=paper", "MNIST needs"),
+        (f"{TABLE1} --jobs 0", "must be positive"),
+        (f"{TABLE1} hydra/launcher=nope", "Available options in 'hydra/launcher'"),
+        (f"{TABLE1} hydra.launcher.partition=gpu", "hydra.launcher.partition"),
+        (f"{TABLE1} hydra/launcher=basic --jobs 2", "would be ignored"),
         ("report nowhere", "holds no study"),
     ],
 )

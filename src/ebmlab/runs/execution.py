@@ -122,7 +122,8 @@ def _next_attempt(plan: Plan, settings: Settings, earlier: Record | None) -> Rec
 def _attempt(plan: Plan, settings: Settings, record: Record, store: Callable[[], None]) -> None:
     setup = _load_setup(plan, settings)
     if not plan.backend:
-        record.provenance.backend = confirm(plan, settings, setup).backend
+        backend = confirm(plan, settings, setup).backend
+        record.provenance.backend = record.provenance.backend or backend
     with settings.logger.build().open(plan.folder.path, plan.group, plan.config) as log:
         if not plan.folder.model.exists():
             driver = TrainingDriver(plan.folder, setup.seed, setup.device, log, _progress_writer(plan, store))

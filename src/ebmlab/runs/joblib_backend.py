@@ -49,9 +49,10 @@ class Workers(ParallelBackendBase):
         try:
             if error_type:
                 _stop_workers()
-        finally:  # a second Ctrl-C does not wait
-            self._pool.shutdown(kill_workers=bool(error_type))
-            self._seats.cleanup()
+        except KeyboardInterrupt:  # a second Ctrl-C does not wait
+            _stop_workers(signal.SIGKILL)
+        self._pool.shutdown(kill_workers=bool(error_type))
+        self._seats.cleanup()
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self._pool.submit(function, *arguments).result()
@@ -70,12 +71,11 @@ class Workers(ParallelBackendBase):
 
     def submit(self, func: Callable[[], Any], callback: Callable[[Future[Any]], None]) -> Future[Any]:
         future = self._pool.submit(_stoppable, func)
+        future.add_done_callback(_spare_survivors)
         future.add_done_callback(callback)
         return future
 
     def retrieve_result_callback(self, out: Future[Any]) -> Any:
-        if isinstance(out.exception(), BrokenProcessPool):  # loky kills the other workers when this returns
-            _stop_workers()
         return out.result()
 
     def _new_pool(self) -> ProcessPoolExecutor:
@@ -87,7 +87,13 @@ class Workers(ParallelBackendBase):
         )
 
 
-def _stop_workers() -> None:
+def _spare_survivors(future: Future[Any]) -> None:
+    """When a worker has ended, loky fails every job, and kills the other workers once this returns."""
+    if isinstance(future.exception(), BrokenProcessPool):
+        _stop_workers()
+
+
+def _stop_workers(number: int = signal.SIGTERM) -> None:
     """Ask each to write a checkpoint and end, and wait for that."""
     for tick in itertools.count():
         children = multiprocessing.active_children()
@@ -97,7 +103,7 @@ def _stop_workers() -> None:
         if tick % (20 * REMINDER_SECONDS) == 0:
             for worker in workers:
                 with suppress(ProcessLookupError):
-                    os.kill(worker, signal.SIGTERM)
+                    os.kill(worker, number)
         time.sleep(1 / 20)
 
 

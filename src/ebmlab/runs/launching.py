@@ -52,6 +52,8 @@ class Engine:
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function that needs torch."""
+        if self.launcher.kind == "BasicLauncher":  # whose runs are in this process anyway
+            return function(*arguments)
         with Workers(1, threads=1) as worker:
             return worker.call(function, *arguments)
 

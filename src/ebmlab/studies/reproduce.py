@@ -37,6 +37,8 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
             engine.run(plans, console)
             definition = calibrated(definition, pilots, runs_dir)
         manifest, plans = engine.call(expand, definition, config_dir, command, engine.elsewhere)
+        if pilot:
+            manifest.pilots = [run for cell in pilots.cells for run in cell.runs]
         manifest.write(manifest.path(runs_dir))
         for stand_in in manifest.stand_ins:
             console.print(

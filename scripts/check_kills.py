@@ -1,0 +1,259 @@
+"""Harm real training processes at seeded moments, ask for the run again, and compare it bit for bit.
+
+    python scripts/check_kills.py --kills 50
+    unshare -rm sh -c 'mount -t tmpfs -o size=64m none /mnt && python scripts/check_kills.py --full-disk /mnt'
+
+A kill is SIGKILL, at a random function call within one phase of the run, or from outside at a random time.
+Every process is forked from this one, which has imported torch, and checkpoints after each step.
+"""
+
+import argparse
+import gc
+import itertools
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from contextlib import chdir, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from ebmlab.records.curves import write_curves
+from ebmlab.records.record import RunFolder
+from ebmlab.runs import checkpoints, driver
+from ebmlab.runs.composition import compose, plain, search_path
+from ebmlab.runs.execution import execute
+from ebmlab.runs.plan import Plan
+from ebmlab.runs.planning import Planner
+
+IMAGES = "experiment=continual data=file data.path=tints.npz experiment.tasks=3 experiment.log_every=2"
+TAGS = "experiment=multilabel data=file data.path=tags.npz experiment.log_every=2"
+CASES = {
+    "mnist": "data=digits beta=1e-8 experiment.weight_averaging=0.9 energy.width=4",
+    "replay": f"{IMAGES} energy=softmax_conv loss=replay loss.capacity=20 experiment.boundaries=agnostic",
+    "ewc": f"{IMAGES} energy=softmax_conv loss=online_ewc experiment.aware_steps=3",
+    "quadratic": f"{IMAGES} energy=quadratic",
+    "pretrained": f"{IMAGES} energy=masked experiment.pretraining=['data=file','data.path=tints.npz']",
+    "multilabel": f"{TAGS} beta=1e-6 experiment.steps=5",
+    "baseline": f"{TAGS} energy=logistic_regression",
+    "imitation": "experiment=imitation data=file data.path=walks.npz experiment.steps=5",
+    "swiss_roll": "experiment=swiss_roll energy=small_mlp beta=1e-8 evaluation.samples=200",
+    "bounds": "experiment=bounds beta=1e-6",
+}
+PHASES = {
+    driver.TrainingDriver._fit.__code__: "training",
+    checkpoints.save.__code__: "checkpoint write",
+    write_curves.__code__: "curves write",
+    RunFolder.write.__code__: "record write",
+}
+ANY_TIME = "any time"
+LARGEST_DISK = 256 * 2**20
+FORK = multiprocessing.get_context("fork")
+
+
+class Watch:
+    """Counts the function calls and returns in each phase of a run, and does harm at one of them."""
+
+    def __init__(self, moment: tuple[str, int] | None = None, harm: Callable[[], None] | None = None) -> None:
+        self.moment, self.harm = moment, harm
+        self.counts: Counter[str] = Counter()
+        self.stack: list[tuple[FrameType | None, str]] = [(None, "start-up")]
+
+    def __call__(self, frame: FrameType, event: str, _: Any) -> None:
+        if event == "call" and (phase := self._phase(frame)):
+            self.stack.append((frame, phase))
+        elif event == "return" and frame is self.stack[-1][0] and self.stack.pop()[1] == "scoring":
+            self.stack[0] = None, "storing scores"
+        self.counts[phase := self.stack[-1][1]] += 1
+        if self.harm and (phase, self.counts[phase]) == self.moment:
+            self.harm()
+
+    @staticmethod
+    def _phase(frame: FrameType) -> str | None:
+        phase = "scoring" if frame.f_code.co_name == "evaluate" else PHASES.get(frame.f_code)
+        saves_model = phase == "checkpoint write" and frame.f_locals["path"].name == "model.pt"
+        return "model write" if saves_model else phase
+
+
+def start(plan: Plan, watch: Watch | None = None, counts: Any = None) -> Any:
+    def work() -> None:
+        sys.setprofile(watch)
+        try:
+            record = execute(plan)
+        except OSError:  # not even the folder or the lock fitted on the disk
+            sys.exit(1)
+        finally:
+            sys.setprofile(None)
+        if watch and counts:
+            counts.put(watch.counts)
+        sys.exit(record.status != "finished")
+
+    process = FORK.Process(target=work)
+    process.start()
+    return process
+
+
+def exit_code(process: Any) -> int:
+    process.join()
+    return process.exitcode
+
+
+def results(runs_dir: Path) -> dict[str, Any]:
+    """All that the runs left. A draft or a checkpoint that stayed behind shows as a difference."""
+    found = {}
+    for folder in (record.parent for record in runs_dir.glob("*/record.json")):
+        for path in filter(Path.is_file, folder.rglob("*")):
+            if path.name == "record.json":
+                content = RunFolder(folder).read().model_dump(include={"status", "metrics", "evaluations"})
+            else:
+                content = _exact(checkpoints.load(path)) if path.name == "model.pt" else path.read_bytes()
+            found[str(path.relative_to(runs_dir))] = content
+    return found
+
+
+def _exact(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _exact(item) for name, item in value.items()}
+    return (value.shape, value.numpy().tobytes()) if isinstance(value, torch.Tensor) else repr(value)
+
+
+@dataclass
+class Case:
+    name: str
+    plan: Plan
+
+    def __post_init__(self) -> None:
+        """Run it undisturbed, here, which also does its imports for every fork. Then measure its phases."""
+        if (record := execute(self.plan)).status != "finished":
+            sys.exit(f"{self.name}: {record.message}")
+        self.expected = results(self.plan.runs_dir)
+        gc.freeze()
+        self.clear()
+        counts, began = FORK.SimpleQueue(), time.monotonic()
+        if exit_code(start(self.plan, Watch(), counts)):
+            sys.exit(f"{self.name} failed in a forked process")
+        self.counts, self.seconds = counts.get(), time.monotonic() - began
+
+    def clear(self) -> None:
+        shutil.rmtree(self.plan.runs_dir, ignore_errors=True)
+
+    def moment(self, phase: str, chance: random.Random) -> tuple[str, int]:
+        return phase, chance.randint(1, self.counts[phase])
+
+    def killed(self, phase: str, chance: random.Random) -> bool:
+        """Whether a process was killed before its run had finished."""
+        if phase == ANY_TIME:
+            process = start(self.plan)
+            process.join(chance.uniform(0, self.seconds / 2))
+            process.kill()
+        else:
+            watch = Watch(self.moment(phase, chance), lambda: os.kill(os.getpid(), signal.SIGKILL))
+            process = start(self.plan, watch)
+        return exit_code(process) == -signal.SIGKILL and not self.plan.settled()
+
+    def ends_the_same(self, harm: str) -> bool:
+        paths = self.plan.folder.checkpoint("train").parent.glob("*.pt")
+        state = max((checkpoints.load(path)["step"] for path in paths), default=0)
+        left = "its model" if self.plan.folder.model.exists() else f"step {state}"
+        code, found = exit_code(start(self.plan)), results(self.plan.runs_dir)
+        differing = [name for name in {*found, *self.expected} if found.get(name) != self.expected.get(name)]
+        verdict = f"DIFFERS: exit {code}, {differing}" if code or differing else "identical"
+        print(f"{self.name:<11} {harm:<48} from {left:<10} {verdict}", flush=True)
+        return not (code or differing)
+
+
+def kill(case: Case, phase: str, chance: random.Random) -> bool:
+    phase = phase if phase in case.counts else ANY_TIME
+    case.clear()
+    while not case.killed(phase, chance):
+        case.clear()
+    again = chance.random() < 0.3 and case.killed("start-up", chance)
+    return case.ends_the_same(f"killed in {phase}" + ", and on resuming" * again)
+
+
+def race(case: Case) -> bool:
+    case.clear()
+    codes = [exit_code(process) for process in [start(case.plan), start(case.plan)]]
+    attempts = case.plan.folder.read().provenance.attempts
+    return case.ends_the_same(f"two at once, trained {attempts} time") and (codes, attempts) == ([0, 0], 1)
+
+
+def fill_disk(case: Case, phase: str, chance: random.Random) -> bool:
+    phase, ballast = phase if phase in case.counts else "start-up", case.plan.runs_dir.with_name("ballast")
+
+    def fill() -> None:
+        with suppress(OSError), ballast.open("wb", buffering=0) as file:
+            while True:
+                file.write(bytes(2**20))
+
+    failed = False
+    while not failed:  # space that the run itself frees may let it finish
+        case.clear()
+        failed = exit_code(start(case.plan, Watch(case.moment(phase, chance), fill))) == 1
+        ballast.unlink(missing_ok=True)
+    return case.ends_the_same(f"disk full in {phase}")
+
+
+def write_data() -> None:
+    chance, labels = np.random.default_rng(0), np.arange(240) % 6
+    images = chance.integers(200, size=(6, 16, 16, 3))[labels] + chance.integers(50, size=(240, 16, 16, 3))
+    x_train, x_test = np.split(images.astype("u1"), [180])
+    np.savez("tints.npz", x_train=x_train, y_train=labels[:180], x_test=x_test, y_test=labels[180:])
+    x = chance.normal(size=(300, 12))
+    np.savez("tags.npz", X=x, Y=(x[:, :3] > 0).astype(int))
+    np.savez("walks.npz", observations=x, actions=np.tanh(x[:, :2]), episode_ends=np.arange(30, 301, 30))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--full-disk", type=Path, help="a small file system to fill, twice for each case")
+    given = parser.parse_args()
+    if given.full_disk and shutil.disk_usage(given.full_disk).total > LARGEST_DISK:
+        parser.error(f"--full-disk must be a file system of at most {LARGEST_DISK >> 20} MiB")
+    threadpool_limits(1)  # a fork takes no threads with it
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    driver.CHECKPOINT_SECONDS, chance = 0, random.Random(given.seed)
+
+    with tempfile.TemporaryDirectory(dir=given.full_disk) as folder, chdir(folder):
+        write_data()
+        cases = []
+        for name in given.cases:
+            with search_path(None):
+                config = compose(["budget=smoke", "logger=csv", *CASES[name].split()])
+                cases.append(Case(name, Planner().plan(plain(config))))
+            cases[-1].clear()
+        phases = [*sorted({phase for case in cases for phase in case.counts}), "training", ANY_TIME]
+        pairs = zip(itertools.cycle(cases), itertools.chain.from_iterable(_shuffles(phases, chance)))
+        checks = {
+            "kills": [kill(*next(pairs), chance) for _ in range(given.kills)],
+            "races": [race(case) for case in cases],
+            "full disks": [fill_disk(*next(pairs), chance) for _ in cases * 2 * bool(given.full_disk)],
+        }
+    print("; ".join(f"{sum(passed)} of {len(passed)} {name}" for name, passed in checks.items()), "identical")
+    return 0 if all(map(all, checks.values())) else 1
+
+
+def _shuffles(phases: list[str], chance: random.Random) -> Any:
+    while True:
+        yield chance.sample(phases, len(phases))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

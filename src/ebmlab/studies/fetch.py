@@ -1,0 +1,94 @@
+"""`ebmlab fetch`: get what a study reads, by trying each of its cells once."""
+
+import json
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich.filesize import decimal
+
+from ebmlab.console import make_console
+from ebmlab.errors import InputError, MissingDataError
+from ebmlab.runs.composition import Config, compose, plain, search_path
+from ebmlab.runs.plan import Plan
+from ebmlab.studies.definition import Definition, load_study
+
+
+def fetch(name: str, overrides: Sequence[str], config_dir: str | None) -> int:
+    """Return 0, or raise `MissingDataError` once all that can be had is in place."""
+    with search_path(config_dir), _opened_files() as opened:
+        definition = load_study(name, overrides)
+        plans, missing = _try_cells(definition)
+    console, config = make_console(), definition.first_config
+    names = dict.fromkeys(run.data_name for plan in plans for run in (*plan.needs.values(), plan))
+    console.print(f"{name}, budget={config['budget']}. Data at hand: {', '.join(names) or 'none'}")
+    for setting, root in _places(config).items():
+        folders = defaultdict(list)
+        for path in sorted(path for path in opened if path.is_relative_to(root) and path.is_file()):
+            folders[path.parent].append(f"{path.name} ({decimal(path.stat().st_size)})")
+        for folder, files in folders.items():
+            console.print(f"In {folder}, found through {setting}: {', '.join(files)}", soft_wrap=True)
+    for cause, required in missing.items():
+        console.print(f"{'Missing' if required else 'Missing, but optional'}: {cause}", soft_wrap=True)
+    if any(missing.values()):
+        raise MissingDataError(f"{name} lacks what is listed as missing. A stand-in does not count.")
+    console.print("With the same overrides and folders, it now runs with EBMLAB_OFFLINE=1.")
+    return 0
+
+
+def _try_cells(definition: Definition) -> tuple[list[Plan], dict[str, bool]]:
+    """The cells' plans, and each reason for having none, with whether the study requires that cell."""
+    from ebmlab.runs.planning import Planner  # torch, which a typo need not wait for
+
+    study, planner, plans = definition.study, Planner(elsewhere=True), []
+    causes: dict[str, str] = {}  # so that a dead mirror costs its timeout once
+    missing: dict[str, bool] = defaultdict(bool)
+    for row, column in ((row, column) for row in study.rows for column in study.columns):
+        config = plain(compose([*definition.cell_overrides(row, column), *definition.overrides]))
+        if (config.get("data") or {}).get("stand_in"):
+            config["data"]["stand_in"] = False
+        sources = json.dumps([config.get(key) for key in ("experiment", "data", "evaluation")])
+        try:
+            if sources not in causes:
+                if (plan := planner.plan(config)).stands_in_for:
+                    raise MissingDataError(f"{plan.stands_in_for}, for which {plan.data_name} would stand in")
+                plans.append(plan)
+                continue
+        except InputError as error:
+            if not any(isinstance(link, MissingDataError) for link in (error, error.__context__)):
+                raise
+            causes[sources] = str(error)
+        missing[causes[sources]] |= not column.optional
+    return plans, missing
+
+
+def _places(config: Config) -> dict[str, Path]:
+    """Where files are kept, under the setting that moves each place."""
+    import torch
+
+    places = {"data_dir": config["data_dir"], "TORCH_HOME": torch.hub.get_dir()}
+    if hub := sys.modules.get("huggingface_hub.constants"):
+        places["HF_HOME"] = hub.HF_HUB_CACHE
+    if weights := (config.get("evaluation") or {}).get("weights"):
+        places["evaluation.weights"] = weights
+    return {setting: Path(place).expanduser().absolute() for setting, place in places.items()}
+
+
+@contextmanager
+def _opened_files() -> Iterator[set[Path]]:
+    """Every file that Python opens meanwhile, so that no reader, ours or a user's, has to list its own."""
+    opened, watching = set(), True
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if watching and event == "open" and isinstance(arguments[0], str | os.PathLike):
+            opened.add(Path(arguments[0]).absolute())
+
+    sys.addaudithook(note)
+    try:
+        yield opened
+    finally:
+        watching = False
