@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from ebmlab.errors import InputError
+from ebmlab.records.manifest import RunReference
 from ebmlab.reports import pictures
 from ebmlab.reports.report import report, report_all
 
@@ -160,3 +161,14 @@ def test_figures_show_a_bounded_number_of_rows_and_another_studys_are_drawn_only
     report(second, store.path)
     assert len(drawn) == 2
     assert store.csv("s.csv")[0]["n"] == "2"
+
+
+def test_reproduce_reports_the_seeds_asked_for_and_report_adds_only_those_that_were_started(store):
+    never_started = RunReference(seed=3, folder="absent", evaluation="e")
+    store.study({("a", "c"): [*store.runs([1.0, 2.0, 6.0]), never_started]})
+    report(store.study({("a", "c"): store.runs([1.0, 2.0])}), store.path)
+    assert cells(store) == {("a", "c"): ("2", "1.5")}
+    report_all(store.path)
+    assert cells(store) == {("a", "c"): ("3", "3.0")}
+    assert store.csv("s.csv")[0]["unfinished"] == "0"
+    assert not list(store.path.glob("reports/sweep-*"))

@@ -9,7 +9,7 @@ from functools import lru_cache
 from ebmlab.reports.tables import Table, packed
 
 # In characters and lines. What is still too wide for the line is scaled down.
-CELL_WIDTH, BLOCK_WIDTH, NOTE_WIDTH, PAGE_LINES = 32, 104, 80, 44
+CELL_WIDTH, BLOCK_WIDTH, NOTE_WIDTH, PAGE_LINES = 32, 118, 80, 44
 FLOATS_AT_ONCE = 10  # LaTeX can hold back only so many
 PREAMBLE = (
     "% Needs booktabs and graphicx. Scripts other than Latin and Greek need XeLaTeX or LuaLaTeX, and a font."

@@ -27,9 +27,8 @@ def report(manifest: Manifest, runs_dir: Path) -> None:
     """Print one study just as it was asked for. The page gets the folder's other reports too."""
     with _rare_collection():
         archive = Archive(runs_dir)
-        key = manifest.name, manifest.budget
-        others = [other for other in joined_manifests(archive) if (other.name, other.budget) != key]
-        _write(archive, [*others, manifest], f"ebmlab report {shlex.quote(str(runs_dir))}", only=manifest)
+        command = shlex.join(["ebmlab", "report", str(runs_dir)])
+        _write(archive, [*joined_manifests(archive), manifest], command, only=manifest)
 
 
 def report_all(runs_dir: Path, *others: Path) -> int:
@@ -63,7 +62,8 @@ def _write(archive: Archive, studies: Sequence[Manifest], command: str, only: Ma
         manifest.study.figures = []
     latest = {manifest.name: manifest for manifest in studies}
     sections = []
-    studies = sorted(studies, key=lambda study: (study.name, study is not latest[study.name]))
+    studies = list({(manifest.name, manifest.budget): manifest for manifest in studies}.values())
+    studies.sort(key=lambda study: (study.name, study is not latest[study.name]))
     for manifest in [*studies, *sweeps[:MOST_SWEEPS]]:
         shown = only is None or only is manifest
         content, is_study = Content(Results(manifest, archive)), manifest.name in latest
