@@ -59,6 +59,7 @@ PHASES = {
     write_curves.__code__: "curves write",
     RunFolder.write.__code__: "record write",
 }
+AFTER = {"training": "wrap-up", "scoring": "storing scores"}
 ANY_TIME = "any time"
 LARGEST_DISK = 256 * 2**20
 FORK = multiprocessing.get_context("fork")
@@ -75,8 +76,10 @@ class Watch:
     def __call__(self, frame: FrameType, event: str, _: Any) -> None:
         if event == "call" and (phase := self._phase(frame)):
             self.stack.append((frame, phase))
-        elif event == "return" and frame is self.stack[-1][0] and self.stack.pop()[1] == "scoring":
-            self.stack[0] = None, "storing scores"
+        elif event == "call" and frame.f_code.co_name == "_load_setup":  # of the run after the one it needs
+            self.stack[0] = None, "start-up"
+        elif event == "return" and frame is self.stack[-1][0] and (ended := self.stack.pop()[1]) in AFTER:
+            self.stack[0] = None, AFTER[ended]
         self.counts[phase := self.stack[-1][1]] += 1
         if self.harm and (phase, self.counts[phase]) == self.moment:
             self.harm()

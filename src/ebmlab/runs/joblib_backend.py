@@ -6,7 +6,6 @@ process. This one lets each write a checkpoint first, always uses workers, and g
 
 import gc
 import importlib
-import itertools
 import multiprocessing
 import os
 import signal
@@ -28,6 +27,7 @@ from joblib.externals.loky import ProcessPoolExecutor
 from ebmlab.errors import plain_warnings
 
 REMINDER_SECONDS = 5  # a library may swallow the first request to stop
+_stopping = threading.Lock()
 _held: list[BaseFileLock] = []  # a lock that nothing refers to is released
 
 
@@ -50,7 +50,7 @@ class Workers(ParallelBackendBase):
             if error_type:
                 _stop_workers()
         except KeyboardInterrupt:  # a second Ctrl-C does not wait
-            _stop_workers(signal.SIGKILL)
+            _signal_workers(signal.SIGKILL)
         self._pool.shutdown(kill_workers=bool(error_type))
         self._seats.cleanup()
 
@@ -93,18 +93,23 @@ def _spare_survivors(future: Future[Any]) -> None:
         _stop_workers()
 
 
-def _stop_workers(number: int = signal.SIGTERM) -> None:
+def _stop_workers() -> None:
     """Ask each to write a checkpoint and end, and wait for that."""
-    for tick in itertools.count():
-        children = multiprocessing.active_children()
-        workers = [child.pid for child in children if child.pid and child.name.startswith("Loky")]
-        if not workers:
-            return
-        if tick % (20 * REMINDER_SECONDS) == 0:
-            for worker in workers:
-                with suppress(ProcessLookupError):
-                    os.kill(worker, number)
-        time.sleep(1 / 20)
+    with _stopping:  # one thread at a time, or the second request would cut short the answer to the first
+        while _signal_workers(signal.SIGTERM):
+            deadline = time.monotonic() + REMINDER_SECONDS
+            while _signal_workers(0) and time.monotonic() < deadline:
+                time.sleep(0.05)
+
+
+def _signal_workers(number: int) -> bool:
+    """Return whether any is alive."""
+    children = multiprocessing.active_children()
+    workers = [child.pid for child in children if child.pid and child.name.startswith("Loky")]
+    for worker in workers:
+        with suppress(ProcessLookupError):
+            os.kill(worker, number)
+    return bool(workers)
 
 
 def _prepare(parent: int, seats: Path, gpus: Sequence[str], preload: str) -> None:
