@@ -1,12 +1,14 @@
 """All reports as one HTML page that needs no other file, no network and no script."""
 
 import base64
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 from PIL import Image
 
 from ebmlab.reports import plots
@@ -14,6 +16,7 @@ from ebmlab.reports.content import Content
 from ebmlab.reports.pictures import Picture
 
 PAGE_PIXELS = 0.8  # for each pixel of a figure, so that its text is about as large as the page's
+_ONE_PIECE = re.compile(r"(paper: )?\S+ ± \S+|\[\S+ \S+\]|\S+e-\d+")  # a cell may wrap, but not inside these
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,5 @@ def page(sections: Sequence[Section], problems: Sequence[str]) -> str:
     )
 
 
-def _unbroken(cell: str) -> str:
-    """A cell may wrap, but not inside `1 ± 2` or `[1, 2]`."""
-    return cell.replace(" ± ", "\xa0±\xa0").replace(", ", ",\xa0").replace("paper: ", "paper:\xa0")
+def _unbroken(cell: str) -> Markup:
+    return Markup(_ONE_PIECE.sub(lambda found: f"<span>{found[0]}</span>", str(escape(cell))))
