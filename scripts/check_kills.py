@@ -54,7 +54,8 @@ CASES = {
     "bounds": "experiment=bounds beta=1e-6",
 }
 PHASES = {
-    driver.TrainingDriver._fit.__code__: "training",
+    "advance": "training",  # Lightning's loop, without its set-up
+    "evaluate": "scoring",
     checkpoints.save.__code__: "checkpoint write",
     write_curves.__code__: "curves write",
     RunFolder.write.__code__: "record write",
@@ -86,7 +87,7 @@ class Watch:
 
     @staticmethod
     def _phase(frame: FrameType) -> str | None:
-        phase = "scoring" if frame.f_code.co_name == "evaluate" else PHASES.get(frame.f_code)
+        phase = PHASES.get(frame.f_code) or PHASES.get(frame.f_code.co_name)
         saves_model = phase == "checkpoint write" and frame.f_locals["path"].name == "model.pt"
         return "model write" if saves_model else phase
 
@@ -202,12 +203,13 @@ def fill_disk(case: Case, phase: str, chance: random.Random) -> bool:
             while True:
                 file.write(bytes(2**20))
 
-    failed = False
-    while not failed:  # space that the run itself frees may let it finish
+    while True:
         case.clear()
         failed = exit_code(start(case.plan, Watch(case.moment(phase, chance), fill))) == 1
         ballast.unlink(missing_ok=True)
-    return case.ends_the_same(f"disk full in {phase}")
+        if failed:
+            return case.ends_the_same(f"disk full in {phase}")
+        phase = chance.choice(list(case.counts))  # late in a run, the space that it frees lets it finish
 
 
 def write_data() -> None:

@@ -56,7 +56,7 @@ class Replay(ExperienceReplay):
             os.kill(os.getpid(), 9)
         with open(f"steps{batch.seed}", "a") as notes:
             print(batch.step, os.environ.get("SLURM_JOB_ID", "local"), os.getpid(), file=notes)
-        time.sleep(0.5 * pathlib.Path(f"dawdle{batch.seed}").exists())
+        time.sleep(pathlib.Path(f"dawdle{batch.seed}").exists())
         return super().extend(batch)
 """
 STEPS = 150
@@ -208,6 +208,13 @@ def check_losses() -> None:
     check(statuses == ["failed", "finished"], "it is recorded as failed, and the other run finished")
 
 
+def check_sweep() -> None:
+    words = ("train", "-m", "seed=0,1", "experiment=bounds", "budget=smoke", "runs_dir=sweep", *ON_SLURM)
+    with running(sys.executable, "-m", "ebmlab", *words) as sweep:
+        check(sweep.wait() == 0 and len(records("sweep")) == 2, "`train -m` finished on Slurm")
+    check(len(list(Path("sweep").glob("sweeps/*/.submitit/*_*/"))) == 2, "as a job array")
+
+
 def write_inputs() -> None:
     chance, labels = np.random.default_rng(0), np.arange(240) % 6
     images = chance.integers(40, size=(6, 16, 16, 3))[labels] + chance.integers(200, size=(240, 16, 16, 3))
@@ -229,6 +236,7 @@ def main() -> None:
         write_inputs()
         check_requeueing()
         check_losses()
+        check_sweep()
 
 
 if __name__ == "__main__":

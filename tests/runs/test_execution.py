@@ -251,7 +251,7 @@ def test_a_stored_study_opens_reports_and_resumes(command, workspace, monkeypatc
     assert (record.status, record.provenance.attempts, steps) == ("finished", 2, list(range(first, 300)))
     curve = read_curve(cut.curves, "loss")
     assert earlier.items() < curve.items()
-    # At this β it follows the finished run, which it would not with a lost buffer or optimiser state.
+    # At this β it follows the finished run, up to the rounding of another type of CPU.
     assert curve[160] == pytest.approx(read_curve(done.curves, "loss")[160], rel=0.02)
 
 

@@ -56,13 +56,13 @@ def test_a_sweep_gives_each_job_its_own_record_and_offline_wandb_run(command, wo
         ("sampler.noise=nan", "sampler.noise must be finite"),
         ("experiment.steps=0", "steps must be positive"),
         ("experiment.restart_rate=2", "restart_rate in [0, 1]"),
-        ("experiment.batch_size=5000", "more than the 1197 training images"),
+        ("experiment.batch_size=5000", "more than the 1197 training examples"),
         ("experiment.feature_layer=nope", "no layer 'nope'"),
         ("energy=nope", "Available options in 'energy'"),
         ("energy._target_=nope.Net", "cannot import nope.Net"),
         (
             "energy._target_=ebmlab.data.BundledDigits ~energy.width",
-            "needs 'energy'. Choose one of: mnist_cnn",
+            "needs 'energy'. Choose one of: mlp, mnist_cnn",
         ),
         ("device=cuda:99", "device=cuda:99 is not available"),
         ("device=gpu", "device must be cpu, cuda"),
@@ -93,7 +93,7 @@ def test_online_without_a_key_fails_at_once(command, online):
 
 def test_an_energy_of_the_wrong_shape_is_found_by_the_trial(command, user_module):
     user_module("from torch import nn\ndef net(width): return nn.Sequential(nn.Flatten(), nn.Linear(784, 2))")
-    assert "one number for each image" in command(SMOKE, "energy._target_=mine.net").err
+    assert "one number for each example" in command(SMOKE, "energy._target_=mine.net").err
 
 
 def test_a_sweep_goes_on_past_a_divergence_and_the_exit_code_shows_it(command, workspace):
