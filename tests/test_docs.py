@@ -22,7 +22,9 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
-@pytest.mark.parametrize(("page", "name"), [("library.md", "diagnosis"), ("continual.md", "learner")])
+@pytest.mark.parametrize(
+    ("page", "name"), [("library.md", "found"), ("continual.md", "learner"), ("samples.md", "kid")]
+)
 def test_the_example_runs(page, name):
     names = {}
     for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL):

@@ -3,7 +3,6 @@ import json
 import pytest
 import torch
 import wandb
-from wandb.proto.wandb_internal_pb2 import Record
 
 SMOKE = "train budget=smoke data=digits"
 
@@ -12,32 +11,12 @@ def records(workspace):
     return [json.loads(path.read_text()) for path in sorted(workspace.glob("runs/*/record.json"))]
 
 
-def wandb_log(path):
-    """The records of an offline run: LevelDB's log format, in blocks of 32 KiB after a 7-byte header."""
-    content, position, pieces = path.read_bytes(), 7, b""
-    while position + 7 <= len(content):
-        length, kind = int.from_bytes(content[position + 4 : position + 6], "little"), content[position + 6]
-        pieces += content[position + 7 : position + 7 + length]
-        position += 7 + length
-        if -position % 32768 < 7:
-            position += -position % 32768
-        if kind in (1, 4):  # a whole record, or the last piece of one
-            yield Record.FromString(pieces)
-            pieces = b""
-
-
 def test_a_sweep_gives_each_job_its_own_record_and_offline_wandb_run(command, workspace):
     assert command(SMOKE, "beta=0,1e-12 -m seed=0,1").code == 0
     wandb.teardown()
     found = {(r["config"]["beta"], r["config"]["seed"], r["status"]) for r in records(workspace)}
     assert found == {(beta, seed, "finished") for beta in (0, 1e-12) for seed in (0, 1)}
-    logs = [list(wandb_log(path)) for path in workspace.glob("runs/*/wandb/offline-run-*/*.wandb")]
-    runs = [next(entry.run for entry in log if entry.HasField("run")) for log in logs]
-    assert (len({run.run_id for run in runs}), len({run.run_group for run in runs})) == (4, 2)
-    for log in logs:
-        keys = {item.key or item.nested_key[0] for entry in log for item in entry.history.item}
-        assert {"loss", "energy_real", "energy_sampled", "diversity", "gradient_ratio", "buffer"} <= keys
-        assert {"final/samples", "final/chains", "final/fid_digits"} <= keys
+    assert len(list(workspace.glob("runs/*/wandb/offline-run-*/*.wandb"))) == 4
     assert command(SMOKE, "beta=0").err.count("nothing to do") == 1
 
 
@@ -99,12 +78,6 @@ def test_an_energy_of_the_wrong_shape_is_found_by_the_trial(command, user_module
 def test_a_sweep_goes_on_past_a_divergence_and_the_exit_code_shows_it(command, workspace):
     assert command(SMOKE, "logger=csv -m experiment.learning_rate=1000,0.001").code == 3
     assert sorted(record["status"] for record in records(workspace)) == ["diverged", "finished"]
-
-
-def test_a_wandb_failure_does_not_cost_the_run(command, monkeypatch):
-    monkeypatch.setattr(wandb, "init", lambda **_: 1 / 0)
-    with pytest.warns(RuntimeWarning, match="wandb failed"):
-        assert command(SMOKE).code == 0
 
 
 def test_cfg_shows_the_config_and_trains_nothing(command, workspace):

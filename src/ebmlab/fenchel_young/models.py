@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from ebmlab.errors import DivergenceError, InputError
+from ebmlab.errors import DivergenceError, InputError, require_positive
 from ebmlab.fenchel_young.argmax import Argmax
 from ebmlab.fenchel_young.couplings import Bilinear, Pairwise, Spen
 from ebmlab.fenchel_young.omegas import Gini, Omega, Shannon
@@ -61,7 +61,7 @@ class LinearEnergy(StructuredEnergy):
 
     def __init__(self, features: int, outputs: int, omega: OmegaName = "gini") -> None:
         super().__init__()
-        _require_positive(features=features, outputs=outputs)
+        require_positive(features=features, outputs=outputs)
         self.unary = StackableLinear(features, outputs)
         self.argmax = Argmax(Bilinear(), _omega(omega))
 
@@ -100,7 +100,7 @@ class PairwiseEnergy(StructuredEnergy):
         tolerance: float = 1e-3,
     ) -> None:
         super().__init__()
-        _require_positive(rank=rank)
+        require_positive(rank=rank)
         if solver not in SOLVERS:
             raise InputError(f"solver must be one of {', '.join(SOLVERS)}, not {solver!r}")
         self.unary = _network(features, outputs, hidden)
@@ -133,7 +133,7 @@ class SpenEnergy(StructuredEnergy):
         tolerance: float = 1e-3,
     ) -> None:
         super().__init__()
-        _require_positive(prior_hidden=prior_hidden)
+        require_positive(prior_hidden=prior_hidden)
         self.unary = _network(features, outputs, hidden)
         self.prior = nn.Linear(outputs, prior_hidden)
         self.prior_weight = nn.Parameter((2 * torch.rand(prior_hidden) - 1) / math.sqrt(prior_hidden))
@@ -154,9 +154,9 @@ STACKABLE = (LinearEnergy, UnaryEnergy, PairwiseEnergy, SpenEnergy, ConcaveSpenE
 
 
 def _network(features: int, outputs: int, hidden: int | None) -> nn.Sequential:
-    _require_positive(features=features, outputs=outputs)
+    require_positive(features=features, outputs=outputs)
     width = min(100, max(features // 3, 1)) if hidden is None else hidden
-    _require_positive(hidden=width)
+    require_positive(hidden=width)
     return nn.Sequential(StackableLinear(features, width), nn.ReLU(), StackableLinear(width, outputs))
 
 
@@ -164,9 +164,3 @@ def _omega(name: str) -> Omega:
     if name not in ("gini", "shannon"):
         raise InputError(f"omega must be gini or shannon, not {name!r}")
     return Gini() if name == "gini" else Shannon()
-
-
-def _require_positive(**sizes: int) -> None:
-    for name, size in sizes.items():
-        if size < 1:
-            raise InputError(f"{name} must be at least 1, not {size}")

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from ebmlab.records.stored import Stored
 
 Status = Literal["running", "finished", "diverged", "failed"]
+TRAINING_TIME = "training_core_seconds"  # provenance, which a study may show like a metric
 
 
 class Metric(BaseModel, frozen=True):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ebmlab.errors import InputError
 from ebmlab.records.manifest import Manifest, RunReference
-from ebmlab.records.record import Evaluation, Record, RunFolder
+from ebmlab.records.record import TRAINING_TIME, Evaluation, Record, RunFolder
 from ebmlab.reports.archive import Archive
 from ebmlab.reports.likeness import Scoring, pooling_obstacle
 
@@ -32,6 +32,8 @@ class Run:
         counts = self.record is not None and not self.excluded
         self.evaluation = self.record.evaluations.get(self.reference.evaluation) if counts else None  # type: ignore[union-attr]
         self.value = self.evaluation.metrics.get(self.metric) if self.evaluation else None
+        if self.metric == TRAINING_TIME and self.evaluation and self.record:
+            self.value = self.record.provenance.training_core_seconds
 
     @property
     def status(self) -> str:

@@ -20,6 +20,7 @@ from ebmlab.network import no_downloads
 from ebmlab.records.record import Evaluation, Record
 from ebmlab.runs import checkpoints, provenance
 from ebmlab.runs.driver import TrainingDriver
+from ebmlab.runs.identity import sources_digest
 from ebmlab.runs.plan import Plan
 from ebmlab.runs.planning import confirm, load_data, make_setup
 from ebmlab.runs.settings import Settings
@@ -115,6 +116,8 @@ def _next_attempt(plan: Plan, settings: Settings, earlier: Record | None) -> Rec
         data={"name": plan.data_name, "digest": plan.data_digest},
         needs={name: need.name for name, need in plan.needs.items()},
         evaluations=dict(earlier.evaluations) if earlier else {},
+        sources=sources_digest(settings.training.values()),
+        provenance_keys=sorted(plan.provenance_keys),
         provenance=observed,
     )
 
@@ -132,7 +135,7 @@ def _attempt(plan: Plan, settings: Settings, record: Record, store: Callable[[],
             store()
             checkpoints.save(plan.folder.model, model)
         scores = settings.experiment.evaluate(setup, checkpoints.load(plan.folder.model))
-        record.evaluations[plan.evaluation] = _store_scores(plan, scores)
+        record.evaluations[plan.evaluation] = store_scores(plan, scores)
         record.status, record.message, record.metrics = (
             "finished",
             "",
@@ -152,7 +155,7 @@ def _load_setup(plan: Plan, settings: Settings) -> Setup:
     return replace(make_setup(settings, data), needed=needed)
 
 
-def _store_scores(plan: Plan, scores: Scores) -> Evaluation:
+def store_scores(plan: Plan, scores: Scores) -> Evaluation:
     if unsound := [name for name, value in scores.metrics.items() if not math.isfinite(value)]:
         raise DivergenceError(f"{', '.join(unsound)} came out not finite")
     for name, picture in scores.pictures.items():
@@ -170,6 +173,7 @@ def _store_scores(plan: Plan, scores: Scores) -> Evaluation:
         notes=scores.notes,
         caveats=scores.caveats,
         details=scores.details,
+        declared=plan.metrics,
         image_columns={name: picture.columns for name, picture in scores.pictures.items()},
     )
 

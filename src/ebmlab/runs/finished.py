@@ -17,7 +17,7 @@ from ebmlab.network import no_downloads
 from ebmlab.records.record import Record, RunFolder
 from ebmlab.runs import checkpoints
 from ebmlab.runs.composition import parse, plain, search_path
-from ebmlab.runs.identity import essence, fingerprint
+from ebmlab.runs.identity import evaluation_id, run_id
 from ebmlab.runs.plan import Plan
 from ebmlab.runs.planning import load_data
 from ebmlab.runs.settings import Settings
@@ -105,9 +105,7 @@ class FinishedRun:
         changed = {} if today == self.record.id else {"code": today}
         return Plan(
             id=today,
-            evaluation=fingerprint(
-                settings=essence(settings.evaluation), files=checked.evaluation_digest, **changed
-            ),
+            evaluation=evaluation_id(settings, checked.evaluation_digest, **changed),
             folder=self.folder,
             config=dict(setup.config),
             data_name=setup.data.name,
@@ -121,10 +119,5 @@ class FinishedRun:
 
     def _id_today(self) -> str:
         """It differs from the record's if the experiment's revision or a user's class has changed."""
-        return fingerprint(
-            settings={key: essence(part) for key, part in self.stored.training.items()},
-            **self.stored.root.model_dump(include={"budget", "beta", "seed", "tag"}),
-            revision=self.experiment.revision,
-            data=self.record.data["digest"],
-            needs={key: name.rpartition("_")[2] for key, name in self.record.needs.items()},
-        )
+        needed = {key: name.rpartition("_")[2] for key, name in self.record.needs.items()}
+        return run_id(self.stored, self.record.data["digest"], needed)

@@ -5,12 +5,14 @@ import inspect
 import json
 import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from ebmlab.runs.parts import Part
+from ebmlab.runs.settings import Settings
 
 # Code whose changes an experiment's revision or the recorded versions cover.
 _NOT_THE_USERS = {"ebmlab", "torch", "torchvision", "sklearn", "pytorch_lightning", *sys.stdlib_module_names}
@@ -19,6 +21,20 @@ _NOT_THE_USERS = {"ebmlab", "torch", "torchvision", "sklearn", "pytorch_lightnin
 def fingerprint(**facts: Any) -> str:
     text = json.dumps(to_jsonable_python(facts, fallback=str), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def run_id(settings: Settings, data_digest: str, needed_ids: dict[str, str]) -> str:
+    return fingerprint(
+        settings={key: essence(part) for key, part in settings.training.items()},
+        **settings.root.model_dump(include={"budget", "beta", "seed", "tag"}),
+        revision=settings.experiment.revision,
+        data=data_digest,
+        needs=needed_ids,
+    )
+
+
+def evaluation_id(settings: Settings, files_digest: str, **more: str) -> str:
+    return fingerprint(settings=essence(settings.evaluation), files=files_digest, **more)
 
 
 def essence(part: Part) -> dict[str, Any]:
@@ -31,9 +47,18 @@ def essence(part: Part) -> dict[str, Any]:
     return facts | {"_target_": part.path} | ({"_source_": sources} if sources else {})
 
 
-def folder_name(name: str, budget: str, tag: str, beta: float, seed: int, run_id: str) -> str:
+def sources_digest(parts: Iterable[Part]) -> str:
+    """Of the user's own classes among the parts, so that reports can tell edits apart. Empty if none."""
+    sources = []
+    for part in parts:
+        inner = sources_digest(value for value in part.arguments.values() if isinstance(value, Part))
+        sources += filter(None, [*_user_sources(part), inner])
+    return fingerprint(sources=sources) if sources else ""
+
+
+def folder_name(name: str, budget: str, tag: str, beta: float, seed: int, identity: str) -> str:
     """A readable prefix and the id, with nothing that Hydra's parser or a shell would trip on."""
-    words = (name[:40], budget[:20], tag[:40], f"beta{beta:g}", f"seed{seed}", run_id)
+    words = (name[:40], budget[:20], tag[:40], f"beta{beta:g}", f"seed{seed}", identity)
     return re.sub(r"[^A-Za-z0-9.-]+", "_", "_".join(filter(None, words))).lstrip(".-")
 
 

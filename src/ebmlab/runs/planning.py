@@ -11,7 +11,7 @@ from ebmlab.errors import InputError
 from ebmlab.experiments.contract import Checked, Setup
 from ebmlab.records.record import RunFolder
 from ebmlab.runs.composition import Config, compose, plain
-from ebmlab.runs.identity import essence, fingerprint, folder_name
+from ebmlab.runs.identity import evaluation_id, folder_name, run_id
 from ebmlab.runs.plan import Plan
 from ebmlab.runs.settings import Settings
 
@@ -40,10 +40,8 @@ def load_data(settings: Settings) -> Any:
 def confirm(plan: Plan, settings: Settings, setup: Setup) -> Checked:
     """Check a plan where it runs. That may be days after it was made, on another machine."""
     checked = settings.experiment.check(setup)
-    if (_run_id(settings, setup, plan.needs), _evaluation_id(settings, checked)) != (
-        plan.id,
-        plan.evaluation,
-    ):
+    today = run_id(settings, setup.data.digest, {name: need.id for name, need in plan.needs.items()})
+    if (today, evaluation_id(settings, checked.evaluation_digest)) != (plan.id, plan.evaluation):
         raise InputError(
             "the code or the extractor changed after the run was planned. Run the command again."
         )
@@ -88,11 +86,11 @@ class Planner:
         for name, overrides in experiment.needs(setup).items():
             config = plain(self._compose((f"budget={root.budget}", *overrides))) | inherited
             needs[name] = replace(self.plan(config), overrides=tuple(overrides))
-        run_id = _run_id(settings, setup, needs)
-        name = folder_name(experiment.name, root.budget, root.tag, root.beta, root.seed, run_id)
+        identity = run_id(settings, setup.data.digest, {name: need.id for name, need in needs.items()})
+        name = folder_name(experiment.name, root.budget, root.tag, root.beta, root.seed, identity)
         return Plan(
-            id=run_id,
-            evaluation=_evaluation_id(settings, checked),
+            id=identity,
+            evaluation=evaluation_id(settings, checked.evaluation_digest),
             folder=RunFolder(Path(root.runs_dir, name)),
             config=own,
             data_name=setup.data.name,
@@ -112,20 +110,6 @@ class Planner:
         if key not in self._data:
             self._data[key] = load_data(settings)
         return self._data[key]
-
-
-def _run_id(settings: Settings, setup: Setup, needs: dict[str, Plan]) -> str:
-    return fingerprint(
-        settings={key: essence(part) for key, part in settings.training.items()},
-        **settings.root.model_dump(include={"budget", "beta", "seed", "tag"}),
-        revision=settings.experiment.revision,
-        data=setup.data.digest,
-        needs={name: plan.id for name, plan in needs.items()},
-    )
-
-
-def _evaluation_id(settings: Settings, checked: Checked) -> str:
-    return fingerprint(settings=essence(settings.evaluation), files=checked.evaluation_digest)
 
 
 def _require_writable(runs_dir: Path) -> None:

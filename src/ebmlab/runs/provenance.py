@@ -1,10 +1,11 @@
 """Where and with what a run was made."""
 
+import json
 import os
 import platform
 import subprocess
 from datetime import UTC, datetime
-from importlib.metadata import version
+from importlib.metadata import distributions, version
 from pathlib import Path
 
 import torch
@@ -31,11 +32,13 @@ def observe(device: torch.device, backend: str) -> Provenance:
 
 
 def source_state() -> tuple[str | None, bool | None]:
-    """Our commit, and whether the checkout has changes. An installed copy has neither."""
+    """Our commit, and whether the checkout has changes. A copy installed from git has the first."""
     package = str(Path(ebmlab.__file__).parent)
     # A virtual environment may lie inside some other repository, which does not track our files.
     if not _output("git", "-C", package, "ls-files", "__init__.py"):
-        return None, None
+        installed = next(distributions(name="ebmlab", path=[str(Path(package).parent)]), None)
+        origin = json.loads((installed and installed.read_text("direct_url.json")) or "{}")
+        return origin.get("vcs_info", {}).get("commit_id"), None
     changes = _output("git", "-C", package, "--no-optional-locks", "status", "--porcelain", "-uno")
     return _output("git", "-C", package, "rev-parse", "HEAD"), bool(changes)
 

@@ -19,7 +19,7 @@ from ebmlab.errors import DivergenceError, InputError
 from ebmlab.experiments.contract import Experiment
 from ebmlab.records.record import Evaluation, Metric
 from ebmlab.runs import checkpoints
-from ebmlab.runs.execution import _store_scores
+from ebmlab.runs.execution import store_scores
 from ebmlab.runs.finished import FinishedRun
 from ebmlab.runs.planning import make_setup
 from ebmlab.runs.train import EXIT_DIVERGED
@@ -46,7 +46,7 @@ def evaluate(run: Path, overrides: Sequence[str]) -> int:
             scores = experiment.evaluate(replace(setup, needed=finished.needed()), model)
             if plan.id != finished.record.id:
                 scores.caveats.append(CHANGED_CODE)
-            evaluation = _store_scores(plan, scores)
+            evaluation = store_scores(plan, scores)
         except DivergenceError as error:
             errors.print(f"diverged: {error}. The record is as it was.")
             return EXIT_DIVERGED

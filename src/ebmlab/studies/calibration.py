@@ -29,8 +29,12 @@ def pilot_of(definition: Definition) -> Definition | None:
     if any(override.partition("=")[0].lstrip("+") == "beta" for override in definition.overrides):
         raise InputError(f"{definition.name} chooses beta by the gradient ratio, so yours would be ignored")
     betas = {(row.name, column.name): PILOT_BETA for row in study.rows for column in columns}
-    changes = {"columns": columns, "seeds": dict.fromkeys(study.seeds, 1), "claims": [], "contrasts": None}
-    return replace(definition, study=_with_betas(study, betas).model_copy(update=changes))
+    rows = _with_betas(study, betas).rows
+    for row in rows:
+        row.by_column = {column.name: row.by_column[column.name] for column in columns}
+    seeds = dict.fromkeys(study.seeds, 1)
+    pilot = Study(title=study.title, base=study.base, seeds=seeds, rows=rows, columns=columns)
+    return replace(definition, study=pilot)
 
 
 def calibrated(definition: Definition, pilots: Manifest, runs_dir: Path) -> Definition:

@@ -10,7 +10,8 @@ from typing import Any
 
 from ebmlab.errors import InputError, MissingDataError
 from ebmlab.records.manifest import Cell, Manifest, RunReference
-from ebmlab.records.record import Metric
+from ebmlab.records.receipts import cell_group
+from ebmlab.records.record import TRAINING_TIME, Metric
 from ebmlab.runs.composition import compose, plain, search_path
 from ebmlab.runs.plan import Plan
 from ebmlab.studies.definition import Definition
@@ -32,6 +33,8 @@ def expand(
     plans: dict[tuple[str, str], Plan] = {}
     metrics: dict[str, Metric] = {}
     changes: dict[str, set[str]] = defaultdict(set)
+    # A study with no claims may be pointed at another experiment, whose own protocol is then the reference.
+    subject = [] if study.claims else [o for o in definition.overrides if o.startswith("experiment=")]
     with search_path(config_dir):
         for row, column in ((row, column) for row in study.rows for column in study.columns):
             overrides = definition.cell_overrides(row, column)
@@ -41,7 +44,7 @@ def expand(
                 for seed in definition.seeds:
                     config.seed = seed
                     plan = planner.plan(plain(config))
-                    group = " / ".join([definition.name, row.name, *[column.name] * bool(column.overrides)])
+                    group = cell_group(definition.name, row, column)
                     plans.setdefault((plan.id, plan.evaluation), replace(plan, group=group))
                     cell.runs.append(RunReference(seed=seed, folder=plan.name, evaluation=plan.evaluation))
             except MissingDataError as error:
@@ -51,12 +54,14 @@ def expand(
                 cell.missing = str(error).replace(str(Path(config.data_dir).expanduser()), "<data_dir>")
                 continue
             column.metric = column.metric or next(iter(plan.metrics))
-            if column.metric not in plan.metrics:
+            if column.metric == TRAINING_TIME:
+                metrics[TRAINING_TIME] = Metric(unit="s")
+            elif column.metric not in plan.metrics:
                 choices = ", ".join(plan.metrics)
                 raise InputError(f"the column {column.name!r} wants {column.metric}; the runs give {choices}")
             metrics |= plan.metrics
             runs = [
-                ("", plan, overrides),
+                ("", plan, [*overrides, *subject]),
                 *((f"{n}: ", need, need.overrides) for n, need in plan.needs.items()),
             ]
             for prefix, run, asked in runs:

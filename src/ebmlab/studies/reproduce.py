@@ -47,6 +47,8 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
         engine.run(plans, console)
 
     from ebmlab.reports.report import report  # SciPy and Matplotlib, once the workers' memory is free
+    from ebmlab.runs.study_log import log_study
 
     report(manifest, runs_dir)
+    log_study(manifest, runs_dir, config["logger"])
     return 0 if all(plan.settled() for plan in plans) else 1
