@@ -3,18 +3,18 @@
 defaults:
   - override /data: swiss_roll
   - override /energy: mlp
-  - override /loss: contrastive_divergence
+  - override /loss: contrastive_plane
   - override /sampler: sgld
   - override /regulariser: spread
 
 experiment:
   _target_: ebmlab.experiments.PlaneDensity
   name: swiss_roll
-  steps: ${by_budget:3000,{quick:1000,smoke:8}}
+  steps: ${by_budget:3000,{quick:1400,smoke:8}}
   batch_size: 128
-  learning_rate: 1e-3
+  learning_rate: 2e-3
   cooldown: 0.5  # the last share of the steps, over which the learning rate falls to zero
-  adam_betas: [0.9, 0.999]
+  adam_betas: [0.5, 0.99]
   clip_norm: null
   buffer_size: 1000
   restart_rate: 0.05  # the share of chains that start from noise

@@ -12,10 +12,7 @@ ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU}
 
 
 class MlpEnergy(nn.Module):
-    """`depth` hidden layers on the flattened input. The defaults are the paper's Swiss-roll network.
-
-    `reach` multiplies the first layer's initial biases. At 1, most units bend within 1 of the origin.
-    """
+    """`depth` hidden layers on the flattened input. The defaults are the paper's Swiss-roll network."""
 
     kind = "energy"
 
@@ -25,16 +22,14 @@ class MlpEnergy(nn.Module):
         width: int = 1000,
         depth: int = 2,
         activation: Literal["relu", "silu"] = "relu",
-        reach: float = 1.0,
     ) -> None:
         super().__init__()
-        require_positive(width=width, depth=depth, reach=reach)
+        require_positive(width=width, depth=depth)
         if activation not in ACTIVATIONS:
             raise InputError(f"activation must be relu or silu, not {activation!r}")
         self.trunk = nn.Sequential(nn.Flatten())
         for inputs in (math.prod(input_shape), *[width] * (depth - 1)):
             self.trunk.extend([nn.Linear(inputs, width), ACTIVATIONS[activation]()])
-        self.trunk.get_parameter("1.bias").data.mul_(reach)
         self.head = nn.Linear(width, 1)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,0 +1,3 @@
+# Contrastive divergence for the plane. The penalty flattens the density, so it is lighter than for images.
+_target_: ebmlab.losses.ContrastiveDivergence
+alpha: 0.03
