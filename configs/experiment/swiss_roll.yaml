@@ -10,7 +10,7 @@ defaults:
 experiment:
   _target_: ebmlab.experiments.PlaneDensity
   name: swiss_roll
-  steps: ${by_budget:3000,{quick:1400,smoke:8}}
+  steps: ${by_budget:3000,{quick:1000,smoke:8}}
   batch_size: 128
   learning_rate: 2e-3
   cooldown: 0.5  # the last share of the steps, over which the learning rate falls to zero

@@ -6,5 +6,5 @@ defaults:
 
 experiment:
   name: toy
-  steps: ${by_budget:3000,{quick:1000,smoke:8}}
+  steps: ${by_budget:3000,{quick:700,smoke:8}}
   learning_rate: 1e-2

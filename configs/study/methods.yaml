@@ -4,7 +4,7 @@ seeds: {smoke: 1, quick: 3, standard: 10, paper: 10}
 
 rows:
   - {name: "Contrastive, Langevin"}
-  - {name: "Contrastive, Langevin, falling step", overrides: [sampler.step_size=0.015, sampler.schedule=geometric]}
+  - {name: "Contrastive, Langevin, falling step", overrides: [sampler.step_size=0.03, sampler.schedule=geometric]}
   - {name: "Contrastive, MALA", overrides: [sampler=mala]}
   - {name: "Contrastive, HMC", overrides: [sampler=hmc]}
   - {name: "Contrastive, Langevin, spectral norm 1", overrides: [experiment.spectral_norm=true]}
@@ -27,5 +27,5 @@ figures:
 
 notes:
   - >-
-    All rows share the network, the optimiser and the number of steps, and each sampler takes ten steps or
+    All rows share the network, the optimiser and the number of steps, and each sampler takes 24 steps or
     leapfrog steps. No method was tuned beyond its option's defaults. Only Langevin has the native kernel.
