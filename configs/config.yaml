@@ -10,6 +10,7 @@ defaults:
   - experiment: mnist
   - optional protocol: ${experiment}_${data}
   - optional preset: ${experiment}_${budget}
+  - recipe: null
   - override hydra/job_logging: none
 
 beta: 0.0  # the regulariser's weight

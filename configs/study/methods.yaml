@@ -1,5 +1,5 @@
 title: Samplers and losses on the Swiss roll, by exact likelihood and time
-base: [experiment=toy, "evaluation.ais_levels=${by_budget:200,{smoke:3}}"]
+base: [experiment=toy, "evaluation.ais_levels='${by_budget:200,{smoke:3}}'"]
 seeds: {smoke: 1, quick: 3, standard: 10, paper: 10}
 
 rows:

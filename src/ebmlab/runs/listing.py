@@ -11,7 +11,18 @@ from ebmlab.console import make_console
 from ebmlab.errors import InputError
 from ebmlab.records.record import RunFolder
 
-GROUPS = ("study", "experiment", "data", "energy", "loss", "sampler", "regulariser", "budget", "logger")
+GROUPS = (
+    "study",
+    "experiment",
+    "data",
+    "energy",
+    "loss",
+    "sampler",
+    "regulariser",
+    "recipe",
+    "budget",
+    "logger",
+)
 MARGIN = 13
 
 

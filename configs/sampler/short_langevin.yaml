@@ -1,0 +1,5 @@
+defaults:
+  - langevin
+
+steps: 12
+step_size: 50
