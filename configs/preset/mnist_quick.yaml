@@ -1,7 +1,7 @@
 # @package _global_
-# Chosen on the β = 0 row against validation images.
+# recipe=fast, cut short. Chosen on the β = 0 row against validation images.
 experiment:
-  steps: 1600
+  steps: 2000
   batch_size: 32
   learning_rate: 1e-3
   restart_rate: 0.3
@@ -9,5 +9,5 @@ experiment:
   select: last  # so short a run is still improving at its end
 evaluation:
   samples: 1024
-  steps: 64
-  step_size: 30
+  steps: 36
+  step_size: 50

@@ -1,6 +1,6 @@
 _target_: ebmlab.sampling.Langevin
-steps: ${by_budget:60,{quick:20,smoke:4}}
-step_size: ${by_budget:10,{quick:30,smoke:30}}
+steps: ${by_budget:60,{quick:12,smoke:4}}
+step_size: ${by_budget:10,{quick:50,smoke:30}}
 noise: 0.005  # or tied, for sqrt(2 * step_size)
 grad_clip: 0.03
 bounds: [-1, 1]
