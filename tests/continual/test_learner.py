@@ -253,3 +253,9 @@ def test_the_replay_memory_is_a_uniform_sample_of_the_stream(make_data):
         batch = learner.method.extend(learner._batch(step, step // 10))
     assert len(batch.labels) == 200
     assert learner.method.memory_labels.bincount().tolist() == pytest.approx([100] * 6, abs=25)
+
+
+def test_moving_to_a_device_takes_no_float64_along(make_data):
+    state = build(make_data)[0].to("meta").state_dict()
+    assert {name for name, value in state.items() if not value.is_meta} == {"accuracies"}
+    assert torch.float64 not in {value.dtype for value in state.values() if value.is_meta}

@@ -1,8 +1,12 @@
 import json
 
+import numpy as np
 import pytest
 import torch
 import wandb
+
+import ebmlab
+from ebmlab.runs.provenance import source_state
 
 SMOKE = "train budget=smoke data=digits"
 
@@ -86,7 +90,34 @@ def test_cfg_shows_the_config_and_trains_nothing(command, workspace):
     assert not list(workspace.iterdir())
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_a_run_finishes_on_a_gpu(command, workspace):
-    assert command(SMOKE, "logger=csv device=cuda").code == 0
-    assert records(workspace)[0]["provenance"]["backend"] == "torch"
+ON_A_DEVICE = {
+    "mnist": "data=digits",
+    "toy": "sampler=hmc evaluation.ais_levels=2",
+    "bounds": "",
+    "multilabel": "data=file data.path=tags.npz",
+    "imitation": "data=reacher_scripted",
+    "continual": "data=file data.path=tints.npz experiment.tasks=2",
+}
+
+
+@pytest.mark.parametrize("device", ["cuda", "mps"])
+@pytest.mark.parametrize("experiment", ON_A_DEVICE)
+def test_each_experiment_finishes_on_a_gpu(command, workspace, experiment, device):
+    if not getattr(torch, device).device_count():
+        pytest.skip(f"no {device} device")
+    random = np.random.default_rng(0)
+    np.savez("tags.npz", X=random.normal(size=(80, 5)), Y=random.integers(2, size=(80, 3)))
+    images, labels = random.integers(256, size=(80, 32, 32, 3), dtype=np.uint8), np.arange(80) % 4
+    np.savez("tints.npz", x_train=images, y_train=labels, x_test=images, y_test=labels)
+    words = f"train budget=smoke logger=csv beta=1e-12 experiment={experiment} {ON_A_DEVICE[experiment]}"
+    assert command(words, f"device={device}").code == 0
+    assert records(workspace)[0]["provenance"]["device"] == device
+
+
+def test_a_copy_installed_from_git_records_its_commit(tmp_path, monkeypatch):
+    for name in ("ebmlab", "ebmlab-0.1.0.dist-info"):
+        (tmp_path / name).mkdir()
+    monkeypatch.setattr(ebmlab, "__file__", str(tmp_path / "ebmlab/__init__.py"))
+    assert source_state() == (None, None)
+    (tmp_path / "ebmlab-0.1.0.dist-info/direct_url.json").write_text('{"vcs_info": {"commit_id": "abc"}}')
+    assert source_state() == ("abc", None)

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -63,6 +64,14 @@ class ContinualLearner(nn.Module):
         self.register_buffer("class_order", torch.tensor(split.class_order))
         self.register_buffer("accuracies", torch.zeros(split.tasks, split.tasks, dtype=torch.float64))
         self.register_buffer("tasks_closed", torch.tensor(0))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Leave the accuracies on the CPU when the rest moves: mps has no float64."""
+        accuracies = self._buffers.pop("accuracies")
+        try:
+            return super()._apply(fn, recurse)
+        finally:
+            self._buffers["accuracies"] = accuracies
 
     def trained_parameters(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.energy.parameters() if parameter.requires_grad]

@@ -1,7 +1,7 @@
 """What an experiment is given, and what it must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -39,9 +39,6 @@ class Driver(Protocol):
 
         `until` is the share of the run's fitting that is done when this stage ends.
         """
-
-    def report(self, rows: Sequence[Mapping[str, float]], stage: str = "train") -> None:
-        """Add the curves of fitting that takes no gradient steps. Each row has a `step`."""
 
 
 @dataclass(frozen=True)

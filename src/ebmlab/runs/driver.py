@@ -4,7 +4,7 @@ import logging
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -53,12 +53,6 @@ class TrainingDriver:
         learner.to(self.device)  # Lightning leaves it on the CPU
         self.earlier_rows, self.done = loop.rows(), until
         self.core_seconds += loop.core_seconds
-
-    def report(self, rows: Sequence[Mapping[str, float]], stage: str = "train") -> None:
-        for row in rows:
-            self.log(row)
-            self.earlier_rows.append({"stage": stage, **row})
-        write_curves(self.folder.curves, self.earlier_rows)
 
     def _fit(self, learner: Learner, loop: "_Loop") -> None:
         with _quiet_lightning(), loop.signals:

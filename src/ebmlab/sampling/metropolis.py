@@ -1,6 +1,7 @@
 """Samplers with a Metropolis test, which target exp(-E) exactly at any step size."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
@@ -15,8 +16,22 @@ Energy = Callable[[Tensor], Tensor]
 Bounds = tuple[float, float]
 
 
+class _Adjusted(ABC):
+    kind: ClassVar = "sampler"
+
+    def __call__(self, energy: Energy, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """Run one chain from each row of `x`. No gradient flows through the result."""
+        return self.run(energy, x, generator)[0]
+
+    @abstractmethod
+    def run(
+        self, energy: Energy, x: Tensor, generator: torch.Generator | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The chains' ends, and the share of proposals that each chain accepted."""
+
+
 @dataclass(frozen=True)
-class Hmc:
+class Hmc(_Adjusted):
     """Hamiltonian Monte Carlo with unit masses. A path that meets `bounds` bounces off.
 
     Args:
@@ -27,8 +42,6 @@ class Hmc:
         bounds: The (low, high) limits of each coordinate.
         schedule: How the step size falls to `final_share` of itself along a chain.
     """
-
-    kind: ClassVar = "sampler"
 
     steps: int
     step_size: float
@@ -46,14 +59,9 @@ class Hmc:
         if self.bounds is not None and not -math.inf < self.bounds[0] < self.bounds[1] < math.inf:
             raise InputError(f"bounds must be finite (low, high) with low < high, not {self.bounds}")
 
-    def __call__(self, energy: Energy, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """Run one chain from each row of `x`. No gradient flows through the result."""
-        return self.run(energy, x, generator)[0]
-
     def run(
         self, energy: Energy, x: Tensor, generator: torch.Generator | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The chains' ends, and the share of proposals that each chain accepted."""
         shares = (step_share(self.schedule, self.final_share, i, self.steps) for i in range(self.steps))
         return self.run_with(energy, x, [self.step_size * share for share in shares], generator)
 
@@ -99,13 +107,11 @@ class Hmc:
 
 
 @dataclass(frozen=True)
-class Mala:
+class Mala(_Adjusted):
     """The Metropolis-adjusted Langevin algorithm.
 
     It proposes x - step_size * gradient + sqrt(2 * step_size) * noise. The other settings are `Hmc`'s.
     """
-
-    kind: ClassVar = "sampler"
 
     steps: int
     step_size: float
@@ -116,14 +122,9 @@ class Mala:
     def __post_init__(self) -> None:
         self._one_leapfrog_step()
 
-    def __call__(self, energy: Energy, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """Run one chain from each row of `x`. No gradient flows through the result."""
-        return self.run(energy, x, generator)[0]
-
     def run(
         self, energy: Energy, x: Tensor, generator: torch.Generator | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The chains' ends, and the share of proposals that each chain accepted."""
         shares = (step_share(self.schedule, self.final_share, i, self.steps) for i in range(self.steps))
         lengths = [math.sqrt(2 * self.step_size * share) for share in shares]
         return self._one_leapfrog_step().run_with(energy, x, lengths, generator)
