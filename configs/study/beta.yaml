@@ -1,5 +1,5 @@
 # Any experiment will do: ebmlab reproduce beta experiment=multilabel
-title: "Does diversity help? Five regularisers on ${experiment.name}, from no effect to harm"
+title: "Does diversity help? Five regularisers on experiment=${experiment.name}, from no effect to harm"
 base: [experiment=toy]
 seeds: {smoke: 1, quick: 3, standard: 10, paper: 10}
 
@@ -15,6 +15,7 @@ columns:
   - {name: Negative β (ratio 0.1), gradient_ratio: -0.1}
   - {name: β = 0, overrides: [beta=0]}
   - {name: Ratio 0.0001, gradient_ratio: 1e-4}
+  - {name: Ratio 0.001, gradient_ratio: 0.001}
   - {name: Ratio 0.01, gradient_ratio: 0.01}
   - {name: Ratio 0.1, gradient_ratio: 0.1}
   - {name: Ratio 1, gradient_ratio: 1}

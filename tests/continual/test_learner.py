@@ -256,6 +256,6 @@ def test_the_replay_memory_is_a_uniform_sample_of_the_stream(make_data):
 
 
 def test_moving_to_a_device_takes_no_float64_along(make_data):
-    state = build(make_data)[0].to("meta").state_dict()
+    state = build(make_data())[0].to("meta").state_dict()
     assert {name for name, value in state.items() if not value.is_meta} == {"accuracies"}
     assert torch.float64 not in {value.dtype for value in state.values() if value.is_meta}

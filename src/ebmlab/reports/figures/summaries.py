@@ -30,7 +30,7 @@ def trend(figure: Figure, spec: TrendFigure, results: Results, rows: list[str], 
 
 def sweep(figure: Figure, spec: SweepFigure, results: Results, rows: list[str], columns: list[str]) -> None:
     across = len(spec.panels)
-    grid = iter(panels(figure, len(rows) * across, across, height=0.65))
+    grid = iter(panels(figure, len(rows) * across, across, height=0.7))
     for row in rows:
         cells = [results.cells[row, column] for column in columns]
         placed = [(fmean(x), runs) for runs in cells if (x := _values(runs, spec.against))]
@@ -41,6 +41,9 @@ def sweep(figure: Figure, spec: SweepFigure, results: Results, rows: list[str], 
             lines = [[_values(runs, name) for _, runs in placed] for name in names]
             handles = [_error_bars(axes, x, line, i) for i, line in enumerate(lines)]
             choose_scale(axes, "x", x, span=10)
+            if axes.get_xscale() == "symlog":  # whose own ticks collide around zero
+                axes.set_xticks(x, [f"{position:g}" for position in x], rotation=45, ha="right", size=7)
+                axes.set_xticks([], minor=True)
             choose_scale(axes, "y", [fmean(seeds) for line in lines for seeds in line if seeds], span=30)
             for position, runs in placed:
                 if diverged := sum(run.status == "diverged" for run in runs):
