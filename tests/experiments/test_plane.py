@@ -68,11 +68,13 @@ def test_an_energy_too_sharp_for_the_grid_gets_a_note(plan, sharpness, warned):
         "sampler=hmc",
         "loss=denoising_score_matching",
         "loss=energy_discrepancy",
-        "experiment.spectral_norm=5",
+        "loss=energy_discrepancy experiment.spectral_norm=3",
     ],
 )
 def test_each_choice_learns_more_than_a_flat_energy_knows(plan, choice):
-    run = plan(choice, "data=eight_gaussians", "experiment.steps=120", "evaluation.chain_rounds=1", base=TOY)
+    run = plan(
+        *f"{choice} data=eight_gaussians experiment.steps=120 evaluation.chain_rounds=1".split(), base=TOY
+    )
     record = execute(run)
     assert record.metrics.keys() == run.metrics.keys()
     assert record.metrics["log_likelihood"] > -math.log(64) + 0.2

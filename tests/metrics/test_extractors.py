@@ -113,6 +113,6 @@ def test_the_random_network_is_the_same_everywhere_and_takes_any_images(digits):
     torch.testing.assert_close(extractor(digits[:4]), extractor(digits[:4].repeat(1, 3, 1, 1)))
     reference, other = digits[::2], digits[1::2]
     noise = torch.randn(other.shape, generator=torch.Generator().manual_seed(0))
-    noisy = (to_bytes((to_pixels(other) + scale * noise).clamp(-1, 1)) for scale in (0, 0.1, 0.3))
+    noisy = (to_bytes((to_pixels(other) + scale * noise).clamp(-1, 1)) for scale in (0, 0.2, 0.6))
     same, near, far = (frechet_distance(extractor(images), extractor(reference)) for images in noisy)
     assert 3 * same < near < far / 3

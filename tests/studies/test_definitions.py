@@ -19,7 +19,8 @@ def definition(name, *overrides):
 def test_every_cell_is_a_valid_and_distinct_run_at_the_papers_budget(name):
     loaded = definition(name, "budget=paper")
     cells = {
-        tuple(loaded.cell_overrides(row, column))
+        # A later override replaces an earlier one of the same key.
+        tuple({line.partition("=")[0]: line for line in loaded.cell_overrides(row, column)}.values())
         for row in loaded.study.rows
         for column in loaded.study.columns
     }

@@ -73,7 +73,7 @@ def define(manifest: Manifest, runs_dir: Path, entity: str, project: str) -> Any
         settings=views.WorkspaceSettings(max_runs=len(receipts) + 1),
         runset_settings=views.RunsetSettings(
             # By id, which leaves out other budgets, edited classes, and the pieces of a resumed run.
-            filters=[views.Metric("ID").isin([receipt.id for receipt in (report, *receipts)])],
+            filters=views.And(views.Metric("ID").isin([receipt.id for receipt in (report, *receipts)])),
             groupby=[views.Metric("Group")],
         ),
     )
