@@ -24,7 +24,12 @@ claims:
 
 figures:
   - {kind: fields, name: densities, field: density, reference: truth, title: Kernel density estimates, label: density}
-  - {kind: fields, name: energies, field: energy, title: The learned energy, label: "minus the log density, in nats"}
+  - kind: fields
+    name: energies
+    field: energy
+    title: The learned energy
+    label: minus the log density, in nats
+    saturated: 0.4
   - {kind: curves, name: curves, title: Training, curves: [loss, diversity, gradient_ratio]}
 
 notes:

@@ -1,3 +1,4 @@
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -18,12 +19,11 @@ def definition(name, *overrides):
 @pytest.mark.parametrize("name", STUDIES)
 def test_every_cell_is_a_valid_and_distinct_run_at_the_papers_budget(name):
     loaded = definition(name, "budget=paper")
-    cells = {
-        # A later override replaces an earlier one of the same key.
-        tuple({line.partition("=")[0]: line for line in loaded.cell_overrides(row, column)}.values())
-        for row in loaded.study.rows
-        for column in loaded.study.columns
-    }
+    cells = set()
+    for row, column in product(loaded.study.rows, loaded.study.columns):
+        chosen = [f"beta={column.gradient_ratio}"] if column.gradient_ratio else []  # as a pilot would
+        latest = {line.partition("=")[0]: line for line in (*loaded.cell_overrides(row, column), *chosen)}
+        cells.add(tuple(latest.values()))
     with search_path(None):
         configs = {repr(Settings.of(plain(compose([*cell, "budget=paper"]))).config()) for cell in cells}
     assert len(configs) == len(cells)

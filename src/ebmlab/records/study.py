@@ -114,6 +114,7 @@ class FieldsFigure(_Figure):
     field: str
     reference: str | None = None  # a field of the first row, drawn before the others
     label: str = ""  # of the colour scale
+    saturated: float = Field(0.001, ge=0, lt=1)  # the share of cells above the scale's top
 
 
 class DistanceFigure(_Figure):

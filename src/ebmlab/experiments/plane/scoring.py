@@ -101,6 +101,8 @@ class PlaneScoring:
             n: {"values": v.float().numpy(), "extent": np.array(data.extent)} for n, v in fields.items()
         }
         notes = self._notes(data.extent, len(held_out), count)
+        if data.true_log_density:
+            notes.append(f"The true density's log-likelihood on those points is {best:.3f}.")
         # A quarter of the cells give nearly the same integral unless the energy is too sharp for the grid.
         quarter = grid.log_partition(surface[::2, ::2]) + np.log(surface.numel() / surface[::2, ::2].numel())
         if abs(quarter - log_partition) > COARSE_GRID_NATS:

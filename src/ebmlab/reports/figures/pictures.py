@@ -41,7 +41,7 @@ def fields(figure: Figure, spec: FieldsFigure, results: Results, rows: list[str]
         axes.set(title=f"{label}, seed {run.reference.seed}" if name == spec.field else label, box_aspect=1)
     if drawn:
         # A few extreme cells must not flatten the rest.
-        low, high = np.percentile(np.concatenate(values), [0, 99.9])
+        low, high = np.quantile(np.concatenate(values), [0, 1 - spec.saturated])
         for image in drawn:
             image.set_clim(low, high)
-        figure.colorbar(drawn[0], ax=figure.axes, label=spec.label, shrink=0.8)
+        figure.colorbar(drawn[0], ax=figure.axes, label=spec.label, shrink=0.8, extend="max")
