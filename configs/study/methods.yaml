@@ -22,7 +22,17 @@ columns:
 contrasts: {row: "Contrastive, Langevin", columns: [Log-likelihood]}
 
 figures:
-  - {kind: cost, name: cost, title: Likelihood against training time}
+  - kind: cost
+    name: cost
+    title: Likelihood against training time, without spectral norm 1
+    rows:
+      - Contrastive, Langevin
+      - Contrastive, Langevin, falling step
+      - Contrastive, MALA
+      - Contrastive, HMC
+      - Contrastive, Langevin, spectral norm 4
+      - Denoising score matching
+      - Energy discrepancy
   - {kind: fields, name: densities, field: density, reference: truth, title: Kernel density estimates, label: density}
 
 notes:
