@@ -49,7 +49,7 @@ def essence(part: Part) -> dict[str, Any]:
 
 def sources_digest(parts: Iterable[Part]) -> str:
     """Of the user's own classes among the parts, so that reports can tell edits apart. Empty if none."""
-    sources = []
+    sources: list[str] = []
     for part in parts:
         inner = sources_digest(value for value in part.arguments.values() if isinstance(value, Part))
         sources += filter(None, [*_user_sources(part), inner])

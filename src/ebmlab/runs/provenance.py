@@ -36,7 +36,7 @@ def source_state() -> tuple[str | None, bool | None]:
     package = str(Path(ebmlab.__file__).parent)
     # A virtual environment may lie inside some other repository, which does not track our files.
     if not _output("git", "-C", package, "ls-files", "__init__.py"):
-        installed = next(distributions(name="ebmlab", path=[str(Path(package).parent)]), None)
+        installed = next(iter(distributions(name="ebmlab", path=[str(Path(package).parent)])), None)
         origin = json.loads((installed and installed.read_text("direct_url.json")) or "{}")
         return origin.get("vcs_info", {}).get("commit_id"), None
     changes = _output("git", "-C", package, "--no-optional-locks", "status", "--porcelain", "-uno")
