@@ -43,5 +43,5 @@ figures:
 
 notes:
   - >-
-    Each recipe draws its fresh samples with its own chains. At `standard`, the paper's recipe gets nine
-    epochs, which is a little more than 10 minutes on 2 cores allow.
+    Each recipe draws its fresh samples with its own chains. At the standard budget the paper's recipe gets
+    nine epochs, about 15 minutes on 2 cores, so its fourth snapshot is at 10 minutes.
