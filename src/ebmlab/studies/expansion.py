@@ -53,7 +53,10 @@ def expand(
                 # Reports get shared, so they do not name this machine's folders.
                 cell.missing = str(error).replace(str(Path(config.data_dir).expanduser()), "<data_dir>")
                 continue
-            column.metric = column.metric or next(iter(plan.metrics))
+            if not column.metric:
+                column.metric = next(iter(plan.metrics))
+                if (note := f"Columns that name no metric show {column.metric}.") not in study.notes:
+                    study.notes.insert(0, note)
             if column.metric == TRAINING_TIME:
                 metrics[TRAINING_TIME] = Metric(unit="s")
             elif column.metric not in plan.metrics:
