@@ -24,6 +24,18 @@ def stream(seed: int, purpose: str, step: int = 0) -> torch.Generator:
     return torch.Generator().manual_seed(stream_seed(seed, purpose, step))
 
 
+def draw_seed(generator: torch.Generator | None) -> int:
+    device = generator.device if generator else "cpu"
+    return int(torch.randint(2**63 - 1, (), generator=generator, device=device))
+
+
+def on_device(generator: torch.Generator | None, device: torch.device) -> torch.Generator | None:
+    """`generator` if it can draw on `device`, or else one that can, seeded from it."""
+    if generator is None or generator.device.type == device.type:
+        return generator
+    return torch.Generator(device).manual_seed(draw_seed(generator))
+
+
 @contextmanager
 def seeded(seed: int, purpose: str, step: int = 0) -> Iterator[None]:
     """Seed torch's global CPU generator for code that takes none, such as a layer's constructor."""

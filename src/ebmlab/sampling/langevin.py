@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ebmlab.errors import InputError
+from ebmlab.randomness import draw_seed, on_device
 from ebmlab.sampling.compiled_step import compiled_step
 from ebmlab.sampling.langevin_step import Energy, Limits, eager_step
 from ebmlab.sampling.native import library
@@ -87,7 +88,7 @@ class Langevin:
         network = self._native_network(energy, x) if len(x) else None
         if network is None:
             return self._run_in_torch(energy, x, generator)
-        return run_chains(network, self, x, _draw_seed(generator), library.instruction_sets()[-1])
+        return run_chains(network, self, x, draw_seed(generator), library.instruction_sets()[-1])
 
     def backend_for(self, energy: Energy, x: Tensor) -> str:
         """What a call would run on: "torch", "compiled", or "native" with its instruction set."""
@@ -120,8 +121,7 @@ class Langevin:
     @torch.inference_mode(False)
     def _run_in_torch(self, energy: Energy, x: Tensor, generator: torch.Generator | None) -> Tensor:
         x = x.detach().clone()
-        if generator is not None and generator.device.type != x.device.type:
-            generator = torch.Generator(x.device).manual_seed(_draw_seed(generator))
+        generator = on_device(generator, x.device)
         noise, limits = torch.empty_like(x), Limits(self.grad_clip, self.bounds, self.walls == "reflect")
         advance = compiled_step if self._compiles(energy) else eager_step
         for step in range(self.steps):
@@ -130,11 +130,6 @@ class Langevin:
             x = x.add(noise.normal_(generator=generator), alpha=noise_scale)
             x = advance(energy, x, self.step_size * share, limits)
         return x
-
-
-def _draw_seed(generator: torch.Generator | None) -> int:
-    device = generator.device if generator else "cpu"
-    return int(torch.randint(2**63 - 1, (), generator=generator, device=device))
 
 
 @cache

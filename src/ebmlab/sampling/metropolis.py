@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -10,9 +9,10 @@ import torch
 from torch import Tensor
 
 from ebmlab.errors import InputError, require_positive
+from ebmlab.randomness import on_device
+from ebmlab.sampling.langevin_step import Energy
 from ebmlab.sampling.schedule import Schedule, check_schedule, step_share
 
-Energy = Callable[[Tensor], Tensor]
 Bounds = tuple[float, float]
 
 
@@ -71,9 +71,7 @@ class Hmc(_Adjusted):
         self, energy: Energy, x: Tensor, step_sizes: list[float], generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
         """As `run`, with one proposal for each of the given leapfrog step sizes."""
-        if generator is not None and generator.device.type != x.device.type:
-            seed = int(torch.randint(2**63 - 1, (), generator=generator, device=generator.device))
-            generator = torch.Generator(x.device).manual_seed(seed)
+        generator = on_device(generator, x.device)
         x = x.detach().clone() if self.bounds is None else x.detach().clamp(*self.bounds)
         by_chain = (len(x), *[1] * (x.ndim - 1))
         value, gradient = _value_and_gradient(energy, x)
