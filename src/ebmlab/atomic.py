@@ -8,7 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ebmlab.errors import InputError
+
 ABANDONED_SECONDS = 3600
+
+
+def require_writable(folder: Path, setting: str) -> None:
+    """The folder need not exist yet. `setting` is how the user names it."""
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise InputError(f"{setting}{folder} cannot be written: {existing} is not a writable folder")
 
 
 @contextmanager

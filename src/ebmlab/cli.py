@@ -7,12 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ebmlab import __version__
-from ebmlab.errors import InputError, plain_warnings
-
-EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
+from ebmlab.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, InputError, plain_warnings
 
 
-def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     parser = argparse.ArgumentParser(prog="ebmlab", description="Test claims about energy-based models.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
@@ -88,7 +86,7 @@ def _dispatch(command: str, given: argparse.Namespace) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
-    parser, commands = _parsers()
+    parser, commands = parsers()
     command = words[0] if words and words[0] in commands else parser.parse_args(words[:1]).command
     given = commands[command].parse_intermixed_args(words[1:])
 

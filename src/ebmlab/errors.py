@@ -5,6 +5,8 @@ import warnings
 
 __all__ = ["DivergenceError", "InputError", "MissingDataError"]
 
+EXIT_FAILED, EXIT_BAD_INPUT, EXIT_DIVERGED, EXIT_INTERRUPTED = 1, 2, 3, 130
+
 
 class InputError(ValueError):
     """A setting, argument or file is wrong. The message names the cause."""

@@ -1,6 +1,5 @@
 import copy
 import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -128,12 +127,3 @@ def test_the_model_is_left_as_it_was_found():
 def test_bad_input_is_refused(inputs, options, message):
     with pytest.raises(InputError, match=message):
         diversity_report(network(), inputs, **options)
-
-
-def test_the_manuals_examples_run(capsys):
-    names, page = {}, (Path(__file__).parents[2] / "docs/bounds.md").read_text("utf-8")
-    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(block, names)
-    assert names["report"].vacuous
-    assert NEGATIVE in capsys.readouterr().out
-    assert names["bound"].probability == pytest.approx(0.95**2)

@@ -47,7 +47,7 @@ def test_parts_are_whole_episodes_scaled_by_the_training_ones(load):
     assert_allclose(data.x_train.std(axis=0), [1, 0, 1], atol=1e-6)
     raw = data.x_test * data.observation_scale + data.observation_mean
     assert_allclose(data.action_range.from_unit(data.y_test)[:, 0], raw[:, 0] / 5 - 1, atol=1e-6)
-    assert (data.expert_return, data.can_roll_out) == (6.5, False)
+    assert (data.expert_return, data.task) == (6.5, None)
 
 
 def test_fewer_demonstrations_are_a_subset_with_the_same_test(load):

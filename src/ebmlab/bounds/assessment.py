@@ -14,7 +14,7 @@ from ebmlab.bounds.theorems import Bound, Constants
 
 @dataclass(frozen=True, kw_only=True)
 class Assessment:
-    """Each list but `violations` has an entry for each inner model."""
+    """What `assess` measured. Each list but `violations` has an entry for each inner model."""
 
     train_energy: float
     test_energy: float
@@ -49,7 +49,10 @@ def assess(
     draws: int = 64,
     generator: torch.Generator | None = None,
 ) -> Assessment:
-    """A and ‖w‖∞ are the limits of the model's class. R_m(F) comes from `train`, and ϑ from `test`."""
+    """Measure a joint energy's generalisation gap, its bound and the assumptions that it breaks.
+
+    A and ‖w‖∞ are the limits of the model's class. R_m(F) comes from `train`, and ϑ from `test`.
+    """
     reports, estimates, uppers, constants = [], [], [], []
     inputs = zip(energy.inner, energy.inner_inputs(*train), energy.inner_inputs(*test), strict=True)
     for model, seen, held_out in inputs:

@@ -11,6 +11,8 @@ from ebmlab.bounds.theorems import ROUNDING
 
 @dataclass(frozen=True)
 class Violation:
+    """An assumption of the theorems that a model breaks."""
+
     assumption: str  # the same words for every model
     evidence: str
 

@@ -64,6 +64,8 @@ class Units:
 
 @dataclass(frozen=True)
 class Estimate:
+    """A Monte Carlo estimate of a Rademacher complexity."""
+
     value: float
     standard_error: float  # over the draws of signs
 

@@ -26,7 +26,7 @@ _TASKS: dict[str, type[JointEnergy]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class DiversityReport:
-    """`print` it. What does not apply to the model at hand is None."""
+    """What `diversity_report` found: `print` it. What does not apply to the model at hand is None."""
 
     layer: str
     examples: int

@@ -44,10 +44,6 @@ class EpisodeData:
     expert_return: float | None
     digest: str
 
-    @property
-    def can_roll_out(self) -> bool:
-        return self.task is not None and self.task.available
-
     def rollouts(self, policy: Policy, episodes: int, seed: int) -> Rollouts:
         """Run a policy that takes observations scaled like `x_train`, from states that no part has."""
         if self.task is None:

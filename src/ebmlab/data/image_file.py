@@ -25,7 +25,7 @@ Size = tuple[int, int]  # (width, height), as Pillow has it
 
 @dataclass(frozen=True)
 class ImageFile:
-    """At most 1 GiB of pixels. `path` is an npz file, or a folder with images at any depth.
+    """A user's images, of at most 1 GiB of pixels: an npz file, or a folder with images at any depth.
 
     Images are scaled and centre-cropped to `size` pixels a side. With no `size`, they keep theirs if
     they share one of at most 64 pixels a side, and otherwise get 32. If all are grey, they get one channel.

@@ -18,7 +18,9 @@ __all__ = ["LabelledImageFile"]
 
 @dataclass(frozen=True)
 class LabelledImageFile:
-    """At most 1 GiB of pixels, in at most 1,000 classes. `path` is one of:
+    """A user's labelled images: at most 1 GiB of pixels, in at most 1,000 classes.
+
+    `path` is one of:
 
     - an npz file with `x_train`, `y_train`, `x_test` and `y_test`, whose uint8 images are used as they are;
     - a folder with `train/<class>/` and `test/<class>/`;

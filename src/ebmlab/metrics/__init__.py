@@ -4,6 +4,7 @@ from ebmlab.metrics.copying import check_copying
 from ebmlab.metrics.extractors import load_extractor
 from ebmlab.metrics.frechet import frechet_distance
 from ebmlab.metrics.kernel import kernel_distance
+from ebmlab.metrics.multilabel import multilabel_scores, row_accuracy
 from ebmlab.metrics.neighbours import precision_recall
 from ebmlab.metrics.outliers import auroc
 from ebmlab.metrics.plane import PlaneGrid, js_distance
@@ -18,5 +19,7 @@ __all__ = [
     "js_distance",
     "kernel_distance",
     "load_extractor",
+    "multilabel_scores",
     "precision_recall",
+    "row_accuracy",
 ]

@@ -16,6 +16,13 @@ def write_curves(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
         writer.writerows(rows)
 
 
+def read_rows(path: Path) -> list[dict[str, float]]:
+    """Each row's logged numbers."""
+    with path.open(encoding="utf-8", newline="") as file:
+        rows = csv.DictReader(file)
+        return [{name: float(text) for name, text in row.items() if text and name != "stage"} for row in rows]
+
+
 def read_curve(path: Path, name: str, against: str = "step") -> dict[float, float]:
     """One column against another, where both were logged. A later stage overrides an earlier one."""
     if not path.exists():

@@ -59,12 +59,29 @@ class Record(Stored):
     evaluations: dict[str, Evaluation] = {}
     provenance: Provenance
 
+    @property
+    def ended(self) -> bool:
+        """A diverged run is a result too: it would only diverge again."""
+        return self.status in ("finished", "diverged")
+
 
 @dataclass(frozen=True)
 class RunFolder:
     """Where a run keeps each thing."""
 
     path: Path
+
+    @property
+    def record(self) -> Path:
+        return self.path / "record.json"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / "lock"
+
+    @property
+    def traceback(self) -> Path:
+        return self.path / "traceback.txt"
 
     @property
     def curves(self) -> Path:
@@ -91,8 +108,7 @@ class RunFolder:
         return self.path / "evaluations" / evaluation / f"{name}.npz"
 
     def read(self) -> Record | None:
-        path = self.path / "record.json"
-        return Record.read(path) if path.exists() else None
+        return Record.read(self.record) if self.record.exists() else None
 
     def write(self, record: Record) -> None:
-        record.write(self.path / "record.json")
+        record.write(self.record)

@@ -65,12 +65,12 @@ class Archive:
             self.problems.append(f"{folder} cannot be read: {error.strerror}")
             return
         for name in names:
-            run = folder / name
-            if os.path.exists(path := run / "record.json"):  # noqa: PTH110  Path.exists raises if not allowed
+            run = RunFolder(folder / name)
+            if os.path.exists(path := run.record):  # noqa: PTH110  Path.exists raises if not allowed
                 record = self._read(Record, path)
-                yield name, Copy(RunFolder(run), record, unreadable=record is None)
+                yield name, Copy(run, record, unreadable=record is None)
             elif nesting and name not in _NO_RUNS:
-                yield from self._scan(run, nesting - 1)
+                yield from self._scan(run.path, nesting - 1)
 
     def _read(self, kind: type[_S], path: Path) -> _S | None:
         try:

@@ -79,7 +79,7 @@ def _recorded_attempt(plan: Plan, earlier: Record | None) -> Record:
         _attempt(plan, settings, record, store)
         # Before the record says so, as nothing comes back to a finished run.
         shutil.rmtree(plan.folder.checkpoint("train").parent, ignore_errors=True)
-        (plan.folder.path / "traceback.txt").unlink(missing_ok=True)
+        plan.folder.traceback.unlink(missing_ok=True)
         store()
         return record
     except DivergenceError as error:
@@ -92,7 +92,7 @@ def _recorded_attempt(plan: Plan, earlier: Record | None) -> Record:
         record.status, record.message = "failed", f"{type(error).__name__}: {error}"
         record.evaluations, record.metrics = (earlier.evaluations, earlier.metrics) if earlier else ({}, {})
         with suppress(OSError):
-            write_text(plan.folder.path / "traceback.txt", traceback.format_exc())
+            write_text(plan.folder.traceback, traceback.format_exc())
     if rescoring:
         record.status = "finished"
     with suppress(OSError):  # on a full disk the last record stands, and the caller still learns the cause

@@ -55,7 +55,10 @@ def _options(folder: Path) -> list[str]:
 
 
 def _runs(runs_dir: Path) -> Iterator[str]:
-    paths = sorted({path.parent for name in ("record.json", "lock") for path in runs_dir.glob(f"*/{name}")})
+    any_run = RunFolder(Path("*"))
+    paths = sorted(
+        {path.parent for file in (any_run.record, any_run.lock) for path in runs_dir.glob(str(file))}
+    )
     states = {path.name: _state(RunFolder(path)) for path in paths}
     counts = Counter(status for status, _ in states.values())
     yield f"Runs in {runs_dir}: {', '.join(f'{n} {status}' for status, n in counts.items()) or 'none'}"
@@ -83,7 +86,7 @@ def _state(folder: RunFolder) -> tuple[str, str]:
 def _locked(folder: RunFolder) -> bool:
     """Not through filelock, which writes. A run that starts at this instant just waits for the lock."""
     try:
-        with (folder.path / "lock").open("rb") as file:
+        with folder.lock.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except FileNotFoundError:
         return False

@@ -52,6 +52,6 @@ class Outcomes:
 
 def _version(plan: Plan) -> tuple[int, int] | None:
     with suppress(OSError):
-        status = (plan.folder.path / "record.json").stat()
+        status = plan.folder.record.stat()
         return status.st_ino, status.st_mtime_ns
     return None

@@ -40,7 +40,7 @@ class Plan:
 
     def lock(self, blocking: bool = True) -> BaseFileLock:
         """Held by whoever works on the run. The system drops it with a dead process, so it is never stale."""
-        return FileLock(self.folder.path / "lock", blocking=blocking)
+        return FileLock(self.folder.lock, blocking=blocking)
 
     def settled(self) -> bool:
         """Whether there is nothing left to do. A diverged run would only diverge again."""

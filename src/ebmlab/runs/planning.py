@@ -1,12 +1,12 @@
 """Checking configs and giving them their identity, before any folder exists."""
 
 import json
-import os
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ebmlab.atomic import require_writable
 from ebmlab.errors import InputError
 from ebmlab.experiments.contract import Checked, Setup
 from ebmlab.records.record import RunFolder
@@ -70,7 +70,7 @@ class Planner:
         root, experiment = settings.root, settings.experiment
         settings.device(here=not self._elsewhere)
         settings.logger.build()
-        _require_writable(Path(root.runs_dir))
+        require_writable(Path(root.runs_dir), "runs_dir=")
         on_cpu = replace(settings, root=root.model_copy(update={"device": "cpu"}))
         setup = make_setup(on_cpu if self._elsewhere else settings, self._load(settings))
         try:
@@ -110,9 +110,3 @@ class Planner:
         if key not in self._data:
             self._data[key] = load_data(settings)
         return self._data[key]
-
-
-def _require_writable(runs_dir: Path) -> None:
-    existing = next(path for path in (runs_dir, *runs_dir.parents) if path.exists())
-    if not (existing.is_dir() and os.access(existing, os.W_OK)):
-        raise InputError(f"runs_dir={runs_dir} cannot be written: {existing} is not a writable folder")

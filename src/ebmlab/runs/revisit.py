@@ -13,16 +13,15 @@ from filelock import FileLock
 from PIL import Image
 from rich.table import Table
 
-from ebmlab.atomic import replacing
+from ebmlab.atomic import replacing, require_writable
 from ebmlab.console import make_console
-from ebmlab.errors import DivergenceError, InputError
+from ebmlab.errors import EXIT_DIVERGED, DivergenceError, InputError
 from ebmlab.experiments.contract import Experiment
 from ebmlab.records.record import Evaluation, Metric
 from ebmlab.runs import checkpoints
 from ebmlab.runs.execution import store_scores
 from ebmlab.runs.finished import FinishedRun
 from ebmlab.runs.planning import make_setup
-from ebmlab.runs.train import EXIT_DIVERGED
 
 CHANGED_CODE = "code that has changed since training"
 
@@ -35,7 +34,7 @@ def evaluate(run: Path, overrides: Sequence[str]) -> int:
     if not os.access(folder.path, os.W_OK):
         raise InputError(f"{run} cannot be written, so its record cannot take the scores. Copy it first.")
     errors, model = make_console(stderr=True), checkpoints.load(folder.model)
-    with TemporaryDirectory() as scratch, FileLock(folder.path / "lock"), _explained(run):
+    with TemporaryDirectory() as scratch, FileLock(folder.lock), _explained(run):
         setup = make_setup(settings, finished.data(settings))
         # A run that was copied out of its runs folder should leave nothing beside itself.
         cache = setup.cache_dir if os.access(setup.cache_dir, os.W_OK) else Path(scratch)
@@ -56,7 +55,7 @@ def evaluate(run: Path, overrides: Sequence[str]) -> int:
         folder.write(record)
     _show(evaluation, plan.metrics)
     console = make_console()
-    console.print(f"Stored as evaluation {plan.evaluation} in {folder.path / 'record.json'}", soft_wrap=True)
+    console.print(f"Stored as evaluation {plan.evaluation} in {folder.record}", soft_wrap=True)
     for name in scores.pictures:
         console.print(str(folder.image(plan.evaluation, name)), soft_wrap=True)
     return 0
@@ -73,9 +72,7 @@ def sample(run: Path, overrides: Sequence[str], output: Path | None = None) -> i
     if ignored := [key for key in changes if key not in usable]:
         raise InputError(f"{ignored[0]} has no effect on samples. These have: {', '.join(usable)}")
     output = (output or finished.folder.path / "samples").expanduser().absolute()
-    existing = next(path for path in (output, *output.parents) if path.exists())
-    if not (existing.is_dir() and os.access(existing, os.W_OK)):
-        raise InputError(f"{existing} is not a writable folder. Give another with -o.")
+    require_writable(output, "-o ")
     console = make_console()
     with _explained(run):
         try:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ebmlab.console import make_console
+from ebmlab.records.curves import read_rows
 from ebmlab.records.manifest import Manifest
 from ebmlab.records.receipts import digest, study_group
 from ebmlab.reports.content import Content
@@ -42,11 +43,7 @@ def _entries(results: Results) -> Iterator[tuple[Entry, Run]]:
 def _history(run: Run) -> list[dict[str, Any]]:
     """What the run would have logged, but for the pictures made during training, which are not stored."""
     try:
-        with run.folder.curves.open(encoding="utf-8", newline="") as file:
-            history: list[dict[str, Any]] = [
-                {name: float(text) for name, text in row.items() if text and name != "stage"}
-                for row in csv.DictReader(file)
-            ]
+        history: list[dict[str, Any]] = read_rows(run.folder.curves)
     except (OSError, ValueError, TypeError, csv.Error):  # absent or damaged: the scores still count
         history = []
     if scored := run.evaluation:

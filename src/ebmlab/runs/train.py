@@ -10,7 +10,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from ebmlab.console import make_console
-from ebmlab.errors import InputError
+from ebmlab.errors import EXIT_DIVERGED, EXIT_FAILED, InputError
 from ebmlab.runs.composition import CONFIG_MODULE, Config, compose, parse, plain, search_path
 from ebmlab.runs.hydra_launcher import HydraLauncher
 from ebmlab.runs.plan import Plan
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from ebmlab.runs.planning import Planner
 
 MOST_JOBS = 10_000
-EXIT_FAILED, EXIT_DIVERGED = 1, 3
 
 
 def train(overrides: Sequence[str], multirun: bool, config_dir: str | None, flags: Sequence[str]) -> int:

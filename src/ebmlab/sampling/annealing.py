@@ -18,7 +18,7 @@ WANTED_ACCEPTANCE = 0.65
 
 @dataclass(frozen=True)
 class PartitionEstimate:
-    """Z is estimated without bias, so log Z is too low on average, and a likelihood from it too high."""
+    """An unbiased estimate of Z. So log Z is too low on average, and a likelihood too high."""
 
     log_weights: Tensor  # one for each chain, in float64
     acceptance_rate: float

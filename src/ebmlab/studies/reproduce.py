@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ebmlab.console import make_console
+from ebmlab.errors import EXIT_FAILED
 from ebmlab.runs.composition import search_path
 from ebmlab.runs.hydra_launcher import HydraLauncher
 from ebmlab.runs.launching import started
@@ -51,4 +52,4 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
 
     report(manifest, runs_dir)
     log_study(manifest, runs_dir, config["logger"])
-    return 0 if all(plan.settled() for plan in plans) else 1
+    return 0 if all(plan.settled() for plan in plans) else EXIT_FAILED
