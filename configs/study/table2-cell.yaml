@@ -1,0 +1,31 @@
+title: "One claim of Table 2 alone: boundary-aware CIFAR-10, final accuracy in %"
+base: [experiment=continual, data=cifar10]
+seeds: {smoke: 1, quick: 2, standard: 3, paper: 3}
+
+rows:
+  - {name: EBM, overrides: [beta=0]}
+  - {name: β = 1e-12, overrides: [beta=1e-12]}
+
+columns:
+  - {name: Aware CIFAR-10, metric: accuracy}
+  - {name: Diversity ϑ, metric: diversity}
+  - {name: Gradient ratio, metric: gradient_ratio}
+
+published:
+  source: Laakom et al., On Feature Diversity in Energy-Based Models, arXiv 2306.01489, Table 2
+  values:
+    EBM: {Aware CIFAR-10: [39.15, 0.86]}
+    β = 1e-12: {Aware CIFAR-10: [40.64, 0.79]}
+
+claims:
+  - {row: β = 1e-12, baseline: EBM, column: Aware CIFAR-10, by: 1.49}
+
+figures:
+  - kind: curves
+    name: accuracy
+    title: Accuracy over the tasks seen so far
+    curves: [accuracy]
+    against: tasks_seen
+
+notes:
+  - The paper has 10 seeds. These runs are also those of table2 at the same budget, and count towards it.
