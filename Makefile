@@ -4,17 +4,20 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3.12 || command -v p
 
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4
 STUDIES := $(basename $(notdir $(wildcard configs/study/*.yaml)))
 REPRODUCE := $(addprefix reproduce-,$(STUDIES))
 
-.PHONY: help install test lint bench $(REPRODUCE)
+.PHONY: help install test test-manual lint bench results $(REPRODUCE)
 .PRECIOUS: .venv/.extra-%
 
 help:
 	@echo 'make reproduce-<study>  run what a study lacks and print its table'
 	@echo '                        studies: $(STUDIES)'
 	@echo '                        BUDGET=smoke|quick|standard|paper  ARGS="key=value ..."'
+	@echo 'make results            rebuild the tables and figures in results/ from its records'
 	@echo 'make test               run the tests; ARGS go to pytest'
+	@echo 'make test-manual        run the commands in the manual, at the smoke budget'
 	@echo 'make lint               run ruff and mypy'
 	@echo 'make bench              time our fast paths beside their peers; BENCH=sampler for one'
 	@echo 'make install            build .venv, as every other target does on first use'
@@ -26,8 +29,16 @@ $(REPRODUCE): reproduce-%: .venv/.installed
 
 reproduce-imitation: .venv/.extra-control
 
-test: .venv/.extra-dev .venv/.extra-control .venv/.extra-dashboard .venv/.extra-hub
-	$(BIN)/python -m pytest $(ARGS)
+results: .venv/.installed
+	@$(BIN)/python -m scripts.publish $(ARGS)
+
+test test-manual: .venv/.extra-dev .venv/.extra-control .venv/.extra-dashboard .venv/.extra-hub
+
+test:
+	$(PYTEST) --dist=loadfile $(ARGS)
+
+test-manual:
+	$(PYTEST) -m manual tests/manual $(ARGS)
 
 lint: .venv/.extra-dev
 	$(BIN)/ruff check .

@@ -1,0 +1,20 @@
+"""Rebuild results/ from its records, after adding those of any studies that are named."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from ebmlab.errors import InputError
+from scripts.publish.documents import rebuild
+from scripts.publish.records import add_study
+
+ROOT = Path(__file__).parents[2]
+
+parser = argparse.ArgumentParser(prog="make results ARGS=", description=__doc__)
+parser.add_argument("manifests", nargs="*", type=Path, help="such as runs/studies/table1-standard.json")
+try:
+    added = [add_study(file, ROOT / "results" / "records").name for file in parser.parse_args().manifests]
+    for path in rebuild(ROOT, added):
+        print(f"changed {path.relative_to(ROOT)}")
+except (InputError, OSError) as error:
+    sys.exit(f"error: {error}")

@@ -1,0 +1,128 @@
+import csv
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from ebmlab.errors import InputError
+from ebmlab.records.record import RunFolder
+from scripts.publish.documents import rebuild, reports, texts
+from scripts.publish.records import add_study
+
+ROOT = Path(__file__).parents[2]
+RESULTS = ROOT / "results"
+# results/README.md marks these reports as having no records.
+WITHOUT_RECORDS = ("table2", "continual-baselines", "split-mnist", "imitation", "gfy-energies", "gfy-losses")
+CLAIM = {"row": "new", "baseline": "old", "column": "c", "by": 1}
+
+
+def cells(text, number=float):
+    """Numbers as numbers: their last bits depend on the processor."""
+    rows = csv.reader(text.splitlines())
+    return [number(cell) if re.fullmatch(r"-?[\d.]+(e.\d+)?", cell) else cell for row in rows for cell in row]
+
+
+def test_the_published_tables_are_what_the_records_give():
+    found = reports(RESULTS)
+    expected = texts(ROOT, found)
+    for path, text in expected.items():
+        stored = path.read_text("utf-8")
+        if path.suffix == ".csv":
+            assert cells(stored) == cells(text, lambda cell: pytest.approx(float(cell), rel=1e-9)), path
+        else:
+            assert stored == text, f"{path}: run `make results`"
+    figures = {
+        folder / f"{content.results.manifest.name}-{figure.name}.png"
+        for folder, content in found
+        for figure in content.results.study.figures
+    }
+    published = {path for path in RESULTS.rglob("[!.]*.*") if not path.is_relative_to(RESULTS / "records")}
+    others = published - {*expected, *figures, RESULTS / "README.md"}
+    assert {re.sub(r"(-(seeds|figure4|accuracy|door|reacher))?\..*", "", p.name) for p in others} == {
+        *WITHOUT_RECORDS
+    }
+
+
+def test_the_results_are_small_and_name_no_machines_folder():
+    files = [path for path in RESULTS.rglob("*") if path.is_file() and "reports" not in path.parts[-3:]]
+    assert sum(path.stat().st_size for path in files) < 15e6
+    for path in RESULTS.glob("records/*/*.json"):
+        assert not re.search(r'["= ](/|~/)\w', path.read_text("utf-8")), path
+
+
+@pytest.fixture
+def project(tmp_path):
+    (root := tmp_path / "project").mkdir()
+    (root / "README.md").write_text("Before\n<!-- make results -->\nstale\n<!-- end -->\nAfter\n")
+    return root
+
+
+def study(store, new=(8.0, 7.0, 9.0), budget="quick", **settings):
+    """A claim over test rows and a figure of curves, so that the report reads more than the records."""
+    rows = {"old": (10.0, 10.0, 12.5), "new": new}
+    places = {"runs_dir": str(store.path), "data_dir": "/home/someone/data", "budget": budget} | settings
+    table = {
+        (name, "c"): [store.run(s, v, rows=[v - s, v + s], row=name, **places) for s, v in enumerate(values)]
+        for name, values in rows.items()
+    }
+    for run in (run for runs in table.values() for run in runs):
+        store.curve(run, [3.0, 2.0, run.seed])
+        RunFolder(store.path / run.folder).model.write_text("large")
+    facts = {"budget": budget, "command": f"ebmlab reproduce s runs_dir={store.path} tag=a"}
+    figures = [{"kind": "curves", "name": "loss", "curves": ["loss"]}]
+    return store.study(table, manifest=facts, claims=[CLAIM], figures=figures).path(store.path)
+
+
+def test_a_published_study_gives_the_same_report_as_its_runs_folder(store, project, tmp_path):
+    add_study(study(store), project / "results/records")
+    whole = shutil.copytree(project, tmp_path / "whole", ignore=shutil.ignore_patterns("records"))
+    shutil.copytree(store.path, whole / "results/records")
+    shutil.rmtree(store.path)
+    changed = [path.relative_to(project) for path in rebuild(project)]
+    assert changed == [path.relative_to(whole) for path in rebuild(whole)]
+    assert all((project / path).read_bytes() == (whole / path).read_bytes() for path in changed)
+    assert rebuild(project) == []
+
+    kept = [path for path in project.glob("results/records/**/*") if path.is_file()]
+    assert {path.name for path in kept} == {"record.json", "metrics.csv", "m.npy", "s-quick.json"}
+    assert not any(re.search(b"someone|" + bytes(tmp_path), path.read_bytes()) for path in kept)
+    readme = (project / "README.md").read_text("utf-8")
+    assert re.fullmatch(r"Before\n.*\n(\|.*\n){3}<!-- end -->\nAfter\n", readme)
+    assert "| new beats old: c | +1 | +2.83 [+0.936, +4.73] | `quick`, 3 seeds | **supported** |" in readme
+
+
+def test_the_longest_budget_gets_the_plain_names_and_replaced_runs_go(store, project):
+    records = project / "results/records"
+    add_study(study(store, budget="standard"), records)
+    add_study(study(store, tag="first"), records)
+    add_study(study(store, new=(20.0, 21.0, 22.0), tag="second"), records)
+    tags = [json.loads(path.read_text())["config"].get("tag") for path in records.glob("*/record.json")]
+    assert (len(tags), set(tags)) == (12, {None, "second"})
+    files = texts(project, reports(project / "results"))
+    assert "contradicted" in files[project / "results/quick/s.md"]
+    assert "budget=standard" in files[project / "results/s.md"]
+    assert "contradicted" not in files[project / "results/verdicts.md"]
+
+
+def test_a_run_in_progress_is_left_out(store, project):
+    manifest = store.study({("r", "c"): [store.run(0, 1.0), store.run(1, status="running")]})
+    add_study(manifest.path(store.path), project / "results/records")
+    assert len(list(project.glob("results/records/*/record.json"))) == 1
+    assert "1 unfinished" in texts(project, reports(project / "results"))[project / "results/s.md"]
+
+
+@pytest.mark.parametrize(
+    ("facts", "dirty", "cause"),
+    [({"budget": "smoke"}, False, "smoke"), ({"stand_ins": ["a"]}, False, "stand-in"), ({}, True, "clean")],
+)
+def test_what_nobody_could_trust_is_not_published(store, project, facts, dirty, cause):
+    folder = RunFolder(store.path / (run := store.run(0, 1.0)).folder)
+    (record := folder.read()).provenance.dirty = dirty
+    folder.write(record)
+    with pytest.raises(InputError, match=cause):
+        add_study(
+            store.study({("r", "c"): [run]}, manifest=facts).path(store.path), project / "results/records"
+        )
+    assert not (project / "results").exists()
