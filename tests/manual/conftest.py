@@ -1,0 +1,33 @@
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+
+@pytest.fixture(scope="session")
+def _samples(tmp_path_factory):
+    folder, random = tmp_path_factory.mktemp("samples"), np.random.default_rng(0)
+    x = random.normal(size=(120, 8))
+    header = ",".join([*(f"x{i}" for i in range(8)), *"abcde"])
+    np.savetxt(folder / "tags.csv", np.c_[x, x[:, :5] > 0], "%g", ",", header=header, comments="")
+    np.savetxt(folder / "points.csv", x[:, :2], "%g", ",", header="x,y", comments="")
+    np.savez(
+        folder / "walks.npz",  # Hopper's sizes
+        observations=random.normal(size=(100, 11)),
+        actions=random.uniform(-1, 1, (100, 3)),
+        episode_ends=np.arange(20, 101, 20),
+    )
+    for i in range(160):
+        image = Image.fromarray(random.integers(256, size=(16, 16, 3), dtype=np.uint8))
+        for path in (folder / f"birds/kind{i % 8}/{i}.png", folder / f"my_images/{i}.png"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            image.save(path)
+    return folder
+
+
+@pytest.fixture
+def own_files(_samples, workspace):
+    """The working folder, with each file of a user's that the manual names."""
+    shutil.copytree(_samples, workspace, dirs_exist_ok=True)
+    return workspace

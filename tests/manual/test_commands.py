@@ -1,0 +1,103 @@
+"""Every shell command in the manual, at the smoke budget and on the CPU."""
+
+import csv
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from ebmlab import cli
+from ebmlab.errors import MissingDataError
+from ebmlab.runs.composition import search_path
+from ebmlab.runs.hydra_launcher import HydraLauncher
+
+ROOT = Path(__file__).parents[2]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "results/README.md"]
+DATA = os.environ.get("EBMLAB_DATA")
+NOT_RUN = {
+    r"^make (test|lint)|^\.ci/run": "CI runs it itself",
+    r"^(source|pip) ": "it only sets up",
+    r"^make results": "tests/reports/test_publishing.py covers it",
+    r"^\.venv/bin/python scripts/": "a contributor's script",
+    r"^wandb |^ebmlab dashboard": "it needs a wandb account",
+    r"extractor=(inception|facebook/|mine)": "it needs weights; tests/metrics covers the extractor",
+}
+
+
+def documented():
+    """But for the tutorial's, which test_wheel.py runs in an installed copy."""
+    text = "".join(page.read_text("utf-8") for page in sorted(PAGES) if page.name != "tutorial.md")
+    lines = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("\\\n", "").splitlines()
+    return list(dict.fromkeys(" ".join(line.partition(" # ")[0].split()) for line in lines if line))
+
+
+def at_smoke(line, runs):
+    """The words after `ebmlab`. What make would run comes from the Makefile itself."""
+    if line.startswith("make "):
+        done = [f"--old-file=.venv/{name}" for name in (".installed", ".extra-control")]
+        asked = [*shlex.split(line), "--dry-run", "--no-print-directory", *done]
+        line = subprocess.check_output(asked, cwd=ROOT, text=True, env={"PATH": os.environ["PATH"]})
+    words = shlex.split(line.partition("ebmlab ")[2])
+    words = [runs if word == "RUN" or "*" in word else word.replace("=cuda", "=cpu") for word in words]
+    if words[0] not in ("train", "reproduce", "fetch"):
+        return words
+    words = [word for word in words if not word.startswith("budget=")] + ["budget=smoke"]
+    if slurm := [word for word in words if "submitit" in word or word.startswith("hydra.launcher.")]:
+        with search_path(None):  # its settings are checked here; scripts/check_slurm.py submits jobs
+            assert HydraLauncher(slurm).kind == "SlurmLauncher"
+    words = [word for word in words if word not in slurm]
+    # Workers and wandb would take most of the time, so only Table 1 has them.
+    return (
+        words
+        if "table1" in words or words[0] != "reproduce"
+        else [*words, "hydra/launcher=basic", "logger=csv"]
+    )
+
+
+@pytest.fixture(scope="module")
+def runs_dir(tmp_path_factory):
+    """Shared, as a user's is: a command finds the runs of those before it."""
+    return tmp_path_factory.mktemp("runs")
+
+
+@pytest.fixture
+def skip_without_data(monkeypatch):
+    def dispatch(*arguments, original=cli._dispatch):
+        try:
+            return original(*arguments)
+        except MissingDataError as error:
+            if DATA:
+                raise
+            pytest.skip(f"real data: {error}"[:100])
+
+    monkeypatch.setattr(cli, "_dispatch", dispatch)
+    if DATA:
+        monkeypatch.setenv("EBMLAB_DATA", DATA)
+
+
+@pytest.mark.manual
+@pytest.mark.parametrize("line", documented())
+def test_the_command_works(line, command, own_files, skip_without_data, runs_dir):
+    for pattern, reason in NOT_RUN.items():
+        if re.search(pattern, line):
+            pytest.skip(reason)
+    if line.startswith("cp "):
+        assert (ROOT / shlex.split(line)[-2]).is_dir()
+        return
+    if re.match(r"ebmlab (report|list|sample|evaluate)", line):
+        assert command("train budget=smoke logger=csv").code == 0
+        shutil.copytree("runs", "laptop/runs")
+        (own_files / "results").symlink_to(ROOT / "results")
+    else:
+        (own_files / "runs").symlink_to(runs_dir)
+    words = at_smoke(line, str(next(Path("runs").glob("mnist_*"), "")))
+    result = command(*words)
+    assert result.code == 0, result.err
+    if words[0] == "reproduce":
+        with Path(f"runs/reports/{words[1]}.csv").open(encoding="utf-8") as file:
+            cells = list(csv.DictReader(file))
+        assert sum(cell["n"] != "0" for cell in cells) > len(cells) / 2 or not DATA

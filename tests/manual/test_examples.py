@@ -1,0 +1,39 @@
+"""Each page's Python examples, in order. test_wheel.py follows the tutorial."""
+
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+DOCS = Path(__file__).parents[2] / "docs"
+OUTCOMES = {
+    "bounds.md": lambda n: n.report.vacuous and n.bound.probability == pytest.approx(0.95**2),
+    "continual.md": lambda n: len(n.learner.finish().rows) == 2,
+    "data-files.md": lambda n: n.Y.shape == (120, 5) and len(n.result.returns) == 50,
+    "fenchel-young.md": lambda n: (
+        n.converged.all() and ((n.probabilities > 0.5) == n.y[300:].numpy()).mean() > 0.85
+    ),
+    "library.md": lambda n: n.found.log_partition == pytest.approx(1.84, abs=0.15),
+    "samples.md": lambda n: n.precision > 0.5,
+}
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+def test_no_page_with_an_example_is_left_out():
+    assert {page.name for page in DOCS.glob("*.md") if examples(page)} == {*OUTCOMES, "tutorial.md"}
+
+
+@pytest.mark.parametrize("page", OUTCOMES)
+def test_the_examples_do_what_the_page_says(page, own_files):
+    if page == "data-files.md":
+        pytest.importorskip("mujoco", reason="needs the control extra")
+    torch.manual_seed(0)
+    names = {}
+    for block in examples(DOCS / page):
+        exec(block, names)
+    assert OUTCOMES[page](SimpleNamespace(**names))
