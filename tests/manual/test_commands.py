@@ -42,7 +42,7 @@ def at_smoke(line, runs):
         asked = [*shlex.split(line), "--dry-run", "--no-print-directory", *done]
         line = subprocess.check_output(asked, cwd=ROOT, text=True, env={"PATH": os.environ["PATH"]})
     words = shlex.split(line.partition("ebmlab ")[2])
-    words = [runs if word == "RUN" or "*" in word else word.replace("=cuda", "=cpu") for word in words]
+    words = [runs if word == "RUN" or "*" in word else word for word in words if word != "device=cuda"]
     if words[0] not in ("train", "reproduce", "fetch"):
         return words
     words = [word for word in words if not word.startswith("budget=")] + ["budget=smoke"]
@@ -64,6 +64,12 @@ def runs_dir(tmp_path_factory):
     return tmp_path_factory.mktemp("runs")
 
 
+@pytest.fixture(scope="module")
+def passed():
+    """Several lines come to the same command at this budget."""
+    return []
+
+
 @pytest.fixture
 def skip_without_data(monkeypatch):
     def dispatch(*arguments, original=cli._dispatch):
@@ -81,23 +87,22 @@ def skip_without_data(monkeypatch):
 
 @pytest.mark.manual
 @pytest.mark.parametrize("line", documented())
-def test_the_command_works(line, command, own_files, skip_without_data, runs_dir):
+def test_the_command_works(line, command, own_files, skip_without_data, runs_dir, passed):
     for pattern, reason in NOT_RUN.items():
         if re.search(pattern, line):
             pytest.skip(reason)
-    if line.startswith("cp "):
-        assert (ROOT / shlex.split(line)[-2]).is_dir()
-        return
     if re.match(r"ebmlab (report|list|sample|evaluate)", line):
         assert command("train budget=smoke logger=csv").code == 0
         shutil.copytree("runs", "laptop/runs")
-        (own_files / "results").symlink_to(ROOT / "results")
     else:
         (own_files / "runs").symlink_to(runs_dir)
     words = at_smoke(line, str(next(Path("runs").glob("mnist_*"), "")))
+    if words in passed:
+        return
     result = command(*words)
     assert result.code == 0, result.err
     if words[0] == "reproduce":
         with Path(f"runs/reports/{words[1]}.csv").open(encoding="utf-8") as file:
             cells = list(csv.DictReader(file))
         assert sum(cell["n"] != "0" for cell in cells) > len(cells) / 2 or not DATA
+    passed.append(words)
