@@ -22,9 +22,9 @@ from ebmlab.reports.report import report
 from ebmlab.runs import WandbLogger, driver, wandb_thread
 from ebmlab.runs.composition import search_path
 from ebmlab.runs.execution import execute
-from ebmlab.runs.study_log import log_study
 from ebmlab.studies.definition import load_study
 from ebmlab.studies.expansion import expand
+from ebmlab.studies.study_log import log_study
 
 EXPERIMENTS = sorted(path.stem for path in Path(__file__).parents[2].glob("configs/experiment/*.yaml"))
 OWN_FILE = ["data=file", "data.path=own.npz"]

@@ -12,8 +12,6 @@ from ebmlab.data.download import download, matches
 from ebmlab.data.labelled import LabelledImages, read_npz
 from ebmlab.errors import InputError, MissingDataError
 
-__all__ = ["Cifar10", "Cifar100"]
-
 
 @dataclass(frozen=True)
 class _Cifar:

@@ -13,8 +13,6 @@ from ebmlab.data.image_folders import list_images, opened, subfolders, upright
 from ebmlab.data.labelled import LabelledImages, check_size, held_out_rows, read_npz
 from ebmlab.errors import InputError, MissingDataError
 
-__all__ = ["LabelledImageFile"]
-
 
 @dataclass(frozen=True)
 class LabelledImageFile:

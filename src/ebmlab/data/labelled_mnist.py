@@ -7,8 +7,6 @@ from typing import ClassVar
 from ebmlab.data.labelled import LabelledImages
 from ebmlab.data.mnist import MIRRORS, read_mnist
 
-__all__ = ["LabelledMnist"]
-
 
 @dataclass(frozen=True)
 class LabelledMnist:

@@ -5,8 +5,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from ebmlab.errors import InputError
 
-__all__ = ["multilabel_scores", "row_accuracy"]
-
 
 def row_accuracy(truth: ArrayLike, predicted: ArrayLike) -> NDArray[np.float64]:
     """The share of each row's labels that are right: `(n, k) -> (n,)`. Its mean is `accuracy`."""

@@ -6,6 +6,7 @@ from ebmlab.reports import spreadsheets, tables
 from ebmlab.reports.contrasts import contrasts
 from ebmlab.reports.latex import latex
 from ebmlab.reports.markup import markdown
+from ebmlab.reports.notes import notes
 from ebmlab.reports.results import Results
 from ebmlab.reports.verdicts import verdicts
 
@@ -18,7 +19,7 @@ class Content:
         self.verdict_table = tables.verdict_table(results, self.verdicts)
         self.contrast_table = tables.contrast_table(results, self.contrasts)
         self.tables = [t for t in (self.results_table, self.verdict_table, self.contrast_table) if t.rows]
-        self.notes = tables.notes(results, self.verdicts, self.contrasts)
+        self.notes = notes(results, self.verdicts, self.contrasts)
 
     def files(self, figures: Sequence[str]) -> dict[str, str]:
         """Each text file's name and content."""

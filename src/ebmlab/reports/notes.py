@@ -4,20 +4,16 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from ebmlab.records.study import Claim
-from ebmlab.reports.contrasts import Contrast, contrasts
+from ebmlab.reports.contrasts import Contrast
 from ebmlab.reports.results import Results
-from ebmlab.reports.verdicts import Verdict, verdicts
+from ebmlab.reports.verdicts import Verdict
 
 MOST_OF_A_KIND = 12  # each run can bring a note of its own
 
 
 def notes(
-    results: Results,
-    judged: Sequence[tuple[Claim, Verdict]] | None = None,
-    compared: Sequence[Contrast] | None = None,
+    results: Results, judged: Sequence[tuple[Claim, Verdict]], compared: Sequence[Contrast]
 ) -> list[str]:
-    """Pass the verdicts and contrasts if they are at hand."""
-    judged = verdicts(results) if judged is None else judged
     manifest, study, runs = results.manifest, results.study, results.runs
     source = f" Published figures: {study.published.source}." if study.published.values else ""
     lines = [f"Cells are mean ± SEM over n seeds.{source}"]
@@ -29,7 +25,7 @@ def notes(
             f"Claims tested: {tested} of {len(judged)}, all fixed in advance. An effect is the "
             "difference paired by seed; positive is better. Each interval is 95% on its own."
         )
-    lines += _on_contrasts(results, contrasts(results) if compared is None else compared)
+    lines += _on_contrasts(results, compared)
     lines += study.notes
     lines += _few(note for run in runs if run.evaluation for note in run.evaluation.notes)
     needs = (need for run in runs if run.record for need in run.record.needs.items())

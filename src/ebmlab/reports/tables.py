@@ -9,9 +9,8 @@ from typing import TypeVar
 from ebmlab.records.study import Claim, Study
 from ebmlab.reports.contrasts import Contrast
 from ebmlab.reports.intervals import Effect, mean_and_sem
-from ebmlab.reports.notes import notes as notes
 from ebmlab.reports.results import Results
-from ebmlab.reports.verdicts import Verdict, verdicts
+from ebmlab.reports.verdicts import Verdict
 
 _T = TypeVar("_T")
 
@@ -88,9 +87,9 @@ def with_interval(effect: Effect, interval: tuple[float, float], unit: str = "",
     return f"{signed(effect.mean)}{unit}{between}[{signed(interval[0])}, {signed(interval[1])}]"
 
 
-def verdict_table(results: Results, judged: Sequence[tuple[Claim, Verdict]] | None = None) -> Table:
+def verdict_table(results: Results, judged: Sequence[tuple[Claim, Verdict]]) -> Table:
     rows = []
-    for claim, verdict in verdicts(results) if judged is None else judged:
+    for claim, verdict in judged:
         unit, measured = "%" if claim.relative else "", ""
         if effect := verdict.effect:
             measured = f"{with_interval(effect, effect.interval(), unit)}, {effect.seeds} pairs"

@@ -48,7 +48,7 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
         engine.run(plans, console)
 
     from ebmlab.reports.report import report  # SciPy and Matplotlib, once the workers' memory is free
-    from ebmlab.runs.study_log import log_study
+    from ebmlab.studies.study_log import log_study
 
     report(manifest, runs_dir)
     log_study(manifest, runs_dir, config["logger"])
