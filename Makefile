@@ -27,6 +27,9 @@ install: .venv/.installed
 $(REPRODUCE): reproduce-%: .venv/.installed
 	@$(BIN)/ebmlab reproduce $* budget=$(BUDGET) $(ARGS)
 
+reproduce-%:
+	$(error there is no study $*. Choose one of: $(STUDIES))
+
 reproduce-imitation: .venv/.extra-control
 
 results: .venv/.installed
@@ -49,9 +52,10 @@ BENCH ?= *
 bench: .venv/.extra-bench
 	@for script in scripts/bench_$(BENCH).py; do $(BIN)/python $$script || exit 1; done
 
+# Without Debian's python3-venv, a half-made environment is left, which would pass for done.
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("ebmlab needs Python 3.11 to 3.13: make PYTHON=/path/to/python")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv .venv || { rm -f $@; exit 1; }
 
 .venv/.installed: pyproject.toml constraints.txt $(shell find src -name '*.[ch]') | $(BIN)/python
 	$(INSTALL) .

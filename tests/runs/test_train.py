@@ -24,6 +24,11 @@ def test_a_sweep_gives_each_job_its_own_record_and_offline_wandb_run(command, wo
     assert command(SMOKE, "beta=0").err.count("nothing to do") == 1
 
 
+def test_a_stand_in_is_named_even_when_its_run_has_finished(command):
+    for more in ("", "", "-m hydra/launcher=joblib"):
+        assert "digits, in place of MNIST" in command("train budget=smoke logger=csv", more).err
+
+
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [

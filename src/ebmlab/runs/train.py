@@ -62,8 +62,9 @@ def _launch(launcher: HydraLauncher, configs: Sequence[Config], config_dir: str 
 
     with started(launcher, str(configs[0]["device"]), len(configs)) as engine:
         plans = engine.call(_check, configs, config_dir, engine.elsewhere)
-        needed = [need for plan in plans for need in plan.needs.values()]
-        engine.run(list({plan.key: plan for plan in (*needed, *plans)}.values()), make_console(stderr=True))
+        needed, console = [need for plan in plans for need in plan.needs.values()], make_console(stderr=True)
+        console.print(f"On {'; '.join(dict.fromkeys(map(_data, plans)))}")
+        engine.run(list({plan.key: plan for plan in (*needed, *plans)}.values()), console)
     return plans
 
 
@@ -120,10 +121,13 @@ def _run(plan: Plan) -> Plan:
     from ebmlab.runs.execution import execute
 
     console = make_console(stderr=True)
-    stand_in = f", in place of {plan.stands_in_for}" if plan.stands_in_for else ""
-    state = "nothing to do" if plan.settled() else f"on {plan.data_name}{stand_in}"
-    console.print(f"{plan.folder.path}: {state}")
+    state = ": nothing to do" if plan.settled() else ""
+    console.print(f"{plan.folder.path}: on {_data(plan)}{state}")
     with showing_progress([plan], console):
         record = execute(plan)
     console.print(outcome(plan, record))
     return plan
+
+
+def _data(plan: Plan) -> str:
+    return plan.data_name + (f", in place of {plan.stands_in_for}" if plan.stands_in_for else "")
