@@ -36,7 +36,7 @@ def test_each_claim_is_the_published_difference(name):
         ours, baseline = (study.published.figure(row, claim.column)[0] for row in (claim.row, claim.baseline))
         difference = 100 * (baseline - ours) / baseline if claim.relative else ours - baseline
         assert claim.by == pytest.approx(difference, abs=0.02 if claim.relative else 1e-9)
-    assert bool(study.claims) == (name.startswith(("table", "gfy", "figure")))
+    assert bool(study.claims) == (name.startswith(("table", "gfy", "figure")) and study.seeds["paper"] > 1)
 
 
 def test_table2_needs_one_pretraining_and_plans_it_first(real_data, workspace):
