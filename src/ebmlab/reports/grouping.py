@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ebmlab.records.dotted import dotted
 from ebmlab.records.manifest import Manifest, RunReference
 from ebmlab.records.record import Evaluation, Record
 from ebmlab.reports.archive import Archive, best
@@ -74,10 +75,10 @@ def _entries(archive: Archive, studies: Iterable[Manifest]) -> Iterator[Entry]:
 def _tables(entries: list[Entry]) -> dict[Hashable, Rows]:
     for entry in entries:
         record = entry.record
-        entry.training = _flat({k: v for k, v in record.config.items() if k not in _NOT_SETTINGS})
+        entry.training = _hashable({k: v for k, v in record.config.items() if k not in _NOT_SETTINGS})
         entry.training |= {"revision": record.revision, "code": record.sources or None}
         scoring = entry.evaluation.settings if entry.evaluation else record.config.get("evaluation") or {}
-        entry.scoring = _flat(scoring, "evaluation.")
+        entry.scoring = _hashable(scoring, "evaluation.")
     following, entries = _following_the_seed(entries)
     ignored = following | {key for entry in entries for key in entry.record.provenance_keys}
     split_by_seed, scored_by_seed = (
@@ -149,11 +150,5 @@ def _without(settings: dict[str, Any], keys: set[str]) -> Settings:
     return frozenset([item for item in settings.items() if item[0] not in keys])
 
 
-def _flat(node: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in node.items():
-        if isinstance(value, dict):
-            flat |= _flat(value, f"{prefix}{key}.")
-        else:
-            flat[prefix + key] = repr(value) if isinstance(value, list) else value
-    return flat
+def _hashable(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    return {k: repr(v) if isinstance(v, list) else v for k, v in dotted(settings, prefix).items()}

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ebmlab.errors import InputError, MissingDataError
+from ebmlab.records.dotted import dotted
 from ebmlab.records.manifest import Cell, Manifest, RunReference
 from ebmlab.records.receipts import cell_group
 from ebmlab.records.record import TRAINING_TIME, Metric
@@ -97,8 +98,8 @@ def expand(
 
 def _changes(plan: Plan, paper: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Each setting that differs from the paper's, with the paper's value in brackets."""
-    theirs = dict(_flatten(paper))
-    for key, value in _flatten(plan.config):
+    theirs = dotted(paper)
+    for key, value in dotted(plan.config).items():
         matters = key.partition(".")[0] not in _NO_RESULTS and key not in plan.provenance_keys
         if matters and value != theirs.get(key):
             yield key, f"{_shown(value)} ({_shown(theirs.get(key))})"
@@ -106,11 +107,3 @@ def _changes(plan: Plan, paper: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _shown(value: Any) -> str:
     return "unset" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
-
-
-def _flatten(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in node.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
