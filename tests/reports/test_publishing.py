@@ -14,7 +14,7 @@ from scripts.publish.records import add_study
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "results"
 # results/README.md marks these reports as having no records.
-WITHOUT_RECORDS = ("table2", "continual-baselines", "split-mnist")
+WITHOUT_RECORDS = ("continual-baselines", "split-mnist")
 CLAIM = {"row": "new", "baseline": "old", "column": "c", "by": 1}
 
 
@@ -40,7 +40,7 @@ def test_the_published_tables_are_what_the_records_give():
     }
     published = {path for path in RESULTS.rglob("[!.]*.*") if not path.is_relative_to(RESULTS / "records")}
     others = published - {*expected, *figures, RESULTS / "README.md"}
-    assert {re.sub(r"(-(seeds|figure4|accuracy))?\..*", "", p.name) for p in others} == {*WITHOUT_RECORDS}
+    assert {re.sub(r"(-(seeds|accuracy))?\..*", "", p.name) for p in others} == {*WITHOUT_RECORDS}
 
 
 def test_the_results_are_small_and_name_no_machines_folder():
