@@ -14,7 +14,7 @@ from scripts.publish.records import add_study
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "results"
 # results/README.md marks these reports as having no records.
-WITHOUT_RECORDS = ("continual-baselines", "split-mnist")
+WITHOUT_RECORDS = ("continual-baselines",)
 CLAIM = {"row": "new", "baseline": "old", "column": "c", "by": 1}
 
 
