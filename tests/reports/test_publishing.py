@@ -13,8 +13,6 @@ from scripts.publish.records import add_study
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "results"
-# results/README.md marks these reports as having no records.
-WITHOUT_RECORDS = ("continual-baselines",)
 CLAIM = {"row": "new", "baseline": "old", "column": "c", "by": 1}
 
 
@@ -39,8 +37,7 @@ def test_the_published_tables_are_what_the_records_give():
         for figure in content.results.study.figures
     }
     published = {path for path in RESULTS.rglob("[!.]*.*") if not path.is_relative_to(RESULTS / "records")}
-    others = published - {*expected, *figures, RESULTS / "README.md"}
-    assert {re.sub(r"(-(seeds|accuracy))?\..*", "", p.name) for p in others} == {*WITHOUT_RECORDS}
+    assert not published - {*expected, *figures, RESULTS / "README.md"}, "published without records"
 
 
 def test_the_results_are_small_and_name_no_machines_folder():
