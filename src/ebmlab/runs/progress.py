@@ -40,10 +40,11 @@ class Pace:
         self.plans = plans
         self.shares = [0.0] * len(plans)
         self.ended: set[int] = set()
-        self.origins: dict[int, float] = {}  # where each run was first seen: a resumed one is not at 0
+        self.origins: dict[int, float] = {}  # the share of a run that was done before the clock saw it
         self.started: float | None = None
         self.on_poll: Callable[[], None] = lambda: None
         self._places = {plan.key: i for i, plan in enumerate(plans)}
+        self._resumed = [plan.folder.checkpoint("train").parent.exists() for plan in plans]
 
     def end(self, plan: Plan) -> None:
         self.ended.add(self._places[plan.key])
@@ -53,11 +54,11 @@ class Pace:
         for i, plan in enumerate(self.plans):
             if i in self.ended:
                 self.shares[i] = 1.0
-                continue
-            with suppress(OSError, ValueError):  # not started, or being written
-                self.shares[i] = float(plan.folder.progress.read_text())
-                if self.started is None:
-                    self.origins[i] = self.shares[i]
+            else:
+                with suppress(OSError, ValueError):  # not started, or being written
+                    self.shares[i] = float(plan.folder.progress.read_text())
+            if self.shares[i] and (self.started is None or self._resumed[i]):
+                self.origins.setdefault(i, self.shares[i])
         if self.started is None and any(self.shares):
             self.started = time.monotonic()
         return sum(self.shares)
