@@ -1,6 +1,6 @@
 title: "One claim of Table 2 alone: boundary-aware CIFAR-10, final accuracy in %"
 base: [experiment=continual, data=cifar10]
-seeds: {smoke: 1, quick: 2, standard: 3, paper: 3}
+seeds: {smoke: 1, quick: 2, standard: 3, paper: 6}
 
 rows:
   - {name: EBM, overrides: [beta=0]}
