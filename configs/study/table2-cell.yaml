@@ -29,3 +29,4 @@ figures:
 
 notes:
   - The paper has 10 seeds. These runs are also those of table2 at the same budget, and count towards it.
+  - At the paper budget, we chose six seeds after the first three were inconclusive. The interval does not allow for that second look.
