@@ -169,7 +169,7 @@ class Case:
         return exit_code(process) == -signal.SIGKILL and not self.plan.settled()
 
     def ends_the_same(self, harm: str) -> bool:
-        paths = self.plan.folder.checkpoint("train").parent.glob("*.pt")
+        paths = self.plan.folder.checkpoints.glob("*.pt")
         state = max((checkpoints.load(path)["step"] for path in paths), default=0)
         left = "its model" if self.plan.folder.model.exists() else f"step {state}"
         code, found = exit_code(start(self.plan)), results(self.plan.runs_dir)

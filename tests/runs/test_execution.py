@@ -146,7 +146,7 @@ def test_a_torn_checkpoint_gives_way_to_the_one_before(plan, monkeypatch, damage
     monkeypatch.setattr(driver, "CHECKPOINT_SECONDS", 0)
     at_step(monkeypatch, 5, lambda: 1 / 0)
     execute(cut)
-    for path in cut.folder.checkpoint("train").parent.glob(files):
+    for path in cut.folder.checkpoints.glob(files):
         damage(path)
     steps = steps_taken(monkeypatch)
     with pytest.warns(UserWarning, match="is damaged"):

@@ -17,7 +17,7 @@ def clock(monkeypatch):
 
 def stopped_at(share, path):
     folder = RunFolder(path)
-    (folder.checkpoint("train").parent if share else path).mkdir(parents=True)
+    (folder.checkpoints if share else path).mkdir(parents=True)
     return SimpleNamespace(key=path.name, folder=folder)
 
 

@@ -95,8 +95,12 @@ class RunFolder:
     def progress(self) -> Path:
         return self.path / "progress"
 
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
     def checkpoint(self, stage: str) -> Path:
-        return self.path / "checkpoints" / f"{stage}.pt"
+        return self.checkpoints / f"{stage}.pt"
 
     def image(self, evaluation: str, name: str) -> Path:
         return self.path / "evaluations" / evaluation / f"{name}.png"

@@ -78,7 +78,7 @@ def _recorded_attempt(plan: Plan, earlier: Record | None) -> Record:
                 raise InputError(f"the {name} run that it needs has {need.status}: {need.message}")
         _attempt(plan, settings, record, store)
         # Before the record says so, as nothing comes back to a finished run.
-        shutil.rmtree(plan.folder.checkpoint("train").parent, ignore_errors=True)
+        shutil.rmtree(plan.folder.checkpoints, ignore_errors=True)
         plan.folder.traceback.unlink(missing_ok=True)
         store()
         return record

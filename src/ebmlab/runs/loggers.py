@@ -55,7 +55,7 @@ class WandbLogger:
             Entry(folder, folder.name, group, config, digest(config["evaluation"])),
             RunFolder(folder),
         )
-        first = not any(path.exists() for path in (run.curves, run.model, run.checkpoint("train").parent))
+        first = not any(path.exists() for path in (run.curves, run.model, run.checkpoints))
         thread, exit_code, ended = self._start(entry), 1, False
         try:
             yield thread.log

@@ -44,7 +44,7 @@ class Pace:
         self.started: float | None = None
         self.on_poll: Callable[[], None] = lambda: None
         self._places = {plan.key: i for i, plan in enumerate(plans)}
-        self._resumed = [plan.folder.checkpoint("train").parent.exists() for plan in plans]
+        self._resumed = [plan.folder.checkpoints.exists() for plan in plans]
 
     def end(self, plan: Plan) -> None:
         self.ended.add(self._places[plan.key])
