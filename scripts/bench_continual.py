@@ -29,8 +29,7 @@ from ebmlab.continual import (
     Pretraining,
     TaskSplit,
 )
-from ebmlab.continual.evaluation import accuracy_row
-from ebmlab.continual.inputs import TaskInputs
+from ebmlab.continual.inputs import TaskInputs, accuracy_row
 from ebmlab.continual.trunks import CIFAR10_MEAN, CIFAR100_STATISTICS
 from ebmlab.data.labelled import LabelledImages
 

@@ -19,9 +19,8 @@ from pathlib import Path
 from rich.table import Table
 
 from ebmlab.console import make_console
-from ebmlab.records.manifest import Cell, Manifest, RunReference
-from ebmlab.records.record import Evaluation, Metric, Provenance, Record
-from ebmlab.records.study import Study
+from ebmlab.manifests import Cell, Manifest, RunReference, Study
+from ebmlab.records import Evaluation, Metric, Provenance, Record
 
 SIZES, TARGET_SECONDS, SEEDS = (1_000, 3_000, 10_000), 10, 5
 METRICS = {f"score_{i}": Metric(better="lower" if i < 2 else None) for i in range(8)}

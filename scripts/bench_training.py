@@ -18,7 +18,7 @@ from ebmlab.console import make_console
 from ebmlab.data.images import to_pixels
 from ebmlab.energies import MnistEnergy
 from ebmlab.experiments.generation.learner import ContrastiveLearner
-from ebmlab.runs.composition import compose, plain, search_path
+from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.runs.driver import TrainingDriver
 from ebmlab.runs.planning import Planner, load_data, make_setup
 from ebmlab.runs.provenance import hardware

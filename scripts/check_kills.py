@@ -31,13 +31,12 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from ebmlab.records.curves import write_curves
-from ebmlab.records.record import RunFolder
+from ebmlab.records import RunFolder, write_curves
 from ebmlab.runs import checkpoints, driver
-from ebmlab.runs.composition import compose, plain, search_path
-from ebmlab.runs.execution import execute
-from ebmlab.runs.plan import Plan
+from ebmlab.runs.config import compose, plain, search_path
+from ebmlab.runs.execute import execute
 from ebmlab.runs.planning import Planner
+from ebmlab.runs.run import Run
 
 IMAGES = "experiment=continual data=file data.path=tints.npz experiment.tasks=3 experiment.log_every=2"
 TAGS = "experiment=multilabel data=file data.path=tags.npz experiment.log_every=2"
@@ -92,7 +91,7 @@ class Watch:
         return "model write" if saves_model else phase
 
 
-def start(plan: Plan, watch: Watch | None = None, counts: Any = None) -> Any:
+def start(plan: Run, watch: Watch | None = None, counts: Any = None) -> Any:
     def work() -> None:
         sys.setprofile(watch)
         try:
@@ -137,7 +136,7 @@ def _exact(value: Any) -> Any:
 @dataclass
 class Case:
     name: str
-    plan: Plan
+    plan: Run
 
     def __post_init__(self) -> None:
         """Run it undisturbed, here, which also does its imports for every fork. Then measure its phases."""

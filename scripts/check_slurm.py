@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from ebmlab.records.record import Record
+from ebmlab.records import Record
 
 CLUSTER = """
 ClusterName=ebmlab

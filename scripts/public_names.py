@@ -15,7 +15,7 @@ from typing import Any
 import yaml
 
 from ebmlab.cli import parsers
-from ebmlab.records.study import Study
+from ebmlab.manifests import Study
 
 Names = dict[str, list[str]]  # each name, with its parameters, keys or flags
 

@@ -10,7 +10,7 @@ import torch
 
 from ebmlab.data.images import to_pixels
 from ebmlab.data.mnist import read_mnist
-from ebmlab.metrics.digit_classifier import DigitClassifier
+from ebmlab.metrics.extractors import DigitClassifier
 from ebmlab.randomness import batch_indices, seeded
 
 SEED, STEPS, BATCH_SIZE = 0, 2500, 128

@@ -98,8 +98,8 @@ def command(workspace, capfd):
 
 @pytest.fixture
 def plan(workspace):
-    """Plan a smoke run, by default of mnist on the bundled digits."""
-    from ebmlab.runs.composition import compose, plain, search_path
+    """Run a smoke run, by default of mnist on the bundled digits."""
+    from ebmlab.runs.config import compose, plain, search_path
     from ebmlab.runs.planning import Planner
 
     def make(*overrides, base=("data=digits",)):

@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from ebmlab.data.multilabel_mulan import Mulan
+from ebmlab.data.multilabel import Mulan
 from ebmlab.errors import InputError
 from ebmlab.estimators import ENERGIES, EnergyMultilabelClassifier
 from ebmlab.learners import LogisticBaseline

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-FRAMEWORK = ("experiments", "records", "reports", "runs", "studies")
+FRAMEWORK = ("experiments", "records", "reports", "runs", "studies", "tracking")
 
 
 def imported_by(*modules):

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from ebmlab.atomic import replacing
 from ebmlab.errors import InputError
-from ebmlab.records.manifest import Manifest
-from ebmlab.records.record import Record, RunFolder
-from ebmlab.records.stored import Stored
+from ebmlab.manifests import Manifest
+from ebmlab.records import Record, RunFolder, Stored
 from ebmlab.reports.archive import Archive
 from ebmlab.reports.content import Content
 from ebmlab.reports.pictures import pictures

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from ebmlab.records.study import Claim
+from ebmlab.manifests import Claim
 from ebmlab.reports.content import Content
 from ebmlab.reports.tables import signed, with_interval
 from ebmlab.reports.verdicts import Verdict

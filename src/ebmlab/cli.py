@@ -76,7 +76,7 @@ def _dispatch(command: str, given: argparse.Namespace) -> int:
 
         return show_list(given.runs_dir, given.config_dir)
     if command == "dashboard":
-        from ebmlab.reports.dashboard import publish
+        from ebmlab.tracking.studies import publish
 
         return publish(given.study, given.runs_dir, given.entity, given.project)
     from ebmlab.reports.report import report_all

@@ -26,9 +26,8 @@ from ebmlab.continual import (
     Pretraining,
     TaskSplit,
 )
-from ebmlab.continual.evaluation import accuracy_row
-from ebmlab.continual.inputs import TaskInputs
-from ebmlab.continual.pixels import to_unit_range
+from ebmlab.continual.inputs import TaskInputs, accuracy_row
+from ebmlab.continual.trunks import to_unit_range
 from ebmlab.diversity import SpreadRegulariser
 from ebmlab.errors import DivergenceError, InputError
 from ebmlab.randomness import seeded

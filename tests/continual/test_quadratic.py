@@ -7,13 +7,13 @@ from scipy.spatial.distance import cdist
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch.nn import functional
 
-from ebmlab.continual import GatedPatchEnergy, QuadraticEnergy, TaskSplit, discriminant, patches
-from ebmlab.continual.pixels import to_unit_range
+from ebmlab.continual import GatedPatchEnergy, QuadraticEnergy, TaskSplit, patches
+from ebmlab.continual.trunks import to_unit_range
 from ebmlab.errors import InputError
 
 
 def test_streamed_statistics_give_the_mahalanobis_distance(monkeypatch):
-    monkeypatch.setattr(discriminant, "BLOCK", 4)
+    monkeypatch.setattr(patches, "BLOCK", 4)
     rng = np.random.default_rng(0)
     labels = rng.integers(3, size=200)
     features = rng.normal(size=(200, 10)) @ rng.normal(size=(10, 10)) + labels[:, None] + 100

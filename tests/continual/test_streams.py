@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from ebmlab.continual import BoundaryAgnostic, BoundaryAware, TaskSplit
-from ebmlab.continual.losses import draw_negatives, one_negative_loss
-from ebmlab.continual.pixels import crop_and_flip
+from ebmlab.continual.methods import draw_negatives, one_negative_loss
+from ebmlab.continual.trunks import crop_and_flip
 from ebmlab.errors import InputError
 from ebmlab.randomness import stream
 

@@ -5,9 +5,8 @@ import torch
 from scipy import stats
 
 from ebmlab.data import PointsFile, SyntheticPoints
-from ebmlab.data.formats import points as formats
-from ebmlab.data.points import BOX
-from ebmlab.data.shapes import SHAPES
+from ebmlab.data import points as formats
+from ebmlab.data.points import BOX, SHAPES
 from ebmlab.errors import InputError
 from ebmlab.metrics.plane import PlaneGrid
 

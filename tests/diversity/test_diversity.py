@@ -2,8 +2,14 @@ import pytest
 import torch
 from torch import nn
 
-from ebmlab.diversity import SpreadRegulariser, capture_features, pairwise_spread, regularise, theta
-from ebmlab.diversity.runaway import require_bounded
+from ebmlab.diversity import (
+    SpreadRegulariser,
+    capture_features,
+    pairwise_spread,
+    regularise,
+    require_bounded,
+    theta,
+)
 from ebmlab.errors import DivergenceError, InputError
 
 

@@ -5,8 +5,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parameters_to_vector
 
-from ebmlab.energies import MlpEnergy, MnistEnergy, spectrally_normalise
-from ebmlab.energies.pairing import nudge_weights, sketch_weights
+from ebmlab.energies import MlpEnergy, MnistEnergy, nudge_weights, sketch_weights, spectrally_normalise
 from ebmlab.errors import InputError
 from ebmlab.randomness import seeded
 

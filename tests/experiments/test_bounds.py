@@ -3,9 +3,9 @@ import torch
 
 from ebmlab.errors import InputError
 from ebmlab.experiments.bounds.learner import JointLearner
-from ebmlab.records.curves import read_curve
+from ebmlab.records import read_curve
 from ebmlab.runs import checkpoints, driver
-from ebmlab.runs.execution import execute
+from ebmlab.runs.execute import execute
 
 BOUNDS = ("experiment=bounds",)
 IMPLICIT = ("energy=joint_implicit", "data=synthetic_implicit")

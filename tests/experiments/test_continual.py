@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from ebmlab.experiments.continual.learner import StreamLearner
-from ebmlab.records.curves import read_curve
+from ebmlab.records import read_curve
 from ebmlab.runs import checkpoints, driver
-from ebmlab.runs.execution import execute
+from ebmlab.runs.execute import execute
 
 OWN = ("experiment=continual", "data=file", "data.path=tints.npz", "experiment.tasks=3")
 

@@ -9,7 +9,7 @@ from ebmlab.experiments import Generation
 from ebmlab.experiments.generation.learner import ContrastiveLearner
 from ebmlab.experiments.generation.scoring import Scoring
 from ebmlab.randomness import batch_indices, stream
-from ebmlab.runs.composition import compose, plain, search_path
+from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.runs.driver import TrainingDriver
 from ebmlab.runs.planning import load_data, make_setup
 from ebmlab.runs.settings import Settings

@@ -10,8 +10,8 @@ from ebmlab.data.images import ImageSet
 from ebmlab.energies import MnistEnergy
 from ebmlab.errors import InputError
 from ebmlab.experiments.generation.chains import Chains
-from ebmlab.runs.composition import compose, plain, search_path
-from ebmlab.runs.execution import execute
+from ebmlab.runs.config import compose, plain, search_path
+from ebmlab.runs.execute import execute
 from ebmlab.runs.planning import load_data, make_setup
 from ebmlab.runs.settings import Settings
 from ebmlab.sampling import Langevin

@@ -8,9 +8,9 @@ from torch import nn
 
 from ebmlab.errors import InputError
 from ebmlab.experiments.plane.experiment import PointsLearner
-from ebmlab.records.curves import read_curve
+from ebmlab.records import read_curve
 from ebmlab.runs import checkpoints
-from ebmlab.runs.execution import execute
+from ebmlab.runs.execute import execute
 from ebmlab.runs.planning import load_data, make_setup
 from ebmlab.runs.settings import Settings
 

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from ebmlab.experiments.structured.search import SearchLearner
-from ebmlab.records.curves import read_curve
+from ebmlab.records import read_curve
 from ebmlab.runs import checkpoints, driver
-from ebmlab.runs.execution import execute
+from ebmlab.runs.execute import execute
 from ebmlab.runs.planning import load_data, make_setup
 from ebmlab.runs.settings import Settings
 

@@ -9,7 +9,7 @@ from ebmlab import fenchel_young as fy
 from ebmlab.diversity import theta
 from ebmlab.errors import DivergenceError, InputError
 from ebmlab.learners import Grid, GridSearch
-from ebmlab.learners.holdout import holdout
+from ebmlab.learners.grid import holdout
 from ebmlab.randomness import batch_indices, seeded, stream
 
 LOSS = fy.FenchelYoungLoss()

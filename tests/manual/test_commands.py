@@ -12,7 +12,7 @@ import pytest
 
 from ebmlab import cli
 from ebmlab.errors import MissingDataError
-from ebmlab.runs.composition import search_path
+from ebmlab.runs.config import search_path
 from ebmlab.runs.hydra_launcher import HydraLauncher
 
 ROOT = Path(__file__).parents[2]

@@ -12,13 +12,15 @@ from sklearn.neighbors import NearestNeighbors
 from ebmlab.data.images import BundledDigits, to_bytes, to_pixels
 from ebmlab.data.mnist import read_mnist
 from ebmlab.errors import InputError
-from ebmlab.metrics import kernel, neighbours
-from ebmlab.metrics.copying import check_copying
-from ebmlab.metrics.kernel import kernel_distance
-from ebmlab.metrics.likelihood import bits_per_dimension, dequantise
-from ebmlab.metrics.neighbours import nearest, precision_recall
-from ebmlab.metrics.outliers import OUTLIERS, auroc
-from ebmlab.metrics.samples import digit_histogram
+from ebmlab.metrics.distances import kernel_distance, nearest, precision_recall
+from ebmlab.metrics.images import (
+    OUTLIERS,
+    auroc,
+    bits_per_dimension,
+    check_copying,
+    dequantise,
+    digit_histogram,
+)
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ from ebmlab.data.images import BundledDigits, Mnist, to_bytes, to_pixels
 from ebmlab.data.mnist import read_mnist
 from ebmlab.errors import InputError
 from ebmlab.metrics import frechet_distance, load_extractor
-from ebmlab.metrics.digit_classifier import DigitClassifier
-from ebmlab.metrics.samples import cached_moments
+from ebmlab.metrics.extractors import DigitClassifier
+from ebmlab.metrics.images import cached_moments
 
 
 @pytest.fixture(scope="module")

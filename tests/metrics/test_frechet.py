@@ -5,7 +5,7 @@ from scipy import linalg
 
 from ebmlab.errors import InputError
 from ebmlab.metrics import frechet_distance
-from ebmlab.metrics.samples import discrimination_log_loss, relative_variety
+from ebmlab.metrics.images import discrimination_log_loss, relative_variety
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -4,10 +4,8 @@ import hashlib
 import numpy as np
 import pytest
 
-from ebmlab.records.curves import write_curves
-from ebmlab.records.manifest import Cell, Manifest, RunReference
-from ebmlab.records.record import Evaluation, Metric, Provenance, Record, RunFolder
-from ebmlab.records.study import Study
+from ebmlab.manifests import Cell, Manifest, RunReference, Study
+from ebmlab.records import Evaluation, Metric, Provenance, Record, RunFolder, write_curves
 
 DECLARED = {"m": Metric(better="lower"), "gain": Metric(better="higher"), "size": Metric()}
 

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from ebmlab.errors import InputError
-from ebmlab.records.manifest import RunReference
+from ebmlab.manifests import RunReference
 from ebmlab.reports import pictures
 from ebmlab.reports.report import report, report_all
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ebmlab.errors import InputError
-from ebmlab.records.record import RunFolder
+from ebmlab.records import RunFolder
 from scripts.publish.documents import rebuild, reports, texts
 from scripts.publish.records import add_study
 

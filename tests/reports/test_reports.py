@@ -5,9 +5,8 @@ import pytest
 from markdown_it import MarkdownIt
 from scipy import stats
 
-from ebmlab.records.manifest import Cell, Manifest, RunReference
-from ebmlab.records.record import Evaluation, Metric, Provenance, Record, RunFolder
-from ebmlab.records.study import Study
+from ebmlab.manifests import Cell, Manifest, RunReference, Study
+from ebmlab.records import Evaluation, Metric, Provenance, Record, RunFolder
 from ebmlab.reports import spreadsheets, tables
 from ebmlab.reports.intervals import Effect
 from ebmlab.reports.report import report

@@ -18,10 +18,9 @@ from ebmlab.atomic import write_text
 from ebmlab.errors import InputError
 from ebmlab.experiments import Generation
 from ebmlab.experiments.generation.learner import ContrastiveLearner
-from ebmlab.records.curves import read_curve
-from ebmlab.records.record import RunFolder
+from ebmlab.records import RunFolder, read_curve
 from ebmlab.runs import checkpoints, driver
-from ebmlab.runs.execution import execute
+from ebmlab.runs.execute import execute
 from ebmlab.runs.planning import Planner
 
 ROOT = Path(__file__).parents[2]

@@ -10,8 +10,8 @@ from joblib import Parallel, delayed
 
 from ebmlab.errors import InputError
 from ebmlab.runs import checkpoints, launching, slurm
-from ebmlab.runs.composition import compose, plain, search_path
-from ebmlab.runs.execution import execute
+from ebmlab.runs.config import compose, plain, search_path
+from ebmlab.runs.execute import execute
 from ebmlab.runs.hydra_launcher import HydraLauncher
 from ebmlab.runs.joblib_backend import Workers
 from ebmlab.runs.planning import Planner

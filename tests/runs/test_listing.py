@@ -5,7 +5,7 @@ import sys
 import pytest
 from filelock import FileLock
 
-from ebmlab.records.record import Provenance, Record, RunFolder
+from ebmlab.records import Provenance, Record, RunFolder
 
 PROVENANCE = Provenance(
     commit=None, dirty=None, versions={}, hardware="", device="cpu", threads=1, backend="torch", started=""
@@ -62,7 +62,7 @@ def test_each_status_is_shown_and_nothing_is_touched(command, workspace):
 
 def test_a_real_run_is_running_and_then_finished(command, plan, monkeypatch):
     from ebmlab.runs.driver import TrainingDriver
-    from ebmlab.runs.execution import execute
+    from ebmlab.runs.execute import execute
 
     run, seen, train = plan(), [], TrainingDriver.train
     monkeypatch.setattr(TrainingDriver, "train", lambda *a: (seen.append(command("list")), train(*a)))
@@ -72,7 +72,7 @@ def test_a_real_run_is_running_and_then_finished(command, plan, monkeypatch):
 
 
 def test_the_choices_are_those_that_hydra_finds(command, workspace):
-    from ebmlab.runs.composition import options, search_path
+    from ebmlab.runs.config import options, search_path
     from ebmlab.runs.listing import GROUPS
 
     for name in ("study/own.yaml", "study/table1.yaml", "study/notes.txt", "energy/mine.yaml"):

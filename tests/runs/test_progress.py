@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ebmlab.records.record import RunFolder
+from ebmlab.records import RunFolder
 from ebmlab.runs import progress
 
 RUN_SECONDS = 1000

@@ -9,9 +9,9 @@ from ebmlab.data import BundledDigits, Mnist
 from ebmlab.data.images import ImageSet
 from ebmlab.experiments import Generation
 from ebmlab.experiments.generation import scoring
-from ebmlab.records.record import RunFolder
+from ebmlab.records import RunFolder
 from ebmlab.runs import checkpoints
-from ebmlab.runs.execution import execute
+from ebmlab.runs.execute import execute
 
 SHORT = ("experiment.steps=2", "energy.width=4")
 OWN_ENERGY = """

@@ -16,15 +16,15 @@ from wandb_workspaces.workspaces import Workspace
 
 from ebmlab.errors import DivergenceError
 from ebmlab.experiments.generation.learner import ContrastiveLearner
-from ebmlab.records.curves import read_curve
-from ebmlab.reports.dashboard import define
+from ebmlab.records import read_curve
 from ebmlab.reports.report import report
-from ebmlab.runs import WandbLogger, driver, wandb_thread
-from ebmlab.runs.composition import search_path
-from ebmlab.runs.execution import execute
+from ebmlab.runs import WandbLogger, driver
+from ebmlab.runs.config import search_path
+from ebmlab.runs.execute import execute
 from ebmlab.studies.definition import load_study
 from ebmlab.studies.expansion import expand
-from ebmlab.studies.study_log import log_study
+from ebmlab.tracking import client
+from ebmlab.tracking.studies import define, log_study
 
 EXPERIMENTS = sorted(path.stem for path in Path(__file__).parents[2].glob("configs/experiment/*.yaml"))
 OWN_FILE = ["data=file", "data.path=own.npz"]
@@ -92,7 +92,7 @@ def shown_by(dashboard, runs):
 
 @pytest.fixture(autouse=True)
 def healthy(monkeypatch):
-    monkeypatch.setattr(wandb_thread, "health", wandb_thread._Health())
+    monkeypatch.setattr(client, "health", client._Health())
 
 
 @pytest.fixture
@@ -269,7 +269,8 @@ def test_a_failing_call_warns_once_and_hides_no_error_of_the_run(workspace, monk
 SERVICE_FAILURE = """
 import signal, subprocess, sys
 from pathlib import Path
-from ebmlab.runs import WandbLogger, wandb_thread
+from ebmlab.runs import WandbLogger
+from ebmlab.tracking import client
 
 class Remembered(subprocess.Popen):
     def __init__(self, words, **options):
@@ -278,7 +279,7 @@ class Remembered(subprocess.Popen):
             Remembered.service = self
             Path("service").write_text(str(self.pid))
 
-subprocess.Popen, wandb_thread.GRACE_SECONDS = Remembered, 0.5
+subprocess.Popen, client.GRACE_SECONDS = Remembered, 0.5
 for name in ("first", "second"):
     Path(name).mkdir()
     with WandbLogger().open(Path(name), "group", {"evaluation": {}}) as log:
@@ -286,12 +287,12 @@ for name in ("first", "second"):
             Remembered.service.kill()
         if sys.argv[1:] == [name, "SIGSTOP"]:
             Remembered.service.send_signal(signal.SIGSTOP)
-            wandb_thread.PATIENCE_SECONDS = 0.5
+            client.PATIENCE_SECONDS = 0.5
         for step in range(200):
             log({"step": step})
 if sys.argv[1] == "exit":
     Remembered.service.send_signal(signal.SIGSTOP)
-    wandb_thread.PATIENCE_SECONDS = 0.5
+    client.PATIENCE_SECONDS = 0.5
 """
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from ebmlab.energies import MnistEnergy
-from ebmlab.sampling import Langevin, compiled_step
+from ebmlab.sampling import Langevin, langevin_step
 
 pytestmark = pytest.mark.filterwarnings("error:this energy runs uncompiled")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -23,7 +23,7 @@ def graphs(monkeypatch):
         return graph
 
     monkeypatch.setattr(torch, "compile", lambda f, mode, **options: compile_(f, backend=backend, **options))
-    monkeypatch.setattr(compiled_step, "_compile", compiled_step._compile.__wrapped__)
+    monkeypatch.setattr(langevin_step, "_compile", compiled_step._compile.__wrapped__)
     torch.compiler.reset()
     yield captured
     torch.compiler.reset()

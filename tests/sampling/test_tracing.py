@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations
 
-from ebmlab.energies.spectral import spectrally_normalise
+from ebmlab.energies import spectrally_normalise
 from ebmlab.errors import InputError
 from ebmlab.sampling import Langevin
 from ebmlab.sampling.native import library

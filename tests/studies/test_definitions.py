@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from ebmlab.runs.composition import compose, plain, search_path
+from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.runs.settings import Settings
 from ebmlab.studies.definition import load_study
 from ebmlab.studies.expansion import expand

@@ -1,27 +1,27 @@
 """The generalisation bounds of Laakom et al., what they need measured, and models that they apply to."""
 
-from ebmlab.bounds.assessment import Assessment, assess
-from ebmlab.bounds.assumptions import Violation
 from ebmlab.bounds.complexity import Estimate, FunctionClass, Units, finite_rademacher, rademacher
-from ebmlab.bounds.confidence import theta_lower_bound
 from ebmlab.bounds.energies import (
     AbsoluteEnergy,
     ClassificationEnergy,
     ImplicitEnergy,
     JointEnergy,
     SquaredEnergy,
+    minimise_among,
+    minimise_between,
 )
-from ebmlab.bounds.prediction import minimise_among, minimise_between
-from ebmlab.bounds.report import DiversityReport, diversity_report
+from ebmlab.bounds.report import Assessment, DiversityReport, assess, diversity_report
 from ebmlab.bounds.tasks import SyntheticTask
 from ebmlab.bounds.theorems import (
     Bound,
     Constants,
+    Violation,
     absolute_regression_bound,
     classification_bound,
     implicit_regression_bound,
     output_bound,
     squared_regression_bound,
+    theta_lower_bound,
 )
 
 __all__ = [

@@ -1,7 +1,8 @@
-"""The four joint energies that the theorems cover: `energy(x, y) -> (B,)`."""
+"""The four joint energies that the theorems cover, `energy(x, y) -> (B,)`, and prediction with them."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import torch
@@ -10,9 +11,40 @@ from torch.nn import functional
 
 from ebmlab.bounds import theorems
 from ebmlab.bounds.complexity import Activation, Units
-from ebmlab.bounds.inner import InnerModel
 from ebmlab.bounds.theorems import Bound, Constants
+from ebmlab.errors import InputError, require_positive
 from ebmlab.randomness import stream
+
+MOST_FEATURES = 256
+
+
+class InnerModel(nn.Module):
+    """G(x) = Σ w_i φ_i(x), with each φ_i one of `units`: `(B, inputs) -> (B,)`.
+
+    After `project`, |w_i| ≤ `weight_bound`, and ‖φ(x)‖ ≤ `feature_norm` wherever ‖x‖ ≤ 1.
+    """
+
+    def __init__(self, units: Units, width: int, weight_bound: float, feature_norm: float) -> None:
+        super().__init__()
+        require_positive(weight_bound=weight_bound, feature_norm=feature_norm)
+        if not 2 <= width <= MOST_FEATURES:
+            raise InputError(f"width must be from 2 to {MOST_FEATURES}, not {width}")
+        self.units, self.weight_bound, self.feature_norm = units, weight_bound, feature_norm
+        self.rows = nn.Parameter(units.random(width))
+        self.head = nn.Linear(width, 1, bias=False)
+        self.project()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.units(self.rows, x).T).squeeze(-1)
+
+    @torch.no_grad()
+    def project(self) -> None:
+        self.head.weight.clamp_(-self.weight_bound, self.weight_bound)
+        # ‖φ(x)‖ ≤ the largest singular value times ‖(x, 1)‖. Clipping singular values lengthens no row.
+        rows = self.units.project(self.rows.cpu())
+        left, values, right = torch.linalg.svd(rows, full_matrices=False)
+        self.rows.copy_(left * values.clamp(max=self.feature_norm / math.sqrt(2)) @ right)
+
 
 CHANCE_PAIRS = 100_000
 
@@ -137,3 +169,28 @@ class ImplicitEnergy(JointEnergy):
         # The mean over all pairs, less the part that an offset between the sides would give.
         unrelated = (left.var(correction=0) + right.var(correction=0)) / 2
         return self.compare(left, right).mean() + functional.relu(self.margin - unrelated)
+
+
+Energy = Callable[[Tensor, Tensor], Tensor]
+
+
+@torch.no_grad()
+def minimise_among(energy: Energy, x: Tensor, candidates: Tensor) -> Tensor:
+    """The best of `candidates`, which are `(K,)`, or `(B, K)` if each x has its own."""
+    candidates = candidates.to(x).expand(len(x), -1)
+    energies = torch.stack([energy(x, y) for y in candidates.T], dim=1)
+    return candidates.gather(1, energies.argmin(1, keepdim=True)).squeeze(1)
+
+
+def minimise_between(energy: Energy, x: Tensor, low: float, high: float, points: int = 65) -> Tensor:
+    """The best y in [low, high]: a grid of `points`, then finer ones, to 1/256 of the first one's spacing.
+
+    The energy need not be convex, but a well that is narrower than that spacing can be missed.
+    """
+    if not low < high or points < 2:
+        raise InputError(f"it takes low < high and at least 2 points, not [{low}, {high}] and {points}")
+    best, spacing = minimise_among(energy, x, torch.linspace(low, high, points)), (high - low) / (points - 1)
+    for _ in range(4):
+        around = best[:, None] + torch.linspace(-spacing, spacing, 9).to(best)
+        best, spacing = minimise_among(energy, x, around.clamp(low, high)), spacing / 4
+    return best

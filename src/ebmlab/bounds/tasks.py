@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ebmlab.bounds.prediction import Energy, minimise_among, minimise_between
+from ebmlab.bounds.energies import Energy, minimise_among, minimise_between
 from ebmlab.data.digest import digest
 from ebmlab.errors import InputError
 from ebmlab.randomness import stream

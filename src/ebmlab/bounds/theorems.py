@@ -1,9 +1,14 @@
 """The lemma and Theorems 1 to 4 of Laakom et al., as they state them. docs/bounds.md lists their faults."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ebmlab.bounds.confidence import require_levels
+import numpy as np
+from scipy.special import bdtr
+from torch import Tensor, nn
+
+from ebmlab.diversity import pairwise_spread
 from ebmlab.errors import InputError, require_positive
 
 ROUNDING = 1 + 1e-5  # a float32 model that sits on a limit may pass it by this factor
@@ -112,3 +117,74 @@ def _require_non_negative(**values: float) -> None:
     for name, value in values.items():
         if not 0 <= value < math.inf:
             raise InputError(f"{name} must be finite and not negative, but is {value}")
+
+
+def require_levels(tau: float = 1.0, delta: float = 0.5) -> None:
+    if not 0 < tau <= 1:
+        raise InputError(f"tau must be in (0, 1], not {tau}")
+    if not 0 < delta < 1:
+        raise InputError(f"delta must be in (0, 1), not {delta}")
+
+
+def theta_lower_bound(features: Tensor, tau: float = 0.95, delta: float = 0.05) -> Tensor:
+    """A ϑ that a share `tau` of the population reaches, with confidence 1 - delta: `(..., B, D) -> (...)`.
+
+    It holds for any distribution, if the examples are independent and were not trained on. The k-th
+    smallest spread is too high only if fewer than k examples fall in the lowest 1 - tau of the
+    population, which is a binomial event. With fewer than log(delta) / log(tau) examples it is 0.
+    """
+    require_levels(tau, delta)
+    if features.ndim < 2 or not features.numel():
+        raise InputError(f"features must be (examples, features) and not empty, not {tuple(features.shape)}")
+    examples = features.shape[-2]
+    rank = int((bdtr(np.arange(examples), examples, 1 - tau) <= delta).sum())
+    if not rank:
+        return features.new_zeros(features.shape[:-2])
+    return (pairwise_spread(features) / 2).sort(-1).values[..., rank - 1].sqrt()
+
+
+@dataclass(frozen=True)
+class Violation:
+    """An assumption of the theorems that a model breaks."""
+
+    assumption: str  # the same words for every model
+    evidence: str
+
+    def __str__(self) -> str:
+        return f"{self.assumption}, but {self.evidence}"
+
+
+def feature_violations(features: Tensor, feature_norm: float, theta: float) -> Iterator[Violation]:
+    if (negative := features < 0).any():
+        evidence = f"{_share(negative)} are negative, down to {features.min():.3g}"
+        yield Violation("the features are non-negative", evidence)
+    norms = features.norm(dim=1)
+    if (beyond := norms > ROUNDING * feature_norm).any():
+        evidence = f"{_share(beyond)} examples pass A = {feature_norm:.4g}, up to {norms.max():.4g}"
+        yield Violation("‖φ(x)‖ ≤ A", evidence)
+    if theta > ROUNDING * (most := math.sqrt(features.shape[1]) * feature_norm):
+        yield Violation("ϑ² ≤ D A²", f"ϑ is {theta:.4g} and √D A is {most:.4g}, so S is not a real number")
+
+
+def head_violations(head: nn.Module, is_output: bool) -> Iterator[Violation]:
+    linear = "the output is a linear function of the features"
+    if not isinstance(head, nn.Linear):
+        yield Violation(linear, f"they go into a {type(head).__name__}")
+        return
+    if not is_output:
+        yield Violation(linear, "the model does more than apply this layer to one row of features")
+    if head.bias is not None and head.bias.any():
+        yield Violation("the head has no bias", f"it has one of size {head.bias.detach().abs().max():.3g}")
+
+
+def target_violations(targets: Tensor, target_bound: float, labels: bool) -> Iterator[Violation]:
+    sizes = targets.abs()
+    if labels and (other := sizes != 1).any():
+        yield Violation("the labels are -1 and 1", f"{_share(other)} are not")
+    if (beyond := sizes > ROUNDING * target_bound).any():
+        evidence = f"{_share(beyond)} targets pass B = {target_bound:.4g}, up to {sizes.max():.4g}"
+        yield Violation("|y| ≤ B", evidence)
+
+
+def _share(marked: Tensor) -> str:
+    return f"{int(marked.sum()):,} of {marked.numel():,}"

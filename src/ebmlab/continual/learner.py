@@ -9,15 +9,11 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from ebmlab.continual.evaluation import AccuracyMatrix, accuracy_row
-from ebmlab.continual.inputs import TaskInputs
+from ebmlab.continual.inputs import AccuracyMatrix, TaskInputs, accuracy_row
 from ebmlab.continual.methods import Batch, Method
-from ebmlab.continual.pixels import crop_and_flip
-from ebmlab.continual.streams import BoundaryAgnostic, BoundaryAware, draw_mixture
-from ebmlab.continual.tasks import TaskSplit
-from ebmlab.continual.trunks import FrozenTrunkEnergy
-from ebmlab.diversity import SpreadRegulariser, capture_features, regularise
-from ebmlab.diversity.runaway import require_bounded
+from ebmlab.continual.tasks import BoundaryAgnostic, BoundaryAware, TaskSplit, draw_mixture
+from ebmlab.continual.trunks import FrozenTrunkEnergy, crop_and_flip
+from ebmlab.diversity import SpreadRegulariser, capture_features, regularise, require_bounded
 from ebmlab.errors import InputError
 from ebmlab.randomness import stream as random_stream
 

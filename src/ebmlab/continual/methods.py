@@ -1,15 +1,38 @@
-"""Continual-learning methods that keep nothing from earlier tasks, and the base of all methods."""
+"""Continual-learning methods: the loss of a batch, and what each keeps from earlier tasks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils import parameters_to_vector
 
 from ebmlab.continual.inputs import TaskInputs
-from ebmlab.continual.losses import draw_negatives, one_negative_loss, softmax_loss
-from ebmlab.errors import InputError
+from ebmlab.data.labelled import check_size
+from ebmlab.errors import InputError, require_positive
 from ebmlab.randomness import stream
+
+
+def draw_negatives(labels: Tensor, pool: Tensor, generator: torch.Generator) -> Tensor:
+    """For each label, a uniform draw from the entries of `pool` that differ from it.
+
+    Where none differs the label itself comes back, and `one_negative_loss` leaves that example out.
+    """
+    allowed = labels[:, None] != pool
+    keys = torch.rand(allowed.shape, generator=generator).masked_fill_(~allowed, -1)
+    return pool[keys.argmax(1)]
+
+
+def one_negative_loss(energies: Tensor, pairs: Tensor) -> Tensor:
+    """The batch mean of softplus(E(x, y) - E(x, y⁻)), where `pairs` is `(B, 2)`: y, then y⁻."""
+    contrasted = (pairs[:, 0] != pairs[:, 1]).to(energies.device)
+    return (functional.softplus(energies[:, 0] - energies[:, 1]) * contrasted).mean()
+
+
+def softmax_loss(energies: Tensor, columns: Tensor) -> Tensor:
+    """Cross-entropy with minus the energies as logits; `columns` says where each true label is."""
+    return functional.cross_entropy(-energies, columns.to(energies.device))
 
 
 @dataclass(frozen=True)
@@ -92,3 +115,96 @@ class JointTraining(FineTuning):
     """The ceiling: as many steps as the stream has, each on a batch from all tasks at once."""
 
     sees_all_tasks = True
+
+
+class OnlineEwc(FineTuning):
+    """Fine-tuning plus (strength / 2) Σ F (θ - θ*)², with θ* the weights at the last task's end.
+
+    After each task F becomes `decay` times itself plus the diagonal Fisher information, estimated
+    from `samples` of the task's images with labels drawn from the model.
+    """
+
+    needs_boundaries = True
+    fisher: Tensor
+    anchor: Tensor
+
+    def __init__(self, strength: float = 100.0, decay: float = 1.0, samples: int = 200) -> None:
+        super().__init__()
+        require_positive(strength=strength, samples=samples)
+        if not 0 <= decay <= 1:
+            raise InputError(f"decay must be from 0 to 1, not {decay}")
+        self.strength, self.decay, self.samples = strength, decay, samples
+
+    def allocate(self, inputs: TaskInputs) -> None:
+        weights = parameters_to_vector(_trained(inputs))
+        self.register_buffer("fisher", torch.zeros_like(weights))
+        self.register_buffer("anchor", torch.zeros_like(weights))
+
+    def loss(self, inputs: TaskInputs, batch: Batch) -> tuple[Tensor, Tensor]:
+        loss, columns = super().loss(inputs, batch)
+        change = parameters_to_vector(_trained(inputs)) - self.anchor
+        return loss + self.strength / 2 * torch.dot(self.fisher * change, change), columns
+
+    def end_task(self, inputs: TaskInputs, task: int, seed: int) -> None:
+        generator, seen = stream(seed, "fisher", task), inputs.split.seen(task)
+        positions = torch.randperm(len(inputs.split.train_rows[task]), generator=generator)[: self.samples]
+        weights, training = _trained(inputs), inputs.energy.training
+        self.fisher *= self.decay
+        inputs.energy.eval()
+        with torch.enable_grad():
+            for x in inputs.train(task, positions).split(1):
+                energies = inputs.energies(x, seen)
+                drawn = torch.multinomial((-energies.detach()).softmax(1).cpu(), 1, generator=generator)[0]
+                gradients = torch.autograd.grad(
+                    softmax_loss(energies, drawn), weights, materialize_grads=True
+                )
+                gradient = torch.cat([part.flatten() for part in gradients])
+                self.fisher.addcmul_(gradient, gradient, value=1 / len(positions))
+        inputs.energy.train(training)
+        self.anchor.copy_(parameters_to_vector(weights).detach())
+
+
+def _trained(inputs: TaskInputs) -> list[Tensor]:
+    return [parameter for parameter in inputs.energy.parameters() if parameter.requires_grad]
+
+
+class ExperienceReplay(FineTuning):
+    """Fine-tuning on each batch together with as many examples from a memory of `capacity`.
+
+    The memory is a uniform sample of the stream so far, so it needs no task boundaries. It holds
+    images as they were before augmentation, or their features when those are cached.
+    """
+
+    memory: Tensor
+    memory_labels: Tensor
+    offered: Tensor
+
+    def __init__(self, capacity: int = 500) -> None:
+        super().__init__()
+        require_positive(capacity=capacity)
+        self.capacity = capacity
+
+    def allocate(self, inputs: TaskInputs) -> None:
+        blank = inputs.blank()
+        check_size(f"a replay memory of {self.capacity} examples", self.capacity * blank.nbytes)
+        self.register_buffer("memory", blank.new_zeros(self.capacity, *blank.shape))
+        self.register_buffer("memory_labels", torch.zeros(self.capacity, dtype=torch.int64))
+        self.register_buffer("offered", torch.tensor(0))
+
+    def extend(self, batch: Batch) -> Batch:
+        generator = stream(batch.seed, "replay", batch.step)
+        held = min(int(self.offered), self.capacity)
+        rows = torch.randperm(held, generator=generator)[: len(batch.labels)]
+        x = torch.cat([batch.x, self.memory[rows]])
+        labels = torch.cat([batch.labels, self.memory_labels[rows].cpu()])
+        self._offer(batch, generator)
+        return replace(batch, x=x, labels=labels)
+
+    def _offer(self, batch: Batch, generator: torch.Generator) -> None:
+        draws = torch.rand(len(batch.labels), generator=generator, dtype=torch.float64).tolist()
+        for row, draw in enumerate(draws):
+            earlier = int(self.offered) + row
+            slot = earlier if earlier < self.capacity else int(draw * (earlier + 1))
+            if slot < self.capacity:
+                self.memory[slot], self.memory_labels[slot] = batch.x[row], batch.labels[row]
+        self.offered += len(draws)

@@ -1,11 +1,16 @@
-"""Frozen image features from a dictionary of patches (after Coates, Lee and Ng, 2011)."""
+"""Label energies on frozen features from a dictionary of patches (after Coates, Lee and Ng, 2011)."""
+
+from collections.abc import Callable
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ebmlab.continual.pixels import to_unit_range
-from ebmlab.continual.trunks import ImageShape
+from ebmlab.continual.energies import GatedHead
+from ebmlab.continual.inputs import AccuracyMatrix, TaskInputs, accuracy_row
+from ebmlab.continual.tasks import TaskSplit
+from ebmlab.continual.trunks import FrozenTrunkEnergy, ImageShape, to_unit_range
 from ebmlab.errors import InputError, require_positive
 from ebmlab.randomness import stream
 
@@ -113,3 +118,173 @@ def _windows(positions: int, grid: int) -> Tensor:
     """`(grid, positions)` Gaussian weights; each row sums to one."""
     offsets = (torch.arange(positions) + 0.5) * grid / positions - (torch.arange(grid)[:, None] + 0.5)
     return (-((offsets / WINDOW_DEVIATION) ** 2) / 2).softmax(1)
+
+
+BLOCK = 512
+
+
+class StreamingDiscriminant(nn.Module):
+    """The Mahalanobis energy (f - μ_y)ᵀ Σ⁻¹ (f - μ_y) / 2, less a term that all labels share.
+
+    Σ is the within-class covariance plus `ridge` times its mean variance on the diagonal. Updates
+    are exact, so up to rounding the order and the batching of the stream do not matter.
+    """
+
+    counts: Tensor
+    means: Tensor
+    scatter: Tensor
+    centre: Tensor
+    directions: Tensor
+    offsets: Tensor
+
+    def __init__(self, size: int, classes: int, ridge: float) -> None:
+        super().__init__()
+        require_positive(ridge=ridge)
+        self.ridge = ridge
+        self.register_buffer("counts", torch.zeros(classes, dtype=torch.int64))
+        self.register_buffer("means", torch.zeros(classes, size))
+        self.register_buffer("scatter", torch.zeros(size, size))
+        self.register_buffer("centre", torch.zeros(size))
+        self.register_buffer("directions", torch.zeros(classes, size))
+        self.register_buffer("offsets", torch.full((classes,), torch.inf))
+
+    def update(self, features: Tensor, labels: Tensor) -> None:
+        """Merge a batch into the statistics (Chan's formula, which subtracts no large sums)."""
+        present, index, added = labels.unique(return_inverse=True, return_counts=True)
+        means = features.new_zeros(len(present), features.shape[1]).index_add_(0, index, features)
+        means /= added[:, None]
+        before, shift = self.counts[present], means - self.means[present]
+        share = (added.to(features.dtype) / (before + added))[:, None]
+        rows = torch.cat([features - means[index], shift * (before[:, None] * share).sqrt()])
+        # The scatter is symmetric, so only the blocks on and below its diagonal are kept.
+        for start in range(0, rows.shape[1], BLOCK):
+            stop = start + BLOCK
+            self.scatter[start:stop, :stop].addmm_(rows[:, start:stop].T, rows[:, :stop])
+        self.means[present] += share * shift
+        self.counts[present] += added
+
+    def solve(self) -> None:
+        """Bring the energy up to date with the statistics. A class with no example has infinite energy."""
+        seen = self.counts > 0
+        covariance = self.scatter / self.counts.sum()
+        # With no variance at all, as with one image a class, this leaves the nearest mean.
+        covariance.diagonal().add_(self.ridge * (float(covariance.diagonal().mean()) or 1.0))
+        factor, failure = torch.linalg.cholesky_ex(covariance)  # reads the lower triangle only
+        if failure:
+            raise InputError(f"the covariance is singular at ridge={self.ridge}; raise it")
+        self.centre.copy_(self.means[seen].mean(0))
+        whitened = torch.linalg.solve_triangular(factor, (self.means[seen] - self.centre).T, upper=False)
+        self.directions[seen] = torch.linalg.solve_triangular(factor.T, whitened, upper=True).T
+        self.offsets[seen] = whitened.square().sum(0) / 2
+
+    def forward(self, features: Tensor, labels: Tensor) -> Tensor:
+        return (self.offsets - (features - self.centre) @ self.directions.T).gather(1, labels)
+
+
+# Chosen on held-out training images of all classes of CIFAR-10 and CIFAR-100.
+FILTERS, PATCH_SIZE, GRID, THRESHOLD = 448, 5, 3, 0.7
+UPDATE_BATCH = 1000
+SCALING_IMAGES = 500
+
+
+class QuadraticEnergy(FrozenTrunkEnergy):
+    """A Mahalanobis energy over patch features: linear discriminant analysis, learned in closed form.
+
+    It stores no image and needs no pretraining. Use `learn` in place of a `ContinualLearner`.
+    """
+
+    kind: ClassVar[str] = "closed-form label energy"
+    trunk: PatchFeatures
+
+    def __init__(
+        self,
+        image_shape: ImageShape,
+        classes: int,
+        filters: int = FILTERS,
+        patch_size: int = PATCH_SIZE,
+        grid: int = GRID,
+        threshold: float = THRESHOLD,
+        ridge: float = 0.005,
+    ) -> None:
+        super().__init__(PatchFeatures(image_shape, filters, patch_size, grid, threshold))
+        self.discriminant = StreamingDiscriminant(self.trunk.size, classes, ridge)
+
+    def head(self, features: Tensor, labels: Tensor) -> Tensor:
+        return self.discriminant(features, labels)
+
+    def prepare(self, first_task: Tensor, seed: int) -> None:
+        self.trunk.fit(first_task, seed)
+
+    def learn(
+        self, split: TaskSplit, seed: int, progress: Callable[[int], object] | None = None
+    ) -> AccuracyMatrix:
+        """See each training image once, task by task. `progress` gets the number of images seen so far."""
+        single_pass, rows = SinglePass(self, split, seed), []
+        for step in range(single_pass.steps):
+            if row := single_pass.take(step):
+                rows.append(row)
+            if progress:
+                progress(int(self.discriminant.counts.sum()))
+        return AccuracyMatrix(rows)
+
+
+class SinglePass:
+    """`QuadraticEnergy.learn`, a batch at a time. The energy's `state_dict()` and the step resume it."""
+
+    def __init__(self, energy: QuadraticEnergy, split: TaskSplit, seed: int) -> None:
+        if energy.discriminant.counts.any():
+            raise InputError("this energy has already learned from a stream; build a new one")
+        self.energy, self.split, self.seed, self.inputs = energy, split, seed, TaskInputs(split, energy)
+        self.inputs.check_memory(tasks_held=0)
+        self.batches = [
+            (task, rows) for task, own in enumerate(split.train_rows) for rows in own.split(UPDATE_BATCH)
+        ]
+        self.steps = len(self.batches)
+
+    def take(self, step: int) -> list[float] | None:
+        """Learn from one batch. If that ends a task, return the task's row of the accuracy matrix."""
+        (task, rows), data, inputs = self.batches[step], self.split.data, self.inputs
+        if step == 0:
+            self.energy.prepare(data.x_train[self.split.train_rows[0]], self.seed)
+        features = inputs.encode(data.x_train[rows])
+        self.energy.discriminant.update(features, data.y_train[rows].to(inputs.device))
+        if step + 1 < self.steps and self.batches[step + 1][0] == task:
+            return None
+        self.energy.discriminant.solve()
+        return accuracy_row(inputs, task)
+
+
+class GatedPatchEnergy(FrozenTrunkEnergy):
+    """The label-gated head of `GatedConvEnergy` on the features of `QuadraticEnergy`, for gradient training.
+
+    With equal settings and seed the features are the same. They are centred and scaled by the first task's.
+    """
+
+    trunk: PatchFeatures
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(
+        self,
+        image_shape: ImageShape,
+        classes: int,
+        filters: int = FILTERS,
+        patch_size: int = PATCH_SIZE,
+        grid: int = GRID,
+        threshold: float = THRESHOLD,
+        width: int = 256,
+    ) -> None:
+        super().__init__(PatchFeatures(image_shape, filters, patch_size, grid, threshold))
+        self.gated = GatedHead(self.trunk.size, classes, width)
+        self.register_buffer("centre", torch.zeros(self.trunk.size))
+        self.register_buffer("scale", torch.tensor(1.0))
+
+    def head(self, features: Tensor, labels: Tensor) -> Tensor:
+        return self.gated((features - self.centre) / self.scale, labels)
+
+    def prepare(self, first_task: Tensor, seed: int) -> None:
+        self.trunk.fit(first_task, seed)
+        sample = torch.randperm(len(first_task), generator=stream(seed, "feature scale"))[:SCALING_IMAGES]
+        features = self.trunk(to_unit_range(first_task[sample].to(self.centre.device)))
+        self.centre.copy_(features.mean(0))
+        self.scale.fill_(float((features - self.centre).square().mean().sqrt()) or 1.0)

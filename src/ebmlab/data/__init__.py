@@ -1,17 +1,14 @@
 """Readers, checked downloads and data sets."""
 
 from ebmlab.data.cifar import Cifar10, Cifar100
-from ebmlab.data.episodes_door import DoorDemonstrations
-from ebmlab.data.episodes_file import EpisodesFile
-from ebmlab.data.episodes_reacher import ScriptedReacher
+from ebmlab.data.episodes import DoorDemonstrations, EpisodesFile, ScriptedReacher
 from ebmlab.data.formats import read_multilabel
 from ebmlab.data.image_file import ImageFile
 from ebmlab.data.images import BundledDigits, ImageSet, Mnist
 from ebmlab.data.labelled import LabelledImages
 from ebmlab.data.labelled_file import LabelledImageFile
 from ebmlab.data.labelled_mnist import LabelledMnist
-from ebmlab.data.multilabel import MultilabelFile
-from ebmlab.data.multilabel_mulan import Mulan
+from ebmlab.data.multilabel import Mulan, MultilabelFile
 from ebmlab.data.points import PointsFile, SyntheticPoints
 
 __all__ = [

@@ -1,21 +1,118 @@
-"""Points on the plane: a synthetic shape, or a user's file."""
+"""Points on the plane: a synthetic shape with its exact density, or a user's file."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
+from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
+from scipy.special import logsumexp
 from torch import Tensor
 
 from ebmlab.data.digest import digest
-from ebmlab.data.formats.points import MOST_POINTS, read_points
-from ebmlab.data.shapes import SHAPES, ShapeName
+from ebmlab.data.formats.delimited import read_columns
+from ebmlab.data.formats.table import check_file
 from ebmlab.errors import InputError
+
+ShapeName = Literal["swiss_roll", "eight_gaussians", "rings", "two_spirals"]
+QUADRATURE_POINTS = 1024
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A point of `curve` at a uniform position in [0, 1), plus Gaussian noise."""
+
+    name: str
+    curve: Callable[[NDArray], NDArray]  # to complex numbers
+    noise: float
+
+    def sample(self, count: int, seed: int) -> NDArray:
+        random = np.random.default_rng(seed)
+        return self._centres(random.random(count)) + self.noise * random.standard_normal((count, 2))
+
+    def log_density(self, points: NDArray) -> NDArray:
+        centres = self._centres((np.arange(QUADRATURE_POINTS) + 0.5) / QUADRATURE_POINTS)
+        batches = np.array_split(points, math.ceil(len(points) / 4096))
+        sums = [logsumexp(-cdist(x, centres, "sqeuclidean") / (2 * self.noise**2), axis=1) for x in batches]
+        return np.concatenate(sums) - math.log(2 * math.pi * self.noise**2 * QUADRATURE_POINTS)
+
+    def _centres(self, positions: NDArray) -> NDArray:
+        centres = self.curve(positions)
+        return np.column_stack([centres.real, centres.imag])
+
+
+class _SwissRoll(Shape):
+    def sample(self, count: int, seed: int) -> NDArray:
+        from sklearn.datasets import make_swiss_roll  # slow to import
+
+        return make_swiss_roll(count, noise=1.0, random_state=seed)[0][:, [0, 2]] / 5
+
+
+def _roll(u: NDArray) -> NDArray:
+    angle = 1.5 * math.pi * (1 + 2 * u)
+    return angle * np.exp(1j * angle) / 5
+
+
+def _eight_points(u: NDArray) -> NDArray:
+    return 2.5 * np.exp(2j * math.pi * np.floor(8 * u) / 8)
+
+
+def _rings(u: NDArray) -> NDArray:
+    along, ring = np.modf(2 * u)
+    return 1.4 * (ring + 1) * np.exp(2j * math.pi * along)
+
+
+def _two_spirals(u: NDArray) -> NDArray:
+    along, arm = np.modf(2 * u)
+    angle = 2.5 * math.pi * np.sqrt(0.02 + 0.98 * along)
+    return 0.4 * angle * np.exp(1j * (angle + math.pi * arm))
+
+
+SHAPES: dict[ShapeName, Shape] = {
+    "swiss_roll": _SwissRoll("scikit-learn Swiss roll", _roll, 0.2),
+    "eight_gaussians": Shape("eight Gaussians (synthetic)", _eight_points, 0.25),
+    "rings": Shape("two rings (synthetic)", _rings, 0.15),
+    "two_spirals": Shape("two spirals (synthetic)", _two_spirals, 0.15),
+}
+
+
+MOST_POINTS = 1_000_000
+
+
+def read_points(path: Path, columns: Sequence[str] | None = None, decimal: str | None = None) -> NDArray:
+    """An `(n, 2)` array of finite numbers."""
+    check_file(path)
+    if path.suffix.lower() == ".npy":
+        if columns or decimal:
+            raise InputError(f"columns and decimal are for CSV files, but {path} is npy.")
+        points, places = _mapped(path), None
+    elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        points, places = read_columns(path, 2, columns, decimal)
+    else:
+        raise InputError(f"{path} must be a .csv, .tsv, .txt or .npy file.")
+    if len(points) > MOST_POINTS:
+        raise InputError(f"{path} has {len(points):,} points, past the limit of {MOST_POINTS:,}.")
+    if len(unsound := np.flatnonzero(~np.isfinite(points).all(1))):
+        place = f"line {places[unsound[0]]}" if places else f"row {unsound[0] + 1}"
+        raise InputError(f"{path}, {place}: a coordinate is missing or not finite.")
+    return np.array(points, np.float64)
+
+
+def _mapped(path: Path) -> NDArray:
+    try:
+        points = open_memmap(path, mode="r")
+    except (ValueError, OSError) as error:
+        raise InputError(f"{path} is not an npy file of numbers: {error}") from None
+    if points.dtype.kind not in "iuf" or points.shape[1:] != (2,):
+        raise InputError(f"{path} must hold numbers shaped (n, 2), not {points.dtype} {points.shape}.")
+    return points
+
 
 BOX = (-4.0, 4.0)  # of each coordinate, as models see it
 FEWEST_POINTS = 20

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from ebmlab.experiments.learner import Learner
-from ebmlab.records.record import Metric
+from ebmlab.records import Metric
 
 State = dict[str, Any]  # only tensors and primitives, so that it loads with weights_only=True
 

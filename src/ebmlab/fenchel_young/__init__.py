@@ -17,7 +17,6 @@ from ebmlab.fenchel_young.couplings import (
     Rectifier,
     Spen,
 )
-from ebmlab.fenchel_young.domains import Box, Domain, Reals, Simplex
 from ebmlab.fenchel_young.losses import (
     CrossEntropyLoss,
     EnergyLoss,
@@ -33,10 +32,25 @@ from ebmlab.fenchel_young.models import (
     StructuredEnergy,
     UnaryEnergy,
 )
-from ebmlab.fenchel_young.omegas import Gini, NoOmega, Omega, Shannon, SquaredNorm
-from ebmlab.fenchel_young.rank_one import RankOneRoot
-from ebmlab.fenchel_young.solution import Solution
-from ebmlab.fenchel_young.solvers import AutoSolver, ClosedForm, CoordinateAscent, ProjectedGradient
+from ebmlab.fenchel_young.omegas import (
+    Box,
+    Domain,
+    Gini,
+    NoOmega,
+    Omega,
+    Reals,
+    Shannon,
+    Simplex,
+    SquaredNorm,
+)
+from ebmlab.fenchel_young.solvers import (
+    AutoSolver,
+    ClosedForm,
+    CoordinateAscent,
+    ProjectedGradient,
+    RankOneRoot,
+    Solution,
+)
 
 __all__ = [
     "Argmax",

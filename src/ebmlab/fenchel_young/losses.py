@@ -9,8 +9,7 @@ from ebmlab.errors import InputError
 from ebmlab.fenchel_young.argmax import Argmax
 from ebmlab.fenchel_young.calculus import Input, dot
 from ebmlab.fenchel_young.couplings import LinearCoupling
-from ebmlab.fenchel_young.domains import Box, Simplex
-from ebmlab.fenchel_young.omegas import NoOmega, QuadraticOmega
+from ebmlab.fenchel_young.omegas import Box, NoOmega, QuadraticOmega, Simplex
 
 
 @dataclass(frozen=True)

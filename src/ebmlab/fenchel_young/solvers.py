@@ -1,17 +1,201 @@
 """Solvers for the argmax of Φ(v, p) - Ω(p)."""
 
+import ctypes
 import math
+from abc import ABC, abstractmethod
+from ctypes import c_float, c_int32, c_int64, c_void_p
+from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ebmlab.compiled import load_compiled
 from ebmlab.errors import InputError
 from ebmlab.fenchel_young.calculus import Input, dot
 from ebmlab.fenchel_young.couplings import Coupling, LinearCoupling, Pairwise, Quadratic
-from ebmlab.fenchel_young.domains import Box, Reals
-from ebmlab.fenchel_young.omegas import ClosedFormOmega, NoOmega, Omega, QuadraticOmega
-from ebmlab.fenchel_young.rank_one import RankOneRoot
-from ebmlab.fenchel_young.solution import Solution, Solver, residual_of
+from ebmlab.fenchel_young.omegas import (
+    Box,
+    ClosedFormOmega,
+    Domain,
+    Gini,
+    NoOmega,
+    Omega,
+    QuadraticOmega,
+    Reals,
+    Simplex,
+    SquaredNorm,
+)
+
+
+class Solution(NamedTuple):
+    """An argmax `(..., k)`, each row's residual and convergence `(...)`, and the iterations used.
+
+    The residual is the largest move of a coordinate under one full ascent step: zero exactly at
+    stationary points.
+    """
+
+    p: Tensor
+    residual: Tensor
+    converged: Tensor
+    iterations: int
+
+
+@dataclass(frozen=True)
+class Solver(ABC):
+    """Stops each row on its own, so that its result does not depend on the rest of the batch.
+
+    The default tolerance on the residual is 1e-10 in float64, and 1e-5 in float32.
+    """
+
+    iterations: int = 500
+    tolerance: float | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.iterations, int) or self.iterations < 1:
+            raise InputError(f"iterations must be a positive integer, not {self.iterations!r}")
+        if self.tolerance is not None and not 0 <= self.tolerance < math.inf:
+            raise InputError(f"tolerance must be finite and at least 0, not {self.tolerance}")
+
+    @abstractmethod
+    def __call__(self, phi: Coupling, omega: Omega, v: Input, start: Tensor) -> Solution:
+        """Maximise Φ(v, p) - Ω(p). `start` is a point of the domain, with the result's shape."""
+
+    def threshold(self, like: Tensor) -> float:
+        if self.tolerance is not None:
+            return self.tolerance
+        return 1e-10 if like.dtype == torch.float64 else 1e-5
+
+
+def residual_of(omega: Omega, p: Tensor, phi_gradient: Tensor) -> Tensor:
+    return (omega.from_scores(omega.full_step(p, phi_gradient)) - p).abs_().amax(-1)
+
+
+class _Settings(ctypes.Structure):
+    _fields_ = (("curvature", c_float), ("slope", c_float), ("tolerance", c_float), ("iterations", c_int32))
+
+
+def solve_compiled(omega: Omega, u: Tensor, a: Tensor, tolerance: float, iterations: int) -> Solution | None:
+    """The argmax for u and a of one shape, or None where the C code does not apply."""
+    library = load_compiled(f"{__package__}._rank_one_box")
+    # Exact types, as a subclass may change the mathematics.
+    if not (library and type(omega) in (Gini, SquaredNorm) and type(omega.domain) is Box):
+        return None
+    if not all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in (u, a)):
+        return None
+    assert isinstance(omega, Gini | SquaredNorm)
+    u, a, batch = u.contiguous(), a.contiguous(), u.shape[:-1]
+    p, residual, converged = u.new_empty(u.shape), u.new_empty(batch), u.new_empty(batch, dtype=torch.bool)
+    used = library.ebmlab_rank_one_box(
+        ctypes.byref(_Settings(omega.curvature, omega.slope, tolerance, min(iterations, 2**31 - 1))),
+        c_int64(batch.numel()),
+        c_int64(u.shape[-1]),
+        *(c_void_p(tensor.data_ptr()) for tensor in (u, a, p, residual, converged)),
+    )
+    return Solution(p, residual, converged, used)
+
+
+class RankOneRoot(Solver):
+    """For `Pairwise` of rank one: a root in one variable, exact after a few iterations."""
+
+    @staticmethod
+    def applies(phi: Coupling, omega: Omega, v: Input) -> bool:
+        domains = Box | Simplex if isinstance(omega, NoOmega) else Box | Simplex | Reals
+        return (
+            type(phi) is Pairwise
+            and v[1].shape[-1] == 1
+            and isinstance(omega, ClosedFormOmega | NoOmega)
+            and isinstance(omega.domain, domains)
+        )
+
+    def __call__(self, phi: Coupling, omega: Omega, v: Input, start: Tensor) -> Solution:
+        if not self.applies(phi, omega, v):
+            raise InputError("RankOneRoot needs Pairwise of rank one, and a built-in omega and domain")
+        u, a = v[0].expand_as(start), v[1][..., 0].expand_as(start)
+        if solution := solve_compiled(omega, u, a, self.threshold(u), self.iterations):
+            return solution
+        u, a = u.reshape(-1, start.shape[-1]), a.reshape(-1, start.shape[-1])
+        if isinstance(omega, ClosedFormOmega):
+            p, unfinished, used = self._newton(omega, u, a)
+        else:
+            p, unfinished, used = self._cutting_planes(omega.domain, u, a)
+        residual = residual_of(omega, p, torch.addcmul(u, a, dot(a, p)[:, None], value=-1))
+        # A row that stopped at the limit of rounding is exact, whatever a large ‖a‖ makes of its residual.
+        converged = residual < torch.inf
+        if len(unfinished):
+            converged[unfinished] = residual[unfinished] <= self.threshold(u)
+        batch = start.shape[:-1]
+        return Solution(p.view(start.shape), residual.view(batch), converged.view(batch), used)
+
+    @np.errstate(all="ignore")
+    def _newton(self, omega: ClosedFormOmega, u: Tensor, a: Tensor) -> tuple[Tensor, Tensor, int]:
+        """Newton's method on t - <a, p(t)>, which bisects unless its steps shrink fast.
+
+        The few numbers kept for each row are in NumPy, whose calls cost a fraction of PyTorch's.
+        """
+        rounding = 2 * torch.finfo(u.dtype).eps
+        enough = self.threshold(u) * omega.scale / a.abs().amax(-1).numpy(force=True)
+        rows, t = np.arange(len(u)), np.zeros_like(enough)
+        result = p = omega.from_scores(u)
+        gap = -dot(a, p).numpy(force=True)
+        # The function's slope is at least one, so the root is within |gap| of t.
+        low, high, moved = -2 * abs(gap), 2 * abs(gap), 4 * abs(gap)
+        for used in range(self.iterations + 1):
+            active = abs(gap) > enough
+            if not active.any():
+                break
+            step = gap / (1 + omega.sensitivity(p, a).numpy(force=True))
+            active &= np.minimum(abs(step), high - low) > rounding * abs(t)
+            if used == self.iterations or not active.any():
+                break
+            # Dropping finished rows costs a copy, which pays once most are finished.
+            if 2 * active.sum() < len(rows):
+                result = _put(result, rows, p)
+                kept = torch.as_tensor(active.nonzero()[0], device=u.device)
+                u, a = u.index_select(0, kept), a.index_select(0, kept)
+                rows, enough, t, gap, step, low, high, moved, active = (
+                    array[active] for array in (rows, enough, t, gap, step, low, high, moved, active)
+                )
+            low, high = np.where(gap > 0, low, t), np.where(gap > 0, t, high)
+            newton = t - step
+            trusted = (newton > low) & (newton < high) & (abs(step) < moved / 2)
+            target = np.where(active, np.where(trusted, newton, (low + high) / 2), t)
+            moved, t = np.maximum(0.7 * moved, abs(target - t)), target
+            p = omega.from_scores(torch.addcmul(u, a, torch.as_tensor(-t[:, None], device=u.device)))
+            gap = t - dot(a, p).numpy(force=True)
+        return _put(result, rows, p), torch.as_tensor(rows[active], device=u.device), used
+
+    def _cutting_planes(self, domain: Domain, u: Tensor, a: Tensor) -> tuple[Tensor, Tensor, int]:
+        """Without Ω, p(t) jumps between vertices. The maximum is on the segment across one jump."""
+        rows = torch.arange(len(u), device=u.device)
+        result = torch.empty_like(u)
+        left, right = domain.vertex(a), domain.vertex(-a)
+        precision = torch.finfo(u.dtype)
+        used = 0
+        while len(rows) and used < self.iterations:
+            used += 1
+            edge = left - right
+            span = dot(a, edge)
+            share = (dot(u, edge) - dot(a, right) * span) / span.square().clamp(min=precision.tiny)
+            p = torch.addcmul(right, share.clamp(0, 1)[:, None], edge)
+            result.index_copy_(0, rows, p)
+            t = dot(a, p)
+            scores = torch.addcmul(u, a, t[:, None], value=-1)
+            vertex = domain.vertex(scores)
+            gain = torch.minimum(dot(scores, vertex - left), dot(scores, vertex - right))
+            goes_left = (dot(a, vertex) > t).to(u.dtype)[:, None]
+            left, right = left.lerp(vertex, goes_left), vertex.lerp(right, goes_left)
+            kept = (gain > 4 * precision.eps * u.abs().amax(-1)).nonzero()[:, 0]
+            rows, u, a, left, right = (tensor.index_select(0, kept) for tensor in (rows, u, a, left, right))
+        return result, rows, used
+
+
+def _put(whole: Tensor, rows: np.ndarray, part: Tensor) -> Tensor:
+    if len(part) == len(whole):
+        return part
+    return whole.index_copy_(0, torch.as_tensor(rows, device=whole.device), part)
+
 
 SUFFICIENT_INCREASE = 0.1
 LARGEST_STEP = 1e4

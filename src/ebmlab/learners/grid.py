@@ -3,23 +3,121 @@
 import copy
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, Literal, Protocol
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from ebmlab.diversity import SpreadRegulariser, regularise
-from ebmlab.diversity.runaway import require_bounded
+from ebmlab.diversity import SpreadRegulariser, capture_features, regularise, require_bounded
 from ebmlab.errors import DivergenceError, InputError
 from ebmlab.fenchel_young import Argmax, StructuredEnergy
 from ebmlab.fenchel_young.calculus import Input
-from ebmlab.learners.holdout import holdout
-from ebmlab.learners.stack import Stack, StackAdam, run
-from ebmlab.randomness import batch_indices, seeded
+from ebmlab.fenchel_young.models import STACKABLE
+from ebmlab.randomness import batch_indices, seeded, stream
+
+
+def holdout(size: int, fraction: float, seed: int, groups: ArrayLike | None = None) -> tuple[Tensor, Tensor]:
+    """Rows to fit on and rows to validate on. Rows of one group, such as an episode, stay together."""
+    labels = np.arange(size) if groups is None else np.asarray(groups)
+    if labels.shape != (size,):
+        raise InputError(f"groups must have one entry for each of the {size} rows, not shape {labels.shape}")
+    names, members = np.unique(labels, return_inverse=True)
+    if len(names) < 2:
+        unit = "sample" if groups is None else "group"
+        raise InputError(f"choosing among settings needs 2 {unit}s or more, not {len(names)} {unit}")
+    count = min(max(round(fraction * len(names)), 1), len(names) - 1)
+    held = torch.randperm(len(names), generator=stream(seed, "validation"))[members] < count
+    return (~held).nonzero()[:, 0], held.nonzero()[:, 0]
+
+
+BETAS = (0.9, 0.999)
+EPSILON = 1e-8
+
+
+def run(model: nn.Module, x: Tensor, with_features: bool, weights: dict[str, Tensor] | None = None) -> Input:
+    """v and, if asked for, the features that the diversity regulariser reads."""
+
+    def call() -> Input:
+        return model(x) if weights is None else torch.func.functional_call(model, weights, (x,))
+
+    if not with_features:
+        return call(), ()
+    with capture_features(model, getattr(model, "feature_layer", None)) as captured:
+        return call(), captured[-1]
+
+
+class Stack(nn.Module):
+    """`size` copies of a model's parameters, on a new leading axis."""
+
+    def __init__(self, model: nn.Module, size: int) -> None:
+        super().__init__()
+        named = {name: value for name, value in model.named_parameters() if value.requires_grad}
+        self.names = list(named)
+        self.copies = nn.ParameterList(
+            value.detach().expand(size, *value.shape).clone() for value in named.values()
+        )
+
+    def forward(self, model: nn.Module, x: Tensor, with_features: bool = False) -> Input:
+        """`run` for every copy, on the same x."""
+        weights = dict(zip(self.names, self.copies, strict=True))
+        if type(model) in STACKABLE and all(value.requires_grad for value in model.parameters()):
+            return run(model, x, with_features, weights)
+        return torch.vmap(lambda own: run(model, x, with_features, own), randomness="same")(weights)
+
+
+class StackAdam(torch.optim.Optimizer):
+    """Adam on loss + (l2 / 2) ‖weights‖², where the rate and l2 may differ along a leading axis.
+
+    `settings(group, step)` gives both for a parameter group, as tensors of shape `()` or `(copies,)`.
+    The penalty applies to groups whose `penalised` is true.
+    """
+
+    def __init__(
+        self,
+        groups: Iterable[dict[str, Any]],
+        settings: Callable[[dict[str, Any], int], tuple[Tensor, Tensor]],
+    ) -> None:
+        super().__init__(groups, {})
+        self._settings = settings
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        for group in self.param_groups:
+            settings = None
+            for parameter in group["params"]:
+                if parameter.grad is None:
+                    continue
+                state = self.state[parameter]
+                if not state:
+                    state.update(step=0, mean=torch.zeros_like(parameter), square=torch.zeros_like(parameter))
+                settings = settings or self._settings(group, state["step"])
+                self._update(parameter, parameter.grad, state, *settings, group["penalised"])
+        return loss
+
+    @staticmethod
+    def _update(
+        parameter: Tensor, gradient: Tensor, state: dict[str, Any], rate: Tensor, l2: Tensor, penalised: bool
+    ) -> None:
+        shape = rate.shape + (1,) * (parameter.dim() - rate.dim())
+        state["step"] += 1
+        first, second = (1 - beta ** state["step"] for beta in BETAS)
+        # The gradient's memory is reused throughout: a large grid is bound by memory traffic.
+        if penalised:
+            gradient.addcmul_(parameter, l2.view(shape))
+        state["mean"].lerp_(gradient, 1 - BETAS[0])
+        state["square"].lerp_(gradient.square_(), 1 - BETAS[1])
+        scratch = torch.sqrt(state["square"], out=gradient).add_(EPSILON * second**0.5)
+        torch.div(state["mean"], scratch, out=scratch)
+        parameter.addcmul_(scratch, rate.view(shape), value=-(second**0.5) / first)
+        parameter.grad = None
+
 
 EVALUATION_ROWS = 256
 MAX_STACKED_PARAMETERS = 250_000_000

@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 from sklearn.ensemble import ExtraTreesRegressor
 
 from ebmlab.errors import InputError
-from ebmlab.learners.holdout import holdout
+from ebmlab.learners.grid import holdout
 from ebmlab.randomness import stream_seed
 
 Predictor = Callable[[NDArray], NDArray]

@@ -1,14 +1,10 @@
 """Metrics of samples and predictions."""
 
-from ebmlab.metrics.copying import check_copying
+from ebmlab.metrics.distances import frechet_distance, kernel_distance, precision_recall
 from ebmlab.metrics.extractors import load_extractor
-from ebmlab.metrics.frechet import frechet_distance
-from ebmlab.metrics.kernel import kernel_distance
+from ebmlab.metrics.images import auroc, check_copying, digit_histogram
 from ebmlab.metrics.multilabel import multilabel_scores, row_accuracy
-from ebmlab.metrics.neighbours import precision_recall
-from ebmlab.metrics.outliers import auroc
 from ebmlab.metrics.plane import PlaneGrid, js_distance
-from ebmlab.metrics.samples import digit_histogram
 
 __all__ = [
     "PlaneGrid",

@@ -11,9 +11,8 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from ebmlab.errors import InputError
-from ebmlab.records.manifest import Manifest, RunReference
-from ebmlab.records.record import Record, RunFolder
-from ebmlab.records.stored import FORMAT, Stored
+from ebmlab.manifests import Manifest, RunReference
+from ebmlab.records import FORMAT, Record, RunFolder, Stored
 
 MOST_NESTING = 2  # a machine's whole runs folder may be copied in, as in runs/laptop/runs
 _NO_RUNS = ("cache", "reports", "studies", "sweeps")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from ebmlab.records.study import Contrasts
+from ebmlab.manifests import Contrasts
 from ebmlab.reports.intervals import Effect
 from ebmlab.reports.pairs import Baseline
 from ebmlab.reports.results import Results

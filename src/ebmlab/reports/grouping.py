@@ -6,9 +6,8 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ebmlab.records.dotted import dotted
-from ebmlab.records.manifest import Manifest, RunReference
-from ebmlab.records.record import Evaluation, Record
+from ebmlab.manifests import Manifest, RunReference
+from ebmlab.records import Evaluation, Record, dotted
 from ebmlab.reports.archive import Archive, best
 from ebmlab.reports.likeness import follows_seed
 

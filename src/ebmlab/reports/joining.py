@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from ebmlab.records.manifest import Cell, Manifest
+from ebmlab.manifests import Cell, Manifest
 from ebmlab.reports.archive import Archive
 
 APART = (

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from ebmlab.records.manifest import RunReference
-from ebmlab.records.record import Record
+from ebmlab.manifests import RunReference
+from ebmlab.records import Record
 
 EXTRACTOR_KEYS = ("extractor", "weights", "weights_url")
 

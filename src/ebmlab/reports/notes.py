@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from ebmlab.records.study import Claim
+from ebmlab.manifests import Claim
 from ebmlab.reports.contrasts import Contrast
 from ebmlab.reports.results import Results
 from ebmlab.reports.verdicts import Verdict

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from ebmlab import __version__
 from ebmlab.errors import InputError
-from ebmlab.records.stored import Stored
-from ebmlab.records.study import Figure
+from ebmlab.manifests import Figure
+from ebmlab.records import Stored
 from ebmlab.reports.figures import draw_figures
 from ebmlab.reports.results import Results
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from ebmlab.atomic import write_text
 from ebmlab.console import make_console
 from ebmlab.errors import InputError
-from ebmlab.records.manifest import Manifest
+from ebmlab.manifests import Manifest
 from ebmlab.reports.archive import Archive
 from ebmlab.reports.content import Content
 from ebmlab.reports.joining import joined_manifests

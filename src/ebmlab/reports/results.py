@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebmlab.errors import InputError
-from ebmlab.records.manifest import Manifest, RunReference
-from ebmlab.records.record import TRAINING_TIME, Evaluation, Record, RunFolder
+from ebmlab.manifests import Manifest, RunReference
+from ebmlab.records import TRAINING_TIME, Evaluation, Record, RunFolder
 from ebmlab.reports.archive import Archive
 from ebmlab.reports.likeness import Scoring, pooling_obstacle
 

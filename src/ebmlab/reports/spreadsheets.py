@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-from ebmlab.records.study import Claim
+from ebmlab.manifests import Claim
 from ebmlab.reports.contrasts import Contrast
 from ebmlab.reports.intervals import Effect, mean_and_sem
 from ebmlab.reports.results import Results

@@ -7,10 +7,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from ebmlab.records.curves import curve_names
-from ebmlab.records.manifest import Cell, Manifest
-from ebmlab.records.record import Metric
-from ebmlab.records.study import Study
+from ebmlab.manifests import Cell, Manifest, Study
+from ebmlab.records import Metric, curve_names
 from ebmlab.reports.archive import Archive
 from ebmlab.reports.grouping import Entry, Rows, Settings, sweep_tables
 from ebmlab.reports.labels import Labels

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ebmlab.records.study import Claim, Study
+from ebmlab.manifests import Claim, Study
 from ebmlab.reports.contrasts import Contrast
 from ebmlab.reports.intervals import Effect, mean_and_sem
 from ebmlab.reports.results import Results

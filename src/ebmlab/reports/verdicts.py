@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ebmlab.records.study import Claim
+from ebmlab.manifests import Claim
 from ebmlab.reports.intervals import MOST_SEEDS, Effect
 from ebmlab.reports.pairs import Baseline
 from ebmlab.reports.results import Results, Run

@@ -1,5 +1,5 @@
 """Runs: their identity, the one training driver, launching and logging."""
 
-from ebmlab.runs.loggers import CsvLogger, WandbLogger
+from ebmlab.tracking.client import CsvLogger, WandbLogger
 
 __all__ = ["CsvLogger", "WandbLogger"]

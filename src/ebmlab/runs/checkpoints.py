@@ -13,7 +13,7 @@ import torch
 
 from ebmlab.atomic import replacing
 from ebmlab.errors import InputError
-from ebmlab.records.stored import FORMAT
+from ebmlab.records import FORMAT
 
 
 class DamagedError(InputError):

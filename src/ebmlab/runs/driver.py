@@ -15,11 +15,10 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from ebmlab.errors import DivergenceError
 from ebmlab.experiments.learner import Learner
 from ebmlab.randomness import stream_seed
-from ebmlab.records.curves import write_curves
-from ebmlab.records.record import RunFolder
+from ebmlab.records import RunFolder, write_curves
 from ebmlab.runs import checkpoints
-from ebmlab.runs.loggers import Log
 from ebmlab.runs.signals import HeldSignals
+from ebmlab.tracking.client import Log
 
 CHECKPOINT_SECONDS = 30.0
 

@@ -14,12 +14,12 @@ from omegaconf import OmegaConf
 from ebmlab.errors import InputError
 from ebmlab.experiments.contract import Checked, Experiment, Setup, State
 from ebmlab.network import no_downloads
-from ebmlab.records.record import Record, RunFolder
+from ebmlab.records import Record, RunFolder
 from ebmlab.runs import checkpoints
-from ebmlab.runs.composition import parse, plain, search_path
+from ebmlab.runs.config import parse, plain, search_path
 from ebmlab.runs.identity import evaluation_id, run_id
-from ebmlab.runs.plan import Plan
 from ebmlab.runs.planning import load_data
+from ebmlab.runs.run import Run
 from ebmlab.runs.settings import Settings
 
 
@@ -99,11 +99,11 @@ class FinishedRun:
         }
         return {key: checkpoints.load(path) for key, path in paths.items() if path.exists()}
 
-    def plan(self, settings: Settings, setup: Setup, checked: Checked) -> Plan:
+    def plan(self, settings: Settings, setup: Setup, checked: Checked) -> Run:
         """Under changed code the evaluation gets another id, so that it replaces none that a table shows."""
         today = self._id_today()
         changed = {} if today == self.record.id else {"code": today}
-        return Plan(
+        return Run(
             id=today,
             evaluation=evaluation_id(settings, checked.evaluation_digest, **changed),
             folder=self.folder,

@@ -16,9 +16,9 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
 from ebmlab.errors import InputError, plain_warnings
-from ebmlab.runs.composition import compose, explained, parse
-from ebmlab.runs.plan import Plan
+from ebmlab.runs.config import compose, explained, parse
 from ebmlab.runs.progress import outcome
+from ebmlab.runs.run import Run
 
 _QUIET = ["hydra/hydra_logging=none", "hydra/job_logging=none"]
 
@@ -45,7 +45,7 @@ class HydraLauncher:
         config.hydra.overrides.hydra = [*_QUIET, "hydra.output_subdir=null", "hydra.sweep={dir:.,subdir:.}"]
         config.hydra.overrides.hydra += [line for key, line in given.items() if key.startswith("hydra.job.")]
 
-    def launch(self, plans: Sequence[Plan], folder: Path) -> list[str]:
+    def launch(self, plans: Sequence[Run], folder: Path) -> list[str]:
         """Return a line on each run's outcome. The jobs must be able to read `folder`."""
         folder.mkdir(parents=True, exist_ok=True)
         self.config.hydra.sweep.dir = str(folder)
@@ -66,9 +66,9 @@ def _job(stored: Path, working_folder: str, config: DictConfig) -> str:
     plain_warnings()
     if working_folder not in sys.path:  # for a user's own `_target_` classes
         sys.path.append(working_folder)
-    plan: Plan = pickle.loads((stored / f"{config.job}.pickle").read_bytes())
+    plan: Run = pickle.loads((stored / f"{config.job}.pickle").read_bytes())
     try:
-        from ebmlab.runs.execution import execute
+        from ebmlab.runs.execute import execute
 
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "ebmlab was installed without")  # planning has said so

@@ -17,8 +17,8 @@ from ebmlab.runs import slurm
 from ebmlab.runs.hydra_launcher import HydraLauncher
 from ebmlab.runs.joblib_backend import Workers
 from ebmlab.runs.outcomes import Outcomes
-from ebmlab.runs.plan import Plan
 from ebmlab.runs.progress import showing_progress
+from ebmlab.runs.run import Run
 
 BYTES_PER_WORKER = 2 * 2**30
 FRUITLESS_LAUNCHES = 3
@@ -57,7 +57,7 @@ class Engine:
         with Workers(1, threads=1) as worker:
             return worker.call(function, *arguments)
 
-    def run(self, plans: Sequence[Plan], console: Console) -> None:
+    def run(self, plans: Sequence[Run], console: Console) -> None:
         """Give each plan that is not settled one try. The records tell how that went."""
         pending = [plan for plan in plans if not plan.settled()]
         pace = f", {self.jobs} at a time" if self.jobs else ""
@@ -72,7 +72,7 @@ class Engine:
             for plan in outcomes.remaining():
                 outcomes.end(plan)
 
-    def _launch_all(self, plans: Sequence[Plan], outcomes: Outcomes) -> None:
+    def _launch_all(self, plans: Sequence[Run], outcomes: Outcomes) -> None:
         for batch in _batches(outcomes.remaining(), self.jobs or slurm.LARGEST_ARRAY):
             _note(outcomes, batch, self.launcher.launch(batch, self.launcher.sweep_dir))
 
@@ -86,7 +86,7 @@ class _Joblib(Engine):
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self.workers.call(function, *arguments)
 
-    def _launch_all(self, plans: Sequence[Plan], outcomes: Outcomes) -> None:
+    def _launch_all(self, plans: Sequence[Run], outcomes: Outcomes) -> None:
         fruitless = 0
         while (left := outcomes.remaining()) and fruitless < FRUITLESS_LAUNCHES:
             # One launch, so that no core idles; a run that has to wait for another comes late in it.
@@ -108,7 +108,7 @@ class _Slurm(Engine):
         super().__init__(launcher)
         self.name = launcher.settings.name
 
-    def _launch_all(self, plans: Sequence[Plan], outcomes: Outcomes) -> None:
+    def _launch_all(self, plans: Sequence[Run], outcomes: Outcomes) -> None:
         # The same command has the same name, and so finds the jobs that outlived an earlier session.
         runs = repr(sorted(plan.key for plan in plans))
         self.launcher.settings.name = name = f"{self.name}-{hashlib.sha256(runs.encode()).hexdigest()[:8]}"
@@ -134,7 +134,7 @@ def started(launcher: HydraLauncher, device: str, runs: int, jobs: int | None = 
         if launcher.kind == "JoblibLauncher":
             gpus = visible_gpus() if device == "cuda" else []
             jobs = jobs or _asked_jobs(settings.n_jobs) or min(len(gpus) or _default_jobs(device), runs)
-            workers = Workers(jobs, max(1, usable_cores() // jobs), gpus, preload="ebmlab.runs.execution")
+            workers = Workers(jobs, max(1, usable_cores() // jobs), gpus, preload="ebmlab.runs.execute")
             yield _Joblib(launcher, stack.enter_context(workers))
         elif launcher.kind == "SlurmLauncher":
             settings.array_parallelism = jobs or settings.array_parallelism
@@ -161,21 +161,21 @@ def _default_jobs(device: str) -> int:
     return max(1, min(usable_cores(), memory // BYTES_PER_WORKER)) if device == "cpu" else 1
 
 
-def _stages(plans: Sequence[Plan]) -> tuple[list[Plan], list[Plan], list[Plan]]:
+def _stages(plans: Sequence[Run]) -> tuple[list[Run], list[Run], list[Run]]:
     """The runs that others need, the rest, and further scorings of runs that came before."""
     needed, seen = {need.id for plan in plans for need in plan.needs.values()}, set()
-    stages: tuple[list[Plan], list[Plan], list[Plan]] = [], [], []
+    stages: tuple[list[Run], list[Run], list[Run]] = [], [], []
     for plan in plans:
         stages[2 if plan.id in seen else 0 if plan.id in needed else 1].append(plan)
         seen.add(plan.id)
     return stages
 
 
-def _batches(plans: Sequence[Plan], size: int) -> Iterator[list[Plan]]:
+def _batches(plans: Sequence[Run], size: int) -> Iterator[list[Run]]:
     """One stage after another, so that no job holds an allocation only to wait for a lock."""
     return (stage[start : start + size] for stage in _stages(plans) for start in range(0, len(stage), size))
 
 
-def _note(outcomes: Outcomes, batch: Sequence[Plan], lines: Sequence[str]) -> None:
+def _note(outcomes: Outcomes, batch: Sequence[Run], lines: Sequence[str]) -> None:
     for plan, line in zip(batch, lines, strict=False):
         outcomes.end(plan, line)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ebmlab.console import make_console
 from ebmlab.errors import InputError
-from ebmlab.records.record import RunFolder
+from ebmlab.records import RunFolder
 
 GROUPS = (
     "study",

@@ -7,8 +7,8 @@ from filelock import Timeout
 from rich.console import Console
 
 from ebmlab.errors import InputError
-from ebmlab.runs.plan import Plan
 from ebmlab.runs.progress import outcome
+from ebmlab.runs.run import Run
 
 KILLED = "its process was killed or crashed, perhaps for want of memory"
 
@@ -16,14 +16,14 @@ KILLED = "its process was killed or crashed, perhaps for want of memory"
 class Outcomes:
     """Prints one line for each run, when it has ended."""
 
-    def __init__(self, plans: Sequence[Plan], console: Console, on_end: Callable[[Plan], None]) -> None:
+    def __init__(self, plans: Sequence[Run], console: Console, on_end: Callable[[Run], None]) -> None:
         self.console, self.on_end = console, on_end
         self._open = {plan.key: (plan, _version(plan)) for plan in plans}
 
-    def remaining(self) -> list[Plan]:
+    def remaining(self) -> list[Run]:
         return [plan for plan, _ in list(self._open.values())]
 
-    def end(self, plan: Plan, line: str | None = None) -> None:
+    def end(self, plan: Run, line: str | None = None) -> None:
         if self._open.pop(plan.key, None):
             self.on_end(plan)
             self.console.print(line or outcome(plan, plan.folder.read()))
@@ -50,7 +50,7 @@ class Outcomes:
                     plan.folder.write(record)
 
 
-def _version(plan: Plan) -> tuple[int, int] | None:
+def _version(plan: Run) -> tuple[int, int] | None:
     with suppress(OSError):
         status = plan.folder.record.stat()
         return status.st_ino, status.st_mtime_ns

@@ -9,10 +9,10 @@ from typing import Any
 from ebmlab.atomic import require_writable
 from ebmlab.errors import InputError
 from ebmlab.experiments.contract import Checked, Setup
-from ebmlab.records.record import RunFolder
-from ebmlab.runs.composition import Config, compose, plain
+from ebmlab.records import RunFolder
+from ebmlab.runs.config import Config, compose, plain
 from ebmlab.runs.identity import evaluation_id, folder_name, run_id
-from ebmlab.runs.plan import Plan
+from ebmlab.runs.run import Run
 from ebmlab.runs.settings import Settings
 
 # What a needed run takes from the run that needs it.
@@ -37,7 +37,7 @@ def load_data(settings: Settings) -> Any:
     return settings.build("data").load(Path(settings.root.data_dir))
 
 
-def confirm(plan: Plan, settings: Settings, setup: Setup) -> Checked:
+def confirm(plan: Run, settings: Settings, setup: Setup) -> Checked:
     """Check a plan where it runs. That may be days after it was made, on another machine."""
     checked = settings.experiment.check(setup)
     today = run_id(settings, setup.data.digest, {name: need.id for name, need in plan.needs.items()})
@@ -57,16 +57,16 @@ class Planner:
     def __init__(self, elsewhere: bool = False) -> None:
         self._elsewhere = elsewhere
         self._data: dict[str, Any] = {}
-        self._plans: dict[str, Plan] = {}
+        self._plans: dict[str, Run] = {}
         self._compose = cache(compose)
 
-    def plan(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Run:
         key = json.dumps(config, sort_keys=True)
         if key not in self._plans:
             self._plans[key] = self._plan(Settings.of(config))
         return self._plans[key]
 
-    def _plan(self, settings: Settings) -> Plan:
+    def _plan(self, settings: Settings) -> Run:
         root, experiment = settings.root, settings.experiment
         settings.device(here=not self._elsewhere)
         settings.logger.build()
@@ -88,7 +88,7 @@ class Planner:
             needs[name] = replace(self.plan(config), overrides=tuple(overrides))
         identity = run_id(settings, setup.data.digest, {name: need.id for name, need in needs.items()})
         name = folder_name(experiment.name, root.budget, root.tag, root.beta, root.seed, identity)
-        return Plan(
+        return Run(
             id=identity,
             evaluation=evaluation_id(settings, checked.evaluation_digest),
             folder=RunFolder(Path(root.runs_dir, name)),

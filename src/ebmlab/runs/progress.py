@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from ebmlab.records.record import Record
-from ebmlab.runs.plan import Plan
+from ebmlab.records import Record
+from ebmlab.runs.run import Run
 
 WARM_UP_SECONDS = 10
 POLLED_PER_SECOND = 300  # folders, which may be on a shared file system
@@ -22,7 +22,7 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
-def outcome(plan: Plan, record: Record | None) -> str:
+def outcome(plan: Run, record: Record | None) -> str:
     """One line on how a run ended."""
     if record is None:
         return f"failed: {plan.name} did not start"
@@ -36,7 +36,7 @@ def outcome(plan: Plan, record: Record | None) -> str:
 class Pace:
     """The share of the runs that is done, read from their folders."""
 
-    def __init__(self, plans: Sequence[Plan]) -> None:
+    def __init__(self, plans: Sequence[Run]) -> None:
         self.plans = plans
         self.shares = [0.0] * len(plans)
         self.ended: set[int] = set()
@@ -46,7 +46,7 @@ class Pace:
         self._places = {plan.key: i for i, plan in enumerate(plans)}
         self._resumed = [plan.folder.checkpoints.exists() for plan in plans]
 
-    def end(self, plan: Plan) -> None:
+    def end(self, plan: Run) -> None:
         self.ended.add(self._places[plan.key])
 
     def poll(self) -> float:
@@ -75,7 +75,7 @@ class Pace:
 
 
 @contextmanager
-def showing_progress(plans: Sequence[Plan], console: Console) -> Iterator[Pace]:
+def showing_progress(plans: Sequence[Run], console: Console) -> Iterator[Pace]:
     for plan in plans:  # left by a killed process, it would pass for work done now
         plan.folder.progress.unlink(missing_ok=True)
     pace, finished = Pace(plans), threading.Event()

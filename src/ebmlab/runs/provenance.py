@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 import ebmlab
-from ebmlab.records.record import Provenance
+from ebmlab.records import Provenance
 
 PACKAGES = ("torch", "pytorch-lightning", "hydra-core", "numpy", "scikit-learn")
 

@@ -17,9 +17,9 @@ from ebmlab.atomic import replacing, require_writable
 from ebmlab.console import make_console
 from ebmlab.errors import EXIT_DIVERGED, DivergenceError, InputError
 from ebmlab.experiments.contract import Experiment
-from ebmlab.records.record import Evaluation, Metric
+from ebmlab.records import Evaluation, Metric
 from ebmlab.runs import checkpoints
-from ebmlab.runs.execution import store_scores
+from ebmlab.runs.execute import store_scores
 from ebmlab.runs.finished import FinishedRun
 from ebmlab.runs.planning import make_setup
 

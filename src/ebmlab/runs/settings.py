@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, Valid
 
 from ebmlab.errors import InputError
 from ebmlab.experiments.contract import Experiment
-from ebmlab.records.stored import explain
-from ebmlab.runs.composition import Config, shipped_targets
+from ebmlab.records import explain
+from ebmlab.runs.config import Config, shipped_targets
 from ebmlab.runs.parts import Part, locate
 
 GROUPS = ("data", "energy", "loss", "sampler", "regulariser")

@@ -11,10 +11,10 @@ from omegaconf import DictConfig
 
 from ebmlab.console import make_console
 from ebmlab.errors import EXIT_DIVERGED, EXIT_FAILED, InputError
-from ebmlab.runs.composition import CONFIG_MODULE, Config, compose, parse, plain, search_path
+from ebmlab.runs.config import CONFIG_MODULE, Config, compose, parse, plain, search_path
 from ebmlab.runs.hydra_launcher import HydraLauncher
-from ebmlab.runs.plan import Plan
 from ebmlab.runs.progress import outcome, showing_progress
+from ebmlab.runs.run import Run
 
 if TYPE_CHECKING:
     from ebmlab.runs.planning import Planner
@@ -57,7 +57,7 @@ def _launcher(overrides: Sequence[str], job: Sequence[str], multirun: bool) -> H
     return launcher
 
 
-def _launch(launcher: HydraLauncher, configs: Sequence[Config], config_dir: str | None) -> list[Plan]:
+def _launch(launcher: HydraLauncher, configs: Sequence[Config], config_dir: str | None) -> list[Run]:
     from ebmlab.runs.launching import started
 
     with started(launcher, str(configs[0]["device"]), len(configs)) as engine:
@@ -69,10 +69,10 @@ def _launch(launcher: HydraLauncher, configs: Sequence[Config], config_dir: str 
 
 
 def _run_as_app(
-    checked: dict[str, Plan], words: Sequence[str], multirun: bool, config_dir: str | None
-) -> list[Plan]:
+    checked: dict[str, Run], words: Sequence[str], multirun: bool, config_dir: str | None
+) -> list[Run]:
     """Return the plans that ran in this process."""
-    ran: list[Plan] = []
+    ran: list[Run] = []
 
     def job(hydra_config: DictConfig) -> None:
         config = plain(hydra_config)
@@ -91,7 +91,7 @@ def _planner(elsewhere: bool = False) -> "Planner":
     return Planner(elsewhere)
 
 
-def _check(configs: Sequence[Config], config_dir: str | None, elsewhere: bool = False) -> list[Plan]:
+def _check(configs: Sequence[Config], config_dir: str | None, elsewhere: bool = False) -> list[Run]:
     with search_path(config_dir):
         return list(map(_planner(elsewhere).plan, configs))
 
@@ -117,8 +117,8 @@ def _jobs(overrides: Sequence[str], multirun: bool) -> list[tuple[str, ...]]:
     return jobs
 
 
-def _run(plan: Plan) -> Plan:
-    from ebmlab.runs.execution import execute
+def _run(plan: Run) -> Run:
+    from ebmlab.runs.execute import execute
 
     console = make_console(stderr=True)
     state = ": nothing to do" if plan.settled() else ""
@@ -129,5 +129,5 @@ def _run(plan: Plan) -> Plan:
     return plan
 
 
-def _data(plan: Plan) -> str:
+def _data(plan: Run) -> str:
     return plan.data_name + (f", in place of {plan.stands_in_for}" if plan.stands_in_for else "")

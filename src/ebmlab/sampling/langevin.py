@@ -11,13 +11,18 @@ from torch import Tensor
 
 from ebmlab.errors import InputError
 from ebmlab.randomness import draw_seed, on_device
-from ebmlab.sampling.compiled_step import compiled_step
-from ebmlab.sampling.langevin_step import Energy, Limits, eager_step
+from ebmlab.sampling.langevin_step import (
+    Energy,
+    Limits,
+    Schedule,
+    check_schedule,
+    compiled_step,
+    eager_step,
+    step_share,
+)
 from ebmlab.sampling.native import library
-from ebmlab.sampling.native.choice import kernel_is_faster
-from ebmlab.sampling.native.kernel import run_chains
+from ebmlab.sampling.native.kernel import kernel_is_faster, run_chains
 from ebmlab.sampling.native.tracing import Network, UnsupportedEnergyError, has_hooks, trace
-from ebmlab.sampling.schedule import Schedule, check_schedule, step_share
 
 NO_KERNEL = (
     "ebmlab was installed without its native sampler, so sampling on the CPU is several times slower. "

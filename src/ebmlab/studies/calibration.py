@@ -8,9 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ebmlab.errors import InputError
-from ebmlab.records.manifest import Cell, Manifest
-from ebmlab.records.record import RunFolder
-from ebmlab.records.study import Study
+from ebmlab.manifests import Cell, Manifest, Study
+from ebmlab.records import RunFolder
 from ebmlab.studies.definition import Definition
 
 PILOT_BETA = 1e-18

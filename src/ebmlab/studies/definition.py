@@ -8,9 +8,9 @@ from omegaconf import OmegaConf, open_dict
 from pydantic import ValidationError
 
 from ebmlab.errors import InputError
-from ebmlab.records.stored import explain
-from ebmlab.records.study import Column, Row, Study
-from ebmlab.runs.composition import Config, compose, explained, options, parse, plain
+from ebmlab.manifests import Column, Row, Study
+from ebmlab.records import explain
+from ebmlab.runs.config import Config, compose, explained, options, parse, plain
 
 _OVERRIDES: Any = {"base": True} | {
     key: {"__all__": {"overrides", "by_column"}} for key in ("rows", "columns")

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from ebmlab.errors import InputError, MissingDataError
-from ebmlab.records.dotted import dotted
-from ebmlab.records.manifest import Cell, Manifest, RunReference
-from ebmlab.records.receipts import cell_group
-from ebmlab.records.record import TRAINING_TIME, Metric
-from ebmlab.runs.composition import compose, plain, search_path
-from ebmlab.runs.plan import Plan
+from ebmlab.manifests import Cell, Manifest, RunReference
+from ebmlab.records import TRAINING_TIME, Metric, dotted
+from ebmlab.runs.config import compose, plain, search_path
+from ebmlab.runs.run import Run
 from ebmlab.studies.definition import Definition
+from ebmlab.tracking.client import cell_group
 
 MOST_RUNS = 10_000
 _NO_RESULTS = ("budget", "seed", "tag", "device", "data_dir", "runs_dir", "logger")
@@ -23,7 +22,7 @@ _NO_RESULTS = ("budget", "seed", "tag", "device", "data_dir", "runs_dir", "logge
 
 def expand(
     definition: Definition, config_dir: str | None, command: str, elsewhere: bool = False
-) -> tuple[Manifest, list[Plan]]:
+) -> tuple[Manifest, list[Run]]:
     """Check every run. The plans come without repeats: needed runs first, then seed by seed."""
     from ebmlab.runs.planning import Planner  # imports torch, so a worker calls this
 
@@ -31,7 +30,7 @@ def expand(
     if len(study.rows) * len(study.columns) * len(definition.seeds) > MOST_RUNS:
         raise InputError(f"the study has more than {MOST_RUNS:,} rows × columns × seeds")
     cells: list[Cell] = []
-    plans: dict[tuple[str, str], Plan] = {}
+    plans: dict[tuple[str, str], Run] = {}
     metrics: dict[str, Metric] = {}
     changes: dict[str, set[str]] = defaultdict(set)
     # A study with no claims may be pointed at another experiment, whose own protocol is then the reference.
@@ -89,6 +88,7 @@ def expand(
         metrics=metrics,
         cells=cells,
         stand_ins=sorted(stand_ins),
+        any_code=any(plan.other_code for plan in ordered.values()),
         changes=[f"{key}={' or '.join(sorted(values))}" for key, values in changes.items()],
     )
     if len(definition.seeds) != (seeds := study.seeds.get("paper", len(definition.seeds))):
@@ -96,7 +96,7 @@ def expand(
     return manifest, list(ordered.values())
 
 
-def _changes(plan: Plan, paper: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def _changes(plan: Run, paper: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Each setting that differs from the paper's, with the paper's value in brackets."""
     theirs = dotted(paper)
     for key, value in dotted(plan.config).items():

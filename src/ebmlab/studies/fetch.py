@@ -13,8 +13,8 @@ from rich.filesize import decimal
 
 from ebmlab.console import make_console
 from ebmlab.errors import InputError, MissingDataError
-from ebmlab.runs.composition import Config, compose, plain, search_path
-from ebmlab.runs.plan import Plan
+from ebmlab.runs.config import Config, compose, plain, search_path
+from ebmlab.runs.run import Run
 from ebmlab.studies.definition import Definition, load_study
 
 
@@ -40,7 +40,7 @@ def fetch(name: str, overrides: Sequence[str], config_dir: str | None) -> int:
     return 0
 
 
-def _try_cells(definition: Definition) -> tuple[list[Plan], dict[str, bool]]:
+def _try_cells(definition: Definition) -> tuple[list[Run], dict[str, bool]]:
     """The cells' plans, and each reason for having none, with whether the study requires that cell."""
     from ebmlab.runs.planning import Planner  # torch, which a typo need not wait for
 

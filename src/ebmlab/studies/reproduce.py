@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ebmlab.console import make_console
 from ebmlab.errors import EXIT_FAILED
-from ebmlab.runs.composition import search_path
+from ebmlab.runs.config import search_path
 from ebmlab.runs.hydra_launcher import HydraLauncher
 from ebmlab.runs.launching import started
 from ebmlab.studies.calibration import calibrated, pilot_of
@@ -48,7 +48,7 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
         engine.run(plans, console)
 
     from ebmlab.reports.report import report  # SciPy and Matplotlib, once the workers' memory is free
-    from ebmlab.studies.study_log import log_study
+    from ebmlab.tracking.studies import log_study
 
     report(manifest, runs_dir)
     log_study(manifest, runs_dir, config["logger"])

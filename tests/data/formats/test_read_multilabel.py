@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from scipy.io import arff
 from sklearn.datasets import dump_svmlight_file
 
-from ebmlab.data.formats import limits, read_multilabel
+from ebmlab.data.formats import read_multilabel, table
 from ebmlab.errors import InputError, MissingDataError
 
 NAN = np.nan
@@ -236,7 +236,7 @@ def test_absent_and_oversized_files(tmp_path):
     with pytest.raises(MissingDataError, match="no file"):
         read_multilabel(tmp_path / "a.csv", 1)
     with (tmp_path / "a.csv").open("wb") as file:
-        file.truncate(limits.MAX_BYTES + 1)
+        file.truncate(table.MAX_BYTES + 1)
     with pytest.raises(InputError, match="limit of 256 MiB"):
         read_multilabel(tmp_path / "a.csv", 1)
 

@@ -10,12 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebmlab.data.formats.arff import read_arff
-from ebmlab.data.formats.columns import Labels, label_count
 from ebmlab.data.formats.delimited import read_delimited
 from ebmlab.data.formats.libsvm import read_libsvm
-from ebmlab.data.formats.limits import check_file, read_lines
 from ebmlab.data.formats.npz import read_npz
-from ebmlab.data.formats.table import Table
+from ebmlab.data.formats.table import Labels, Table, check_file, label_count, read_lines
 from ebmlab.errors import InputError
 
 SUFFIXES = {

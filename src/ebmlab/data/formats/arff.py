@@ -7,9 +7,16 @@ from pathlib import Path
 import arff
 import numpy as np
 
-from ebmlab.data.formats.columns import Labels, label_columns, label_count, named_columns, tidy
-from ebmlab.data.formats.limits import check_shape, read_lines
-from ebmlab.data.formats.table import Table
+from ebmlab.data.formats.table import (
+    Labels,
+    Table,
+    check_shape,
+    label_columns,
+    label_count,
+    named_columns,
+    read_lines,
+    tidy,
+)
 from ebmlab.errors import InputError
 
 QUOTED = r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+\""""

@@ -9,9 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from ebmlab.data.formats.columns import Labels, label_count, label_names
-from ebmlab.data.formats.limits import MAX_COLUMNS, check_shape, read_lines
-from ebmlab.data.formats.table import Table
+from ebmlab.data.formats.table import (
+    MAX_COLUMNS,
+    Labels,
+    Table,
+    check_shape,
+    label_count,
+    label_names,
+    read_lines,
+)
 from ebmlab.errors import InputError
 
 SHAPE_LINE = re.compile(r"\s*(\d{1,30})\s+(\d{1,30})\s+(\d{1,30})\s*")

@@ -9,9 +9,7 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 from numpy.lib import format as npy
 
-from ebmlab.data.formats.columns import Labels, label_count
-from ebmlab.data.formats.limits import MAX_VALUES, check_file, check_shape
-from ebmlab.data.formats.table import Table
+from ebmlab.data.formats.table import MAX_VALUES, Labels, Table, check_file, check_shape, label_count
 from ebmlab.errors import InputError
 
 

@@ -1,14 +1,132 @@
-"""What every format is parsed into, and how that becomes feature and label arrays."""
+"""What every format is parsed into, within which limits, and how that becomes features and labels."""
 
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
+from numbers import Integral
+from os import PathLike
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ebmlab.data.formats.limits import check_shape
-from ebmlab.errors import InputError
+from ebmlab.errors import InputError, MissingDataError
+
+MAX_BYTES = 256 * 2**20
+MAX_LINES = 2_000_000
+MAX_COLUMNS = 100_000
+MAX_VALUES = 50_000_000
+
+
+def check_file(path: Path) -> None:
+    if not path.exists():
+        raise MissingDataError(f"There is no file {path}.")
+    if not path.is_file():
+        raise InputError(f"{path} is not a file.")
+    if (size := path.stat().st_size) > MAX_BYTES:
+        raise InputError(f"{path} has {size:,} bytes, past the limit of {MAX_BYTES // 2**20} MiB.")
+
+
+def check_shape(path: Path, rows: int, columns: int) -> None:
+    """Refuse a table that would be too large once dense. Call this before allocating it."""
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{path} needs {columns:,} columns, past the limit of {MAX_COLUMNS:,}.")
+    if rows * columns > MAX_VALUES:
+        raise InputError(
+            f"{path} needs {rows:,} rows × {columns:,} columns, past the limit of {MAX_VALUES:,} values."
+        )
+
+
+def read_lines(path: Path) -> list[str]:
+    check_file(path)
+    advice = "Save it as UTF-8 (in Excel: CSV UTF-8)."
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path} is not UTF-8 text (line {line}). {advice}") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text (it has zero bytes). {advice}")
+    if not text or text.isspace():
+        raise InputError(f"{path} is empty.")
+    if text.count("\n") > MAX_LINES:
+        raise InputError(f"{path} is past the limit of {MAX_LINES:,} lines.")
+    return text.split("\n")
+
+
+Labels = int | str | PathLike[str] | Sequence[str | int] | None
+HOW_TO_NAME_LABELS = "Set labels to the number of last columns, a list of names, or a Mulan XML file."
+
+
+def tidy(name: str) -> str:
+    """A name as people compare it: accents composed, and no space around it."""
+    return unicodedata.normalize("NFC", name).strip()
+
+
+def label_count(labels: Labels) -> int | None:
+    """`labels` if it is a count, else None."""
+    if isinstance(labels, Integral) and not isinstance(labels, bool) and int(labels) > 0:
+        return int(labels)
+    if labels is None or isinstance(labels, PathLike) or (isinstance(labels, Sized) and len(labels)):
+        return None
+    raise InputError(f"labels cannot be {labels!r}. {HOW_TO_NAME_LABELS}")
+
+
+def label_columns(path: Path, names: Sequence[str], labels: Labels) -> list[int]:
+    """A list of names keeps its own order; an XML file's labels keep the order of the columns."""
+    if labels is None:
+        raise InputError(f"{path} does not say which columns are labels. {HOW_TO_NAME_LABELS}")
+    if count := label_count(labels):
+        if count >= len(names):
+            raise InputError(f"{path} has {len(names)} columns: too few for {count} labels and a feature.")
+        return list(range(len(names) - count, len(names)))
+    columns = named_columns(path, names, label_names(labels), "labels")
+    return sorted(columns) if _is_xml(labels) else columns
+
+
+def label_names(labels: Labels) -> list[str]:
+    if _is_xml(labels):
+        return _read_xml(Path(str(labels)).expanduser())
+    return as_names(labels)
+
+
+def as_names(names: object) -> list[str]:
+    several = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    return [tidy(str(name)) for name in several]
+
+
+def named_columns(path: Path, names: Sequence[str], wanted: Sequence[str], option: str) -> list[int]:
+    wanted = as_names(wanted)
+    columns, occurrences = {name: column for column, name in enumerate(names)}, Counter(names)
+    for name, times in Counter(wanted).items():
+        if name not in columns:
+            listed = ", ".join(map(repr, names if len(names) < 9 else [*names[:3], "…", *names[-5:]]))
+            raise InputError(f"{path} has no column {name!r}, which {option} names. It has {listed}.")
+        if occurrences[name] > 1:
+            raise InputError(f"{path} has {occurrences[name]} columns called {name!r}.")
+        if times > 1:
+            raise InputError(f"{option} names {name!r} more than once.")
+    return [columns[name] for name in wanted]
+
+
+def _is_xml(labels: Labels) -> bool:
+    return isinstance(labels, PathLike) or (isinstance(labels, str) and labels.lower().endswith(".xml"))
+
+
+def _read_xml(path: Path) -> list[str]:
+    try:
+        root = ElementTree.fromstring("\n".join(read_lines(path)).lstrip())
+    except ElementTree.ParseError as error:
+        raise InputError(f"{path} is not well-formed XML: {error}.") from None
+    names = [tidy(label.get("name", "")) for label in root.iterfind(".//{*}label")]
+    if not names or not all(names):
+        raise InputError(f'{path} must list each label as <label name="..."/>.')
+    return names
+
 
 TRUTH = {"1": 1, "1.0": 1, "+1": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "-1": -1, "false": 0, "no": 0}
 

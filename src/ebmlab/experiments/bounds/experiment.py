@@ -8,7 +8,7 @@ from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.bounds.learner import JointLearner, build_energy
 from ebmlab.experiments.bounds.scoring import METRICS, Scoring
 from ebmlab.experiments.contract import Checked, Driver, Experiment, Scores, Setup, State
-from ebmlab.records.record import Metric
+from ebmlab.records import Metric
 
 
 @dataclass(frozen=True, kw_only=True)

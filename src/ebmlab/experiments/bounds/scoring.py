@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from ebmlab.bounds import Assessment, JointEnergy, assess
-from ebmlab.bounds.confidence import require_levels
+from ebmlab.bounds.theorems import require_levels
 from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.contract import Scores, Setup
 from ebmlab.randomness import stream
-from ebmlab.records.record import Metric
+from ebmlab.records import Metric
 
 MOST_DRAWS = 10_000
 _DIAGNOSTICS = (

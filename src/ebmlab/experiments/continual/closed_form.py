@@ -1,7 +1,7 @@
 """A closed-form energy under the training driver, which gives it checkpoints."""
 
 from ebmlab.continual import AccuracyMatrix, QuadraticEnergy, TaskSplit
-from ebmlab.continual.patch_energies import SinglePass
+from ebmlab.continual.patches import SinglePass
 from ebmlab.experiments.continual.learner import task_row
 from ebmlab.experiments.learner import Learner
 

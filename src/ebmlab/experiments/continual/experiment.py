@@ -23,7 +23,7 @@ from ebmlab.experiments.continual.closed_form import ClosedFormLearner
 from ebmlab.experiments.continual.learner import StreamLearner
 from ebmlab.experiments.contract import Checked, Driver, Experiment, Scores, Setup, State
 from ebmlab.randomness import seeded
-from ebmlab.records.record import Metric
+from ebmlab.records import Metric
 
 
 @dataclass(frozen=True, kw_only=True)

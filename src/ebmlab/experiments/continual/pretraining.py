@@ -10,7 +10,7 @@ from ebmlab.continual import Pretraining
 from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.contract import Checked, Driver, Experiment, Scores, Setup, State
 from ebmlab.experiments.learner import Learner
-from ebmlab.records.record import Metric
+from ebmlab.records import Metric
 
 
 class _Supervised(Learner):

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from ebmlab.energies import spectrally_normalise
-from ebmlab.energies.pairing import nudge_weights
+from ebmlab.energies import nudge_weights, spectrally_normalise
 from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.contract import Experiment, Scores, Setup, State
-from ebmlab.losses.sampler_free import SAMPLER_FREE
+from ebmlab.losses import SAMPLER_FREE
 from ebmlab.randomness import seeded
 
 DENSITY_PARTS = {

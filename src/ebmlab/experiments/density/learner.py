@@ -8,15 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ebmlab.diversity import capture_features, regularise
-from ebmlab.diversity.runaway import require_bounded
-from ebmlab.energies.averaging import average_into
-from ebmlab.energies.pairing import sketch_weights
+from ebmlab.diversity import capture_features, regularise, require_bounded
+from ebmlab.energies import average_into, sketch_weights
 from ebmlab.errors import InputError
 from ebmlab.experiments.contract import Setup, State
 from ebmlab.experiments.density.experiment import DensityExperiment
 from ebmlab.experiments.learner import Learner
-from ebmlab.losses.sampler_free import SAMPLER_FREE
+from ebmlab.losses import SAMPLER_FREE
 from ebmlab.randomness import stream
 from ebmlab.sampling import ReplayBuffer
 

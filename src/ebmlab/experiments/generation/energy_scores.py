@@ -11,9 +11,7 @@ from ebmlab.diversity import capture_features, theta
 from ebmlab.errors import DivergenceError
 from ebmlab.experiments.contract import Scores
 from ebmlab.experiments.generation.chains import BATCH_SIZE
-from ebmlab.metrics.likelihood import bits_per_dimension, dequantise
-from ebmlab.metrics.outliers import OUTLIERS, auroc
-from ebmlab.metrics.samples import discrimination_log_loss
+from ebmlab.metrics.images import OUTLIERS, auroc, bits_per_dimension, dequantise, discrimination_log_loss
 from ebmlab.randomness import stream
 from ebmlab.sampling import PartitionEstimate
 

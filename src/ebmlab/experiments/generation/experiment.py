@@ -13,7 +13,7 @@ from ebmlab.experiments.contract import Checked, Driver, Scores, Setup, State
 from ebmlab.experiments.density import DENSITY_PARTS, DensityExperiment
 from ebmlab.experiments.generation.learner import ContrastiveLearner
 from ebmlab.experiments.generation.scoring import Scoring
-from ebmlab.records.record import Metric
+from ebmlab.records import Metric
 
 MOST_SNAPSHOTS = 100
 

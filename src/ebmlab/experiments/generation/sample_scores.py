@@ -5,12 +5,9 @@ from torch import Tensor
 
 from ebmlab.experiments.contract import Picture, Scores, Setup
 from ebmlab.experiments.generation.tiles import tile
-from ebmlab.metrics.copying import check_copying
+from ebmlab.metrics.distances import Moments, kernel_distance, precision_recall
 from ebmlab.metrics.extractors import Extractor
-from ebmlab.metrics.frechet import Moments
-from ebmlab.metrics.kernel import kernel_distance
-from ebmlab.metrics.neighbours import precision_recall
-from ebmlab.metrics.samples import cached_features, digit_histogram, relative_variety
+from ebmlab.metrics.images import cached_features, check_copying, digit_histogram, relative_variety
 from ebmlab.randomness import stream
 
 MOST_PAIRED = 10_000  # for scores that visit every pair of images

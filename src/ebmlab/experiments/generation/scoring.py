@@ -17,12 +17,11 @@ from ebmlab.experiments.contract import Picture, Scores, Setup
 from ebmlab.experiments.generation import energy_scores, sample_scores
 from ebmlab.experiments.generation.chains import Chains
 from ebmlab.experiments.generation.tiles import tile
+from ebmlab.metrics.distances import Moments, warn_if_few
 from ebmlab.metrics.extractors import Extractor, load_extractor
-from ebmlab.metrics.frechet import Moments, warn_if_few
-from ebmlab.metrics.outliers import OUTLIERS
-from ebmlab.metrics.samples import cached_moments
+from ebmlab.metrics.images import OUTLIERS, cached_moments
 from ebmlab.randomness import stream
-from ebmlab.records.record import Metric
+from ebmlab.records import Metric
 from ebmlab.sampling import Langevin, estimate_log_partition
 
 REVISION = 2  # raise it when the scores change, and finished runs are scored again

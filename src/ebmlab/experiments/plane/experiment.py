@@ -11,7 +11,7 @@ from ebmlab.experiments.contract import Checked, Driver, Scores, Setup, State
 from ebmlab.experiments.density import DENSITY_PARTS, DensityExperiment, DensityLearner
 from ebmlab.experiments.plane.scoring import PlaneScoring
 from ebmlab.randomness import batch_indices
-from ebmlab.records.record import Metric
+from ebmlab.records import Metric
 
 
 class PointsLearner(DensityLearner):

@@ -13,7 +13,7 @@ from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.contract import Scores, Setup
 from ebmlab.metrics.plane import PlaneGrid, energies_of, js_distance
 from ebmlab.randomness import stream
-from ebmlab.records.record import Metric
+from ebmlab.records import Metric
 from ebmlab.sampling import estimate_log_partition
 from ebmlab.sampling.buffer import uniform_noise
 

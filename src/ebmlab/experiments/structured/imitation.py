@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ebmlab.control.rollouts import MAX_EPISODES
+from ebmlab.control import MAX_EPISODES
 from ebmlab.errors import InputError
 from ebmlab.experiments.contract import Checked, Scores, Setup, State
 from ebmlab.experiments.structured.search import SEARCH_METRICS, GridExperiment, predict
-from ebmlab.records.record import Metric
+from ebmlab.records import Metric
 
 
 @dataclass(frozen=True)

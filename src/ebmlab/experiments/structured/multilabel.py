@@ -10,7 +10,7 @@ from ebmlab.experiments.contract import Checked, Driver, Scores, Setup, State
 from ebmlab.experiments.structured.search import SEARCH_METRICS, GridExperiment, predict
 from ebmlab.fenchel_young import FenchelYoungLoss
 from ebmlab.metrics.multilabel import multilabel_scores, row_accuracy
-from ebmlab.records.record import Metric
+from ebmlab.records import Metric
 
 SCORES = ("accuracy", "micro_f1", "macro_f1", "subset_accuracy")
 

@@ -16,7 +16,7 @@ from ebmlab.experiments.learner import Learner
 from ebmlab.fenchel_young import StructuredEnergy
 from ebmlab.learners import Grid, GridSearch
 from ebmlab.randomness import seeded
-from ebmlab.records.record import Metric
+from ebmlab.records import Metric
 
 PREDICTION_ROWS = 256
 SEARCH_METRICS = {

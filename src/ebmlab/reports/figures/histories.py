@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ebmlab.records.curves import read_curve
-from ebmlab.records.study import CostFigure, CurvesFigure, DistanceFigure
+from ebmlab.manifests import CostFigure, CurvesFigure, DistanceFigure
+from ebmlab.records import read_curve
 from ebmlab.reports.figures.layout import choose_scale, legend, panels, style
 from ebmlab.reports.results import Results
 

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 
-from ebmlab.records.study import FieldsFigure, ImagesFigure
+from ebmlab.manifests import FieldsFigure, ImagesFigure
 from ebmlab.reports.figures.layout import panels
 from ebmlab.reports.results import Results
 

@@ -10,7 +10,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ebmlab.records.study import SweepFigure, TrendFigure
+from ebmlab.manifests import SweepFigure, TrendFigure
 from ebmlab.reports.figures.layout import choose_scale, legend, panels, style
 from ebmlab.reports.intervals import mean_and_sem
 from ebmlab.reports.results import Results, Run

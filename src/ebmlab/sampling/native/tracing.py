@@ -1,4 +1,4 @@
-"""Reading an energy as a stack of layers, by watching one forward pass.
+"""Reading an energy as a stack of layers by watching one forward pass, and wiring them for the kernel.
 
 Watching the operations, not the module tree, means that a changed `forward` cannot be misread:
 any operation outside the short lists below makes the energy unsupported, and is not run.
@@ -9,13 +9,69 @@ import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ebmlab.sampling.native.wiring import Geometry, Pair
+from ebmlab.sampling.native import library
+
+Pair = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A convolution's shape. A linear layer is one whose kernel covers its whole input."""
+
+    input: Pair
+    kernel: Pair
+    output: Pair = (1, 1)
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)
+    dilation: Pair = (1, 1)
+
+
+@lru_cache(maxsize=256)
+def wire(geometry: Geometry) -> tuple[library.Wiring, library.Wiring]:
+    """The forward and the backward tables. Taps that fall on padding are left out."""
+    g = geometry
+    out_y, out_x, tap_y, tap_x = np.indices((*g.output, *g.kernel)).reshape(4, -1)
+    in_y = out_y * g.stride[0] - g.padding[0] + tap_y * g.dilation[0]
+    in_x = out_x * g.stride[1] - g.padding[1] + tap_x * g.dilation[1]
+    inside = (in_y >= 0) & (in_y < g.input[0]) & (in_x >= 0) & (in_x < g.input[1])
+    inputs = (in_y * g.input[1] + in_x)[inside]
+    outputs = (out_y * g.output[1] + out_x)[inside]
+    taps = (tap_y * g.kernel[1] + tap_x)[inside]
+
+    # Going back, neighbouring outputs reach an input through taps a stride apart, in falling order.
+    row, column = np.indices(g.kernel).reshape(2, -1)
+    backward_order = np.lexsort((-column, column % g.stride[1], row))
+    return (
+        _tables(g.output[0] * g.output[1], outputs, inputs, taps, np.arange(len(row))),
+        _tables(g.input[0] * g.input[1], inputs, outputs, taps, backward_order),
+    )
+
+
+def _tables(
+    positions: int, targets: NDArray, sources: NDArray, taps: NDArray, tap_of_slot: NDArray
+) -> library.Wiring:
+    order = np.lexsort((sources, targets))
+    targets, sources, slots = targets[order], sources[order], np.argsort(tap_of_slot)[taps[order]]
+    continues = np.zeros(len(order), bool)
+    continues[1:] = (np.diff(targets) == 0) & (np.diff(sources) == 1) & (np.diff(slots) == 1)
+    starts = np.flatnonzero(~continues)
+    runs = np.column_stack([sources[starts], slots[starts], np.diff(starts, append=len(order))])
+    first_run = np.searchsorted(targets[starts], np.arange(positions + 1))
+
+    arrays = [np.ascontiguousarray(table, np.int32) for table in (first_run, runs, tap_of_slot)]
+    wiring = library.Wiring(positions, *(array.ctypes.data for array in arrays))
+    wiring.arrays = arrays  # the structure holds only their addresses
+    return wiring
+
 
 IDENTITY, RELU, SILU = range(3)
 _ACTIVATIONS = {"relu": RELU, "relu_": RELU, "silu": SILU}

@@ -1,0 +1,139 @@
+"""Energies that are minimised: `energy(x) -> (B,)`, and lower is likelier."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrizations, parametrize
+
+from ebmlab.errors import InputError, require_positive
+from ebmlab.randomness import stream
+
+__all__ = ["MlpEnergy", "MnistEnergy", "spectrally_normalise"]
+
+
+ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU}
+
+
+class MlpEnergy(nn.Module):
+    """`depth` hidden layers on the flattened input. The defaults are the paper's Swiss-roll network."""
+
+    kind = "energy"
+
+    def __init__(
+        self,
+        input_shape: Sequence[int] = (2,),
+        width: int = 1000,
+        depth: int = 2,
+        activation: Literal["relu", "silu"] = "relu",
+    ) -> None:
+        super().__init__()
+        require_positive(width=width, depth=depth)
+        if activation not in ACTIVATIONS:
+            raise InputError(f"activation must be relu or silu, not {activation!r}")
+        self.trunk = nn.Sequential(nn.Flatten())
+        for inputs in (math.prod(input_shape), *[width] * (depth - 1)):
+            self.trunk.extend([nn.Linear(inputs, width), ACTIVATIONS[activation]()])
+        self.head = nn.Linear(width, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.trunk(x)).squeeze(-1)
+
+
+class MnistEnergy(nn.Module):
+    """Four strided convolutions and two linear layers, with Swish: `(B, *input_shape) -> (B,)`.
+
+    The paper's network has `width=32`: 76,993 parameters and 64 features, the input of `head`.
+    """
+
+    kind = "energy"
+
+    def __init__(self, width: int = 32, input_shape: Sequence[int] = (1, 28, 28)) -> None:
+        super().__init__()
+        if width < 2:
+            raise InputError(f"width must be at least 2, not {width}")
+        if len(input_shape) != 3 or min(input_shape) < 1:
+            raise InputError(f"input_shape must be (channels, height, width), not {tuple(input_shape)}")
+        # The first layer's padding adds 4 to a side, and each layer halves it, rounding up.
+        rows, columns = (math.ceil((side + 4) / 16) for side in input_shape[1:])
+        self.trunk = nn.Sequential(
+            nn.Conv2d(input_shape[0], width // 2, 5, stride=2, padding=4),
+            nn.SiLU(),
+            nn.Conv2d(width // 2, width, 3, stride=2, padding=1),
+            nn.SiLU(),
+            nn.Conv2d(width, 2 * width, 3, stride=2, padding=1),
+            nn.SiLU(),
+            nn.Conv2d(2 * width, 2 * width, 3, stride=2, padding=1),
+            nn.SiLU(),
+            nn.Flatten(),
+            nn.Linear(rows * columns * 2 * width, 2 * width),
+            nn.SiLU(),
+        )
+        self.head = nn.Linear(2 * width, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # PyTorch's convolutions train about a third faster in this layout.
+        return self.head(self.trunk(x.to(memory_format=torch.channels_last))).squeeze(-1)
+
+
+class _Times(nn.Module):
+    def __init__(self, factor: float) -> None:
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return self.factor * weight
+
+
+def spectrally_normalise(energy: nn.Module, norm: float = 1.0) -> nn.Module:
+    """Hold the largest singular value of each linear and convolutional weight at `norm`, in place."""
+    require_positive(norm=norm)
+    kinds = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+    layers = [layer for layer in energy.modules() if isinstance(layer, kinds)]
+    if not layers:
+        raise InputError(f"{type(energy).__name__} has no linear or convolutional layer to normalise")
+    for layer in layers:
+        parametrizations.spectral_norm(layer)
+        if norm != 1:
+            parametrize.register_parametrization(layer, "weight", _Times(norm))
+    return energy
+
+
+@torch.no_grad()
+def average_into(average: nn.Module, module: nn.Module, decay: float) -> None:
+    """average <- decay * average + (1 - decay) * module. Buffers are copied, and decay 0 is a plain copy."""
+    for old, new in zip(average.parameters(), module.parameters(), strict=True):
+        old.lerp_(new, 1 - decay)
+    for old_buffer, new_buffer in zip(average.buffers(), module.buffers(), strict=True):
+        old_buffer.copy_(new_buffer)
+
+
+SKETCH_SIZE = 256
+
+
+@torch.no_grad()
+def nudge_weights(module: nn.Module, generator: torch.Generator | None = None) -> None:
+    """Move each weight to the next float up or down: the smallest change there is."""
+    for weights in module.parameters():
+        towards = torch.where(torch.rand(weights.shape, generator=generator) < 0.5, -math.inf, math.inf)
+        weights.copy_(weights.nextafter(towards.to(weights)))
+
+
+@torch.no_grad()
+def sketch_weights(module: nn.Module) -> Tensor:
+    """A fixed random projection of the weights (a count sketch), which keeps distances to about 5%.
+
+    It is in float64, so that a difference of one float32 ulp survives the sums.
+    """
+    weights = torch.cat([weights.flatten() for weights in module.parameters()]).cpu()
+    # Odd buckets count negatively.
+    sums = torch.bincount(_buckets(len(weights)), weights.double(), minlength=2 * SKETCH_SIZE)
+    return sums[::2] - sums[1::2]
+
+
+@lru_cache(maxsize=1)
+def _buckets(count: int) -> Tensor:
+    return torch.randint(2 * SKETCH_SIZE, (count,), generator=stream(0, "sketch"), dtype=torch.int16)

@@ -1,1 +1,0 @@
-"""The stored formats. Nothing here imports torch, so reports start quickly."""
