@@ -84,7 +84,7 @@ def share_of_peak(energy: MnistEnergy, x: Tensor) -> Table:
         with ThreadPoolExecutor(threads) as pool:
             ours, _, ideal = take_turns(
                 ROUNDS,
-                lambda: run_chains(trace(energy, x), SAMPLER, x, 0, build),
+                lambda: run_chains(trace(energy, x), SAMPLER.plan, x, 0, build),
                 partial(time.sleep, 0.02),  # torch's idle threads spin at first, which would lower the peak
                 lambda: list(pool.map(peak, [rounds] * threads, [1e-9] * threads)),
             )

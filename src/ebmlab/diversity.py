@@ -22,8 +22,9 @@ __all__ = [
     "theta",
 ]
 
-
 PAPER_BATCH_SIZE = 128
+LIMIT = 1000  # on the size of features and energies, both near 1 in healthy runs
+_TINY = 1e-12
 
 
 def pairwise_spread(features: Tensor) -> Tensor:
@@ -125,18 +126,11 @@ def _gradient_norm(value: Tensor, parameters: list[Tensor]) -> Tensor:
     return torch.stack([gradient.cpu().double().norm() for gradient in gradients]).norm()
 
 
-# In healthy runs both are near 1.
-LIMIT = 1000
-
-
 def require_bounded(features: Tensor, energies: Tensor | None = None) -> None:
     """Raise `DivergenceError` if the typical feature or energy is past the limit, or not finite."""
     for name, values in (("features", features), ("energies", energies)):
         if values is not None and not (size := float(values.detach().square().mean().sqrt())) <= LIMIT:
             raise DivergenceError(f"the root mean square of the {name} is {size:.3g} (limit {LIMIT})")
-
-
-_TINY = 1e-12
 
 
 @dataclass(frozen=True)

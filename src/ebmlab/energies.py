@@ -1,7 +1,7 @@
-"""Energies that are minimised: `energy(x) -> (B,)`, and lower is likelier."""
+"""Energies that are minimised: `energy(x) -> (B,)` or `(B, 1)`, and lower is likelier."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Literal
 
@@ -14,8 +14,26 @@ from ebmlab.randomness import stream
 
 __all__ = ["MlpEnergy", "MnistEnergy", "spectrally_normalise"]
 
-
+Energy = Callable[[Tensor], Tensor]
 ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU}
+SKETCH_SIZE = 256
+
+
+def energy_values(energy: Energy, x: Tensor) -> Tensor:
+    """`energy(x)` as `(B,)`, for a batch of B rows."""
+    return one_per_row(energy(x), len(x))
+
+
+def one_per_row(values: Tensor, rows: int | None = None, name: str = "energies") -> Tensor:
+    """`(B,)` from `(B,)` or `(B, 1)`. Any other shape would broadcast or be summed, and so is refused."""
+    if not isinstance(values, Tensor):
+        raise InputError(f"{name} must be a tensor, not a {type(values).__name__}")
+    if not values.ndim or values.shape[1:] not in ((), (1,)) or rows not in (None, len(values)):
+        count = "B" if rows is None else rows
+        raise InputError(
+            f"{name} must be one number a row, of shape ({count},) or ({count}, 1), not {tuple(values.shape)}"
+        )
+    return values if values.ndim == 1 else values.squeeze(1)
 
 
 class MlpEnergy(nn.Module):
@@ -109,9 +127,6 @@ def average_into(average: nn.Module, module: nn.Module, decay: float) -> None:
         old.lerp_(new, 1 - decay)
     for old_buffer, new_buffer in zip(average.buffers(), module.buffers(), strict=True):
         old_buffer.copy_(new_buffer)
-
-
-SKETCH_SIZE = 256
 
 
 @torch.no_grad()

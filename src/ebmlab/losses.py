@@ -5,16 +5,18 @@ with the rows that stand for `x` first, so their features can be captured.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
+from ebmlab.energies import Energy, energy_values, one_per_row
 from ebmlab.errors import InputError, require_positive
 
 __all__ = ["ContrastiveDivergence", "DenoisingScoreMatching", "EnergyDiscrepancy"]
+
+SAMPLER_FREE = "sampler-free loss"
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,8 @@ class ContrastiveDivergence:
 
     def __call__(self, real: Tensor, sampled: Tensor) -> Tensor:
         """The loss of two batches of energies."""
+        real, sampled = one_per_row(real), one_per_row(sampled)
         return real.mean() - sampled.mean() + self.alpha * (real.square().mean() + sampled.square().mean())
-
-
-SAMPLER_FREE = "sampler-free loss"
-Energy = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class DenoisingScoreMatching:
         z = torch.cat([z, -z])
         noisy = (torch.cat([x, x]).detach() + self.noise * z).requires_grad_()
         with torch.enable_grad():
-            (slope,) = torch.autograd.grad(energy(noisy).sum(), noisy, create_graph=True)
+            (slope,) = torch.autograd.grad(energy_values(energy, noisy).sum(), noisy, create_graph=True)
         return (self.noise * slope - z).square().sum() / (2 * len(z))
 
 
@@ -85,6 +84,6 @@ class EnergyDiscrepancy:
 
     def __call__(self, energy: Energy, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
         z = self.noise * torch.randn(1 + self.contrasts, *x.shape, generator=generator).to(x)
-        energies = energy(torch.cat([x, *(x + z[0] + z[1:])])).view(1 + self.contrasts, len(x))
+        energies = energy_values(energy, torch.cat([x, *(x + z[0] + z[1:])])).view(len(z), len(x))
         floor = torch.full_like(energies[:1], math.log(self.stabiliser))
         return torch.cat([floor, energies[0] - energies[1:]]).logsumexp(0).mean() - math.log(self.contrasts)

@@ -25,8 +25,7 @@ from ebmlab.metrics.images import (
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    for module in (kernel, neighbours):
-        monkeypatch.setattr(module, "BLOCK", 7)
+    monkeypatch.setattr("ebmlab.metrics.distances.BLOCK", 7)
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from ebmlab.energies import MnistEnergy
+from ebmlab.errors import InputError
 from ebmlab.sampling import Langevin, langevin_step
 
 pytestmark = pytest.mark.filterwarnings("error:this energy runs uncompiled")
@@ -23,7 +24,7 @@ def graphs(monkeypatch):
         return graph
 
     monkeypatch.setattr(torch, "compile", lambda f, mode, **options: compile_(f, backend=backend, **options))
-    monkeypatch.setattr(langevin_step, "_compile", compiled_step._compile.__wrapped__)
+    monkeypatch.setattr(langevin_step, "_compile", langevin_step._compile.__wrapped__)
     torch.compiler.reset()
     yield captured
     torch.compiler.reset()
@@ -40,6 +41,7 @@ def assert_matches_eager(energy, x, sampler=SAMPLER, seed=0):
     assert not ours.requires_grad
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("c++"), reason="torch.compile needs a C++ compiler")
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 def test_generated_code_matches_the_eager_path_as_the_weights_change(device, monkeypatch):
@@ -61,6 +63,13 @@ def test_one_graph_serves_new_weights_step_sizes_lengths_and_grad_modes(graphs):
             )
     assert len(graphs) == 1
     assert SAMPLER.backend_for(energy, torch.randn(7, 3)) == "compiled"
+
+
+def test_a_column_of_energies_compiles_and_another_shape_is_refused(graphs):
+    assert_matches_eager(small_energy()[:-1], torch.randn(7, 3))
+    assert len(graphs) == 1
+    with pytest.raises(InputError, match=r"\(7, 5\)"):
+        SAMPLER(small_energy()[:2], torch.randn(7, 3))
 
 
 def test_a_hook_added_after_compiling_is_not_missed(graphs):

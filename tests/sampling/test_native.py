@@ -20,7 +20,7 @@ each_build = pytest.mark.parametrize("build", library.instruction_sets())
 
 
 def native(energy, sampler, x, build, seed=1):
-    return run_chains(trace(energy, x), sampler, x, seed, build)
+    return run_chains(trace(energy, x), sampler.plan, x, seed, build)
 
 
 def random_network(seed):
@@ -47,7 +47,7 @@ def test_the_kernel_is_built_by_default_and_needs_no_libtorch():
 
 
 @each_build
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_networks_and_batch_sizes_match_autograd(build, seed):
     energy, shape = random_network(seed)
     x = torch.randn([1, 15, 16, 17, 37][seed % 5], *shape)

@@ -9,13 +9,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ebmlab.bounds import theorems
 from ebmlab.bounds.complexity import Activation, Units
-from ebmlab.bounds.theorems import Bound, Constants
+from ebmlab.bounds.theorems import (
+    Bound,
+    Constants,
+    absolute_regression_bound,
+    classification_bound,
+    implicit_regression_bound,
+    squared_regression_bound,
+)
+from ebmlab.energies import one_per_row
 from ebmlab.errors import InputError, require_positive
 from ebmlab.randomness import stream
 
+Energy = Callable[[Tensor, Tensor], Tensor]
 MOST_FEATURES = 256
+CHANCE_PAIRS = 100_000
 
 
 class InnerModel(nn.Module):
@@ -46,11 +55,8 @@ class InnerModel(nn.Module):
         self.rows.copy_(left * values.clamp(max=self.feature_norm / math.sqrt(2)) @ right)
 
 
-CHANCE_PAIRS = 100_000
-
-
 class JointEnergy(nn.Module, ABC):
-    """Compares G(x) with y, or with G2(y). `x` is `(B, inputs)` and `y` is `(B,)`."""
+    """Compares G(x) with y, or with G2(y). `x` is `(B, inputs)` and `y` is `(B,)` or `(B, 1)`."""
 
     kind: ClassVar = "joint energy"
     theorem: ClassVar[int]
@@ -84,9 +90,10 @@ class JointEnergy(nn.Module, ABC):
         """Its theorem, given the constants of each inner model."""
 
     def inner_inputs(self, x: Tensor, y: Tensor) -> list[Tensor]:
-        return [x, y[:, None]][: len(self.inner)]
+        return [x, one_per_row(y, len(x), "y")[:, None]][: len(self.inner)]
 
     def sides(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        y = one_per_row(y, len(x), "y")
         return self.inner[0](x), self.inner[1](y[:, None]) if self.transforms_y else y
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
@@ -114,7 +121,7 @@ class SquaredEnergy(JointEnergy):
 
     @staticmethod
     def bound(inner: Sequence[Constants], samples: int, target_bound: float, delta: float) -> Bound:
-        return theorems.squared_regression_bound(inner[0], samples, target_bound, delta)
+        return squared_regression_bound(inner[0], samples, target_bound, delta)
 
 
 class AbsoluteEnergy(JointEnergy):
@@ -128,7 +135,7 @@ class AbsoluteEnergy(JointEnergy):
 
     @staticmethod
     def bound(inner: Sequence[Constants], samples: int, target_bound: float, delta: float) -> Bound:
-        return theorems.absolute_regression_bound(inner[0], samples, target_bound, delta)
+        return absolute_regression_bound(inner[0], samples, target_bound, delta)
 
 
 class ClassificationEnergy(JointEnergy):
@@ -143,7 +150,7 @@ class ClassificationEnergy(JointEnergy):
 
     @staticmethod
     def bound(inner: Sequence[Constants], samples: int, target_bound: float, delta: float) -> Bound:
-        return theorems.classification_bound(inner[0], samples, delta)
+        return classification_bound(inner[0], samples, delta)
 
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
         """The negative log-likelihood over the two labels. The mean energy would only grow the weights."""
@@ -161,7 +168,7 @@ class ImplicitEnergy(JointEnergy):
 
     @staticmethod
     def bound(inner: Sequence[Constants], samples: int, target_bound: float, delta: float) -> Bound:
-        return theorems.implicit_regression_bound(inner[0], inner[1], samples, delta)
+        return implicit_regression_bound(inner[0], inner[1], samples, delta)
 
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
         """Two equal constants have no energy at all, so unrelated pairs are held above a margin."""
@@ -171,14 +178,11 @@ class ImplicitEnergy(JointEnergy):
         return self.compare(left, right).mean() + functional.relu(self.margin - unrelated)
 
 
-Energy = Callable[[Tensor, Tensor], Tensor]
-
-
 @torch.no_grad()
 def minimise_among(energy: Energy, x: Tensor, candidates: Tensor) -> Tensor:
     """The best of `candidates`, which are `(K,)`, or `(B, K)` if each x has its own."""
     candidates = candidates.to(x).expand(len(x), -1)
-    energies = torch.stack([energy(x, y) for y in candidates.T], dim=1)
+    energies = torch.stack([one_per_row(energy(x, y), len(x)) for y in candidates.T], dim=1)
     return candidates.gather(1, energies.argmin(1, keepdim=True)).squeeze(1)
 
 

@@ -285,7 +285,9 @@ def assess(
         return energy.bound(inner, len(train[0]), target_bound, delta)
 
     violations = [violation for report in reports for violation in report.violations]
-    violations += target_violations(torch.cat([train[1], test[1]]), target_bound, energy.needs_labels)
+    violations += target_violations(
+        torch.cat([train[1].flatten(), test[1].flatten()]), target_bound, energy.needs_labels
+    )
     energies = energy(*test).cpu().double()
     return Assessment(
         train_energy=float(energy(*train).cpu().double().mean()),

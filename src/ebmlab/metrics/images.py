@@ -14,6 +14,7 @@ from torch.nn.functional import softplus
 from ebmlab.atomic import replacing
 from ebmlab.data.digest import digest
 from ebmlab.data.images import to_pixels
+from ebmlab.energies import one_per_row
 from ebmlab.errors import InputError
 from ebmlab.metrics.distances import Moments, as_float64, nearest
 from ebmlab.metrics.extractors import DigitClassifier, Extractor
@@ -54,7 +55,7 @@ def discrimination_log_loss(real: Tensor, generated: Tensor) -> float:
 
     The two classes weigh the same, so equal energies near zero give ln 2. It is no likelihood.
     """
-    return float(softplus(real).mean() + softplus(-generated).mean()) / 2
+    return float(softplus(one_per_row(real)).mean() + softplus(-one_per_row(generated)).mean()) / 2
 
 
 def relative_variety(generated: Tensor, real: Tensor) -> float:
@@ -113,8 +114,8 @@ def auroc(inliers: ArrayLike | Tensor, outliers: ArrayLike | Tensor) -> float:
 
     A tie counts as half. It is the area under the ROC curve: 1 is perfect, and 0.5 is guessing.
     """
-    low, high = as_float64(inliers), as_float64(outliers)
-    if any(energies.ndim != 1 or not len(energies) or energies.isnan().any() for energies in (low, high)):
+    low, high = one_per_row(as_float64(inliers)), one_per_row(as_float64(outliers))
+    if any(not len(energies) or energies.isnan().any() for energies in (low, high)):
         raise InputError("need two non-empty vectors of energies, with no NaN")
     low, high = low.sort().values, high.contiguous()
     below, not_above = (int(torch.searchsorted(low, high, side=side).sum()) for side in ("left", "right"))
@@ -153,5 +154,5 @@ def bits_per_dimension(energies: Tensor, log_partition: float, dimensions: int) 
 
     The uniform density gives 8.
     """
-    nats = float(energies.double().mean()) + log_partition
+    nats = float(one_per_row(energies).double().mean()) + log_partition
     return nats / (dimensions * math.log(2)) + math.log2(LEVELS / 2)

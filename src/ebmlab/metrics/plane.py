@@ -1,13 +1,13 @@
 """Densities on a square of the plane, where a grid can do the integrals exactly."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from scipy.spatial.distance import jensenshannon
 from torch import Tensor
 
+from ebmlab.energies import Energy, energy_values
 from ebmlab.errors import DivergenceError, require_positive
 
 BATCH_SIZE = 4096
@@ -38,7 +38,7 @@ class PlaneGrid:
     def centres(self) -> Tensor:
         return torch.cartesian_prod(self.ticks, self.ticks).flip(1)
 
-    def energies(self, energy: Callable[[Tensor], Tensor], device: torch.device | str = "cpu") -> Tensor:
+    def energies(self, energy: Energy, device: torch.device | str = "cpu") -> Tensor:
         return energies_of(energy, self.centres.float(), device).view(self.size, self.size)
 
     def log_partition(self, energies: Tensor) -> float:
@@ -61,8 +61,9 @@ class PlaneGrid:
 
 
 @torch.no_grad()
-def energies_of(energy: Callable[[Tensor], Tensor], points: Tensor, device: torch.device | str) -> Tensor:
-    values = torch.cat([energy(batch.to(device)).cpu() for batch in points.split(BATCH_SIZE)]).double()
+def energies_of(energy: Energy, points: Tensor, device: torch.device | str) -> Tensor:
+    batches = points.split(BATCH_SIZE)
+    values = torch.cat([energy_values(energy, batch.to(device)).cpu() for batch in batches]).double()
     if not values.isfinite().all():
         raise DivergenceError("the energy is not finite everywhere in the box")
     return values

@@ -9,16 +9,16 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
+from ebmlab.energies import Energy
 from ebmlab.errors import InputError
 from ebmlab.randomness import draw_seed, on_device
 from ebmlab.sampling.langevin_step import (
-    Energy,
+    ChainPlan,
     Limits,
     Schedule,
     check_schedule,
     compiled_step,
     eager_step,
-    step_share,
 )
 from ebmlab.sampling.native import library
 from ebmlab.sampling.native.kernel import kernel_is_faster, run_chains
@@ -88,12 +88,19 @@ class Langevin:
         """The T of the density exp(-E / T) that small unclamped steps would sample, at the first step."""
         return self.noise_scale**2 / (2 * self.step_size) if self.step_size else math.inf
 
+    @property
+    def plan(self) -> ChainPlan:
+        limits, tied = Limits(self.grad_clip, self.bounds, self.walls == "reflect"), self.noise == "tied"
+        return ChainPlan(
+            self.steps, self.step_size, self.noise_scale, tied, self.schedule, self.final_share, limits
+        )
+
     def __call__(self, energy: Energy, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """Run one chain from each row of `x`. No gradient flows through the result."""
         network = self._native_network(energy, x) if len(x) else None
         if network is None:
             return self._run_in_torch(energy, x, generator)
-        return run_chains(network, self, x, draw_seed(generator), library.instruction_sets()[-1])
+        return run_chains(network, self.plan, x, draw_seed(generator), library.instruction_sets()[-1])
 
     def backend_for(self, energy: Energy, x: Tensor) -> str:
         """What a call would run on: "torch", "compiled", or "native" with its instruction set."""
@@ -127,13 +134,13 @@ class Langevin:
     def _run_in_torch(self, energy: Energy, x: Tensor, generator: torch.Generator | None) -> Tensor:
         x = x.detach().clone()
         generator = on_device(generator, x.device)
-        noise, limits = torch.empty_like(x), Limits(self.grad_clip, self.bounds, self.walls == "reflect")
+        noise, plan = torch.empty_like(x), self.plan
         advance = compiled_step if self._compiles(energy) else eager_step
         for step in range(self.steps):
-            share = step_share(self.schedule, self.final_share, step, self.steps)
-            noise_scale = self.noise_scale * (math.sqrt(share) if self.noise == "tied" else 1)
+            share = plan.share(step)
+            noise_scale = plan.noise * (math.sqrt(share) if plan.tied else 1)
             x = x.add(noise.normal_(generator=generator), alpha=noise_scale)
-            x = advance(energy, x, self.step_size * share, limits)
+            x = advance(energy, x, plan.step_size * share, plan.limits)
         return x
 
 

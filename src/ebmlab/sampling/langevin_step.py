@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from ebmlab.energies import Energy, energy_values
 from ebmlab.errors import InputError
 
 Schedule = Literal["constant", "linear", "geometric"]
@@ -29,9 +30,6 @@ def step_share(schedule: Schedule, final_share: float, step: int, steps: int) ->
     return 1 + (final_share - 1) * along if schedule == "linear" else final_share**along
 
 
-Energy = Callable[[Tensor], Tensor]
-
-
 class Limits(NamedTuple):
     grad_clip: float | None
     bounds: tuple[float, float] | None
@@ -50,11 +48,31 @@ class Limits(NamedTuple):
         return x.clamp(low, high)
 
 
+class ChainPlan(NamedTuple):
+    """What a backend needs to know of a Langevin sampler."""
+
+    steps: int
+    step_size: float
+    noise: float
+    tied: bool  # whether the noise follows the schedule
+    schedule: Schedule
+    final_share: float
+    limits: Limits
+
+    def share(self, step: int) -> float:
+        return step_share(self.schedule, self.final_share, step, self.steps)
+
+
+def value_and_gradient(energy: Energy, x: Tensor) -> tuple[Tensor, Tensor]:
+    with torch.enable_grad():
+        value = energy_values(energy, x := x.detach().requires_grad_())
+        (gradient,) = torch.autograd.grad(value.sum(), x, materialize_grads=True)
+    return value.detach(), gradient
+
+
 def eager_step(energy: Energy, x: Tensor, step_size: float, limits: Limits) -> Tensor:
     x = limits.confine(x)
-    with torch.enable_grad():
-        (gradient,) = torch.autograd.grad(energy(x.requires_grad_()).sum(), x)
-    return limits.confine(x.detach().sub(limits.clip(gradient), alpha=step_size))
+    return limits.confine(x.sub(limits.clip(value_and_gradient(energy, x)[1]), alpha=step_size))
 
 
 # A failed compilation takes seconds, and PyTorch would try it again at every step.
@@ -85,5 +103,5 @@ def _compile() -> Callable[..., Tensor]:
 
 def _step(energy: Energy, x: Tensor, step_size: Tensor, limits: Limits) -> Tensor:
     x = limits.confine(x)
-    gradient = torch.func.grad(lambda x: energy(x).sum())(x)
+    gradient = torch.func.grad(lambda x: energy_values(energy, x).sum())(x)
     return limits.confine(x - step_size * limits.clip(gradient))

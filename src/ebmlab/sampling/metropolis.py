@@ -10,12 +10,15 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from ebmlab.energies import Energy, energy_values
 from ebmlab.errors import DivergenceError, InputError, require_positive
 from ebmlab.randomness import on_device
 from ebmlab.sampling.buffer import uniform_noise
-from ebmlab.sampling.langevin_step import Energy, Schedule, check_schedule, step_share
+from ebmlab.sampling.langevin_step import Schedule, check_schedule, step_share, value_and_gradient
 
 Bounds = tuple[float, float]
+PILOT_CHAINS = 8
+WANTED_ACCEPTANCE = 0.65
 
 
 class _Adjusted(ABC):
@@ -76,7 +79,7 @@ class Hmc(_Adjusted):
         generator = on_device(generator, x.device)
         x = x.detach().clone() if self.bounds is None else x.detach().clamp(*self.bounds)
         by_chain = (len(x), *[1] * (x.ndim - 1))
-        value, gradient = _value_and_gradient(energy, x)
+        value, gradient = value_and_gradient(energy, x)
         accepted = torch.zeros_like(value)
         for step_size in step_sizes:
             momentum = torch.empty_like(x).normal_(generator=generator)
@@ -101,7 +104,7 @@ class Hmc(_Adjusted):
                 low, high = self.bounds
                 folded = (x - low).remainder(2 * (high - low)) - (high - low)
                 x, momentum = high - folded.abs(), torch.where(folded > 0, -momentum, momentum)
-            value, gradient = _value_and_gradient(energy, x)
+            value, gradient = value_and_gradient(energy, x)
             momentum = momentum - length / 2 * gradient
         return x, momentum, value, gradient
 
@@ -132,17 +135,6 @@ class Mala(_Adjusted):
     def _one_leapfrog_step(self) -> Hmc:
         """Which is the same proposal and the same test, and stays exact when it bounces."""
         return Hmc(self.steps, self.step_size, 1, 0.0, self.bounds, self.schedule, self.final_share)
-
-
-def _value_and_gradient(energy: Energy, x: Tensor) -> tuple[Tensor, Tensor]:
-    with torch.enable_grad():
-        value = energy(x := x.detach().requires_grad_())
-        (gradient,) = torch.autograd.grad(value.sum(), x, materialize_grads=True)
-    return value.detach(), gradient
-
-
-PILOT_CHAINS = 8
-WANTED_ACCEPTANCE = 0.65
 
 
 @dataclass(frozen=True)
@@ -187,7 +179,7 @@ def estimate_log_partition(
     for level in range(1, levels + 1):
         warmer, coldness = coldness, (level / levels) ** 2
         with torch.no_grad():
-            log_weights -= (coldness - warmer) * energy(x[PILOT_CHAINS:]).cpu().double()
+            log_weights -= (coldness - warmer) * energy_values(energy, x[PILOT_CHAINS:]).cpu().double()
         x, accepted = sampler.run_with(partial(_tempered, energy, coldness), x, [step_size], generator)
         surplus = float(accepted[:PILOT_CHAINS].mean()) - WANTED_ACCEPTANCE
         step_size = min(step_size * math.exp(surplus / 3), width / 2)
@@ -198,4 +190,4 @@ def estimate_log_partition(
 
 
 def _tempered(energy: Energy, coldness: float, x: Tensor) -> Tensor:
-    return coldness * energy(x)
+    return coldness * energy_values(energy, x)

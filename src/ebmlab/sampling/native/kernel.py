@@ -8,12 +8,12 @@ import ctypes
 import math
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ebmlab.sampling.langevin_step import step_share
+from ebmlab.sampling.langevin_step import ChainPlan
 from ebmlab.sampling.native import library
 from ebmlab.sampling.native.library import BLOCK
 from ebmlab.sampling.native.tracing import Network, wire
@@ -56,11 +56,7 @@ def kernel_is_faster(network: Network, chains: int, steps: int, threads: int, in
     return packing + steps * kernel_step < steps * torch_step
 
 
-if TYPE_CHECKING:
-    from ebmlab.sampling.langevin import Langevin
-
-
-def run_chains(network: Network, sampler: "Langevin", x: Tensor, seed: int, instruction_set: str) -> Tensor:
+def run_chains(network: Network, plan: ChainPlan, x: Tensor, seed: int, instruction_set: str) -> Tensor:
     # The structures hold bare addresses, so these lists must outlive the calls.
     weights = [layer.weight.detach().contiguous() for layer in network.layers]
     biases = [None if layer.bias is None else layer.bias.detach().contiguous() for layer in network.layers]
@@ -70,12 +66,11 @@ def run_chains(network: Network, sampler: "Langevin", x: Tensor, seed: int, inst
         sizes = (layer.in_channels, len(weight), math.prod(layer.geometry.kernel))
         addresses = (weight.data_ptr(), None if bias is None else bias.data_ptr())
         layers[i] = library.Layer(*sizes, layer.activation, *addresses, *wirings[i])
-    low, high = sampler.bounds or (-math.inf, math.inf)
-    settings = (sampler.step_size, sampler.noise_scale, sampler.grad_clip or math.inf, low, high)
-    flags = (sampler.walls == "reflect", sampler.noise == "tied")
-    second = step_share(sampler.schedule, sampler.final_share, 1, sampler.steps)
-    decay = (1, second - 1) if sampler.schedule == "linear" else (second, 0)
-    chain = library.Chain(layers, len(layers), sampler.steps, network.sign, *settings, seed, *flags, *decay)
+    low, high = plan.limits.bounds or (-math.inf, math.inf)
+    settings = (plan.step_size, plan.noise, plan.limits.grad_clip or math.inf, low, high)
+    flags, second = (plan.limits.reflect, plan.tied), plan.share(1)
+    decay = (1, second - 1) if plan.schedule == "linear" else (second, 0)
+    chain = library.Chain(layers, len(layers), plan.steps, network.sign, *settings, seed, *flags, *decay)
 
     result = x.detach().clone(memory_format=torch.contiguous_format)
     job = library.Job(ctypes.pointer(chain), result.data_ptr(), len(x))

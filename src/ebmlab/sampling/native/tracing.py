@@ -6,7 +6,6 @@ The pass is on a meta tensor of the batch's shape, which costs no arithmetic and
 """
 
 import sys
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,6 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from ebmlab.energies import Energy, energy_values
 from ebmlab.sampling.native import library
 
 Pair = tuple[int, int]
@@ -101,14 +101,14 @@ class Network:
     sign: float = 1.0
 
 
-def has_hooks(energy: Callable[[Tensor], Tensor]) -> bool:
+def has_hooks(energy: Energy) -> bool:
     modules = energy.modules() if isinstance(energy, nn.Module) else ()
     return any(getattr(nn.modules.module, f"_global{hooks}") for hooks in _HOOKS) or any(
         getattr(module, hooks) for module in modules for hooks in _HOOKS
     )
 
 
-def trace(energy: Callable[[Tensor], Tensor], x: Tensor) -> Network:
+def trace(energy: Energy, x: Tensor) -> Network:
     """Describe `energy` on inputs shaped like `x`, or raise `UnsupportedEnergyError`."""
     if not _is_plain(x):
         raise UnsupportedEnergyError(f"the chains are {x.dtype} on {x.device}, not float32 on the CPU")
@@ -120,12 +120,12 @@ def trace(energy: Callable[[Tensor], Tensor], x: Tensor) -> Network:
         tracer = _Tracer(_blank(x.shape))
         try:
             with tracer:
-                result = energy(tracer.value)
+                result = energy_values(energy, tracer.value)
         except Exception as error:  # if the energy is at fault, the PyTorch path raises it again
             raise UnsupportedEnergyError(tracer.objection or f"it raises {error!r}") from None
     if tracer.objection:
         raise UnsupportedEnergyError(tracer.objection)
-    if not (tracer.is_current(result) and tracer.network.layers and result.shape == x.shape[:1]):
+    if not (tracer.is_current(result) and tracer.network.layers):
         raise UnsupportedEnergyError("it is not one stack of layers that ends in a number for each row")
     return tracer.network
 
