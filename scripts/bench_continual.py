@@ -31,7 +31,7 @@ from ebmlab.continual import (
 )
 from ebmlab.continual.inputs import TaskInputs, accuracy_row
 from ebmlab.continual.trunks import CIFAR10_MEAN, CIFAR100_STATISTICS
-from ebmlab.data.labelled import LabelledImages
+from ebmlab.data.images import LabelledImages
 
 BATCH = 128
 ROUNDS = 5

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ebmlab.data.labelled import LabelledImages
+from ebmlab.data.images import LabelledImages
 
 
 @pytest.fixture

@@ -3,8 +3,7 @@ import pytest
 import torch
 from PIL import Image
 
-from ebmlab.data import labelled
-from ebmlab.data.image_file import ImageFile
+from ebmlab.data.image_files import ImageFile
 from ebmlab.errors import InputError
 
 X = np.random.default_rng(0).integers(256, size=(30, 12, 20, 3), dtype=np.uint8)
@@ -147,7 +146,7 @@ def test_bad_paths_and_settings_are_refused(tmp_path, monkeypatch):
         load(cut.parent)
     with pytest.raises(InputError, match="neither a folder nor an npz"):
         load(cut)
-    monkeypatch.setattr(labelled, "MAX_BYTES", 1000)
+    monkeypatch.setattr("ebmlab.data.images.MAX_BYTES", 1000)
     for path in (npz(tmp_path, X), folder(tmp_path / "whole", X)):
         with pytest.raises(InputError, match="the limit"):
             load(path)

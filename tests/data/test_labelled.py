@@ -3,9 +3,8 @@ import pytest
 import torch
 from PIL import Image
 
-from ebmlab.data import labelled
-from ebmlab.data.labelled_file import LabelledImageFile
-from ebmlab.data.labelled_mnist import LabelledMnist
+from ebmlab.data.image_files import LabelledImageFile
+from ebmlab.data.mnist import LabelledMnist
 from ebmlab.errors import InputError, MissingDataError
 
 X = np.random.default_rng(0).integers(256, size=(30, 32, 32, 3), dtype=np.uint8)
@@ -106,7 +105,7 @@ def test_bad_paths_are_refused(tmp_path, monkeypatch):
         load(tmp_path / "9" / "cut.jpg", size=64)
     with pytest.raises(InputError, match="the limit is 1 GiB"):
         load(tmp_path, size=10_000)
-    monkeypatch.setattr(labelled, "MAX_BYTES", 1000)
+    monkeypatch.setattr("ebmlab.data.images.MAX_BYTES", 1000)
     with pytest.raises(InputError, match="the limit"):
         load_npz(tmp_path)
 

@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import polynomial_kernel
 from sklearn.neighbors import NearestNeighbors
 
-from ebmlab.data.images import BundledDigits, to_bytes, to_pixels
-from ebmlab.data.mnist import read_mnist
+from ebmlab.data.images import to_bytes, to_pixels
+from ebmlab.data.mnist import BundledDigits, read_mnist
 from ebmlab.errors import InputError
 from ebmlab.metrics.distances import kernel_distance, nearest, precision_recall
 from ebmlab.metrics.images import (

@@ -8,8 +8,8 @@ from PIL import Image
 from pytorch_fid import fid_score, inception
 from torchvision.models import inception_v3
 
-from ebmlab.data.images import BundledDigits, Mnist, to_bytes, to_pixels
-from ebmlab.data.mnist import read_mnist
+from ebmlab.data.images import to_bytes, to_pixels
+from ebmlab.data.mnist import BundledDigits, Mnist, read_mnist
 from ebmlab.errors import InputError
 from ebmlab.metrics import frechet_distance, load_extractor
 from ebmlab.metrics.extractors import DigitClassifier

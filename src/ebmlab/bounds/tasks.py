@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ebmlab.bounds.energies import Energy, minimise_among, minimise_between
-from ebmlab.data.digest import digest
+from ebmlab.data.arrays import digest
 from ebmlab.errors import InputError
 from ebmlab.randomness import stream
 

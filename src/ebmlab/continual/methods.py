@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.nn.utils import parameters_to_vector
 
 from ebmlab.continual.inputs import TaskInputs
-from ebmlab.data.labelled import check_size
+from ebmlab.data.images import check_size
 from ebmlab.errors import InputError, require_positive
 from ebmlab.randomness import stream
 

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from ebmlab.continual.energies import logit_layers
 from ebmlab.continual.trunks import CIFAR10_MEAN, StridedTrunk, crop_and_flip, to_unit_range
-from ebmlab.data.labelled import LabelledImages
+from ebmlab.data.images import LabelledImages
 from ebmlab.errors import require_positive
 from ebmlab.randomness import batch_indices, seeded, stream
 

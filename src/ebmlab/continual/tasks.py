@@ -11,7 +11,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from ebmlab.data.labelled import LabelledImages
+from ebmlab.data.images import LabelledImages
 from ebmlab.errors import InputError, require_positive
 from ebmlab.randomness import batch_indices, stream
 

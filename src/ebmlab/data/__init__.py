@@ -3,11 +3,9 @@
 from ebmlab.data.cifar import Cifar10, Cifar100
 from ebmlab.data.episodes import DoorDemonstrations, EpisodesFile, ScriptedReacher
 from ebmlab.data.formats import read_multilabel
-from ebmlab.data.image_file import ImageFile
-from ebmlab.data.images import BundledDigits, ImageSet, Mnist
-from ebmlab.data.labelled import LabelledImages
-from ebmlab.data.labelled_file import LabelledImageFile
-from ebmlab.data.labelled_mnist import LabelledMnist
+from ebmlab.data.image_files import ImageFile, LabelledImageFile
+from ebmlab.data.images import ImageSet, LabelledImages
+from ebmlab.data.mnist import BundledDigits, LabelledMnist, Mnist
 from ebmlab.data.multilabel import Mulan, MultilabelFile
 from ebmlab.data.points import PointsFile, SyntheticPoints
 

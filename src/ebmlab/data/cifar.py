@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ebmlab.data.download import download, matches
-from ebmlab.data.labelled import LabelledImages, read_npz
+from ebmlab.data.images import LabelledImages, read_npz
 from ebmlab.errors import InputError, MissingDataError
 
 

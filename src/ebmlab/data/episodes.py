@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ebmlab.control import MAX_EPISODES, ActionRange, Door, Policy, Reacher, Rollouts, Task, rollout
-from ebmlab.data.digest import digest
+from ebmlab.data.arrays import digest
 from ebmlab.data.download import download, matches
 from ebmlab.data.formats.npz import read_arrays
 from ebmlab.errors import InputError, MissingDataError

@@ -1,17 +1,149 @@
-"""Image sets for generation: their type, MNIST, and scikit-learn's digits as its stand-in."""
+"""Images held in memory, with labels or without, whatever file they came from."""
 
-from dataclasses import dataclass, replace
+import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 from pathlib import Path
-from typing import ClassVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from ebmlab.data.digest import digest
-from ebmlab.data.labelled import LabelledImages
-from ebmlab.data.mnist import MIRRORS, read_mnist
-from ebmlab.errors import InputError, MissingDataError
+from ebmlab.data.arrays import digest
+from ebmlab.errors import InputError
+from ebmlab.randomness import stream
+
+MAX_BYTES = 2**30
+MAX_CLASSES = 1000
+ARRAYS = ("x_train", "y_train", "x_test", "y_test")
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledImages:
+    """Images as uint8 `(n, height, width, channels)`; labels as int64 indices into `class_names`."""
+
+    name: str
+    x_train: Tensor
+    y_train: Tensor
+    x_test: Tensor
+    y_test: Tensor
+    class_names: tuple[str, ...]
+
+    @classmethod
+    def from_arrays(
+        cls, name: str, x_train: NDArray, y_train: NDArray, x_test: NDArray, y_test: NDArray
+    ) -> "LabelledImages":
+        """Check and convert arrays. Labels are whole numbers or text, and are renumbered in sorted order."""
+        check_size(name, x_train.size + x_test.size)
+        x_train, x_test = _images(name, "x_train", x_train), _images(name, "x_test", x_test)
+        if x_train.shape[1:] != x_test.shape[1:]:
+            shapes = f"{x_train.shape[1:]} but test images are {x_test.shape[1:]}"
+            raise InputError(f"{name}: training images are {shapes}")
+        y_train = _labels(name, "y_train", y_train, len(x_train))
+        y_test = _labels(name, "y_test", y_test, len(x_test))
+        classes = np.unique(y_train)
+        if not 2 <= len(classes) <= MAX_CLASSES:
+            raise InputError(f"{name} has {len(classes)} classes; it needs from 2 to {MAX_CLASSES}")
+        unshared = set(classes.tolist()) ^ set(np.unique(y_test).tolist())
+        if unshared:
+            listed = ", ".join(sorted(map(repr, unshared))[:10])
+            raise InputError(f"{name}: every class needs training and test images; these lack one: {listed}")
+        arrays = (x_train, classes.searchsorted(y_train), x_test, classes.searchsorted(y_test))
+        tensors = [torch.from_numpy(np.require(array, requirements=("C", "W"))) for array in arrays]
+        return cls(name, tensors[0], tensors[1], tensors[2], tensors[3], tuple(map(str, classes)))
+
+    @property
+    def classes(self) -> int:
+        return len(self.class_names)
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        """(channels, height, width), as an energy receives an image."""
+        height, width, channels = self.x_train.shape[1:]
+        return channels, height, width
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(*(getattr(self, key).numpy() for key in ARRAYS))
+
+    def for_validation(self, share: float = 0.1) -> "LabelledImages":
+        """The set for tuning: a fixed share of each class's training images replaces the test images."""
+        held = held_out_rows(self.name, self.y_train, self.class_names, share, "validation")
+        x, y = self.x_train, self.y_train
+        name = f"{self.name} (validation)"
+        return LabelledImages(name, x[~held], y[~held], x[held], y[held], self.class_names)
+
+
+def held_out_rows(
+    name: str, labels: Tensor, class_names: Sequence[str], share: float, purpose: str
+) -> Tensor:
+    """A mask of `share` of each class, and at least one image. It does not depend on a run's seed."""
+    if not 0 < share < 1:
+        raise InputError(f"the {purpose} share must lie between 0 and 1, not {share}")
+    held = torch.zeros(len(labels), dtype=torch.bool)
+    for label, class_name in enumerate(class_names):
+        rows = (labels == label).nonzero()[:, 0]
+        if len(rows) < 2:
+            raise InputError(f"{name}: class {class_name!r} needs two images to hold one out for {purpose}")
+        count = min(max(round(share * len(rows)), 1), len(rows) - 1)
+        held[rows[torch.randperm(len(rows), generator=stream(0, purpose, label))[:count]]] = True
+    return held
+
+
+def check_size(name: str, size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(
+            f"{name} needs {size / 2**30:.2f} GiB in memory; the limit is {MAX_BYTES / 2**30:g} GiB. "
+            "Use fewer or smaller images."
+        )
+
+
+def read_npz(path: Path, name: str) -> LabelledImages:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            sizes = {entry.filename.removesuffix(".npy"): entry.file_size for entry in archive.infolist()}
+        if missing := [key for key in ARRAYS if key not in sizes]:
+            raise InputError(f"{path} lacks {', '.join(missing)}. It has: {', '.join(sizes) or 'nothing'}")
+        check_size(str(path), sum(sizes[key] for key in ARRAYS))
+        with np.load(path) as file:
+            arrays = [file[key] for key in ARRAYS]
+    except InputError:
+        raise
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} is not an npz file of plain arrays: {error}") from error
+    return LabelledImages.from_arrays(name, *arrays)
+
+
+def _images(name: str, key: str, images: NDArray) -> NDArray:
+    if images.dtype != np.uint8:
+        raise InputError(f"{name}: {key} must be uint8 pixels from 0 to 255, not {images.dtype}")
+    shaped = images[..., None] if images.ndim == 3 else images
+    if shaped.ndim == 4 and shaped.shape[3] not in (1, 3) and shaped.shape[1] in (1, 3):
+        shaped = shaped.transpose(0, 2, 3, 1)
+    if shaped.ndim != 4 or shaped.shape[3] not in (1, 3) or not prod(shaped.shape):
+        raise InputError(
+            f"{name}: {key} has shape {images.shape}; it needs (n, height, width) "
+            "or (n, height, width, 1 or 3 channels), with at least one image"
+        )
+    return shaped
+
+
+def _labels(name: str, key: str, labels: NDArray, count: int) -> NDArray:
+    if labels.shape not in ((count,), (count, 1)):
+        raise InputError(
+            f"{name}: {key} has shape {labels.shape}; it needs one label for each of {count} images"
+        )
+    labels = labels.reshape(-1)
+    if labels.dtype.kind == "U":
+        return labels
+    if labels.dtype.kind not in "biuf" or not (np.isfinite(labels).all() and (labels % 1 == 0).all()):
+        raise InputError(f"{name}: {key} must hold whole numbers or text")
+    return labels.astype(np.int64)
+
 
 PIXEL_RANGE = (-1.0, 1.0)
 
@@ -49,50 +181,3 @@ def to_bytes(pixels: Tensor) -> Tensor:
     if not (pixels.abs() <= 1).all():
         raise InputError(f"pixels must lie in [-1, 1], but reach {float(pixels.abs().max()):g}")
     return ((pixels + 1) * 127.5).round().to(torch.uint8).cpu()
-
-
-@dataclass(frozen=True)
-class Mnist:
-    """MNIST, with the last `validation` training images held out.
-
-    With `stand_in`, missing files give scikit-learn's digits under their own name, not an error.
-    """
-
-    kind: ClassVar = "image data"
-    provenance: ClassVar = ("mirrors", "stand_in")
-
-    validation: int = 5000
-    stand_in: bool = False
-    mirrors: tuple[str, ...] = MIRRORS
-
-    def __post_init__(self) -> None:
-        if not 2 <= self.validation <= 30000:
-            raise InputError(f"validation must be from 2 to 30000 images, not {self.validation}")
-
-    def load(self, data_dir: Path) -> ImageSet:
-        try:
-            x_train, _, x_test, _ = read_mnist(data_dir, self.mirrors)
-        except MissingDataError:
-            if not self.stand_in:
-                raise
-            return replace(BundledDigits().load(data_dir), stands_in_for="MNIST")
-        train, test = (torch.from_numpy(images)[:, None] for images in (x_train, x_test))
-        return ImageSet("MNIST", train[: -self.validation], train[-self.validation :], test, digits=True)
-
-
-@dataclass(frozen=True)
-class BundledDigits:
-    """The 1,797 8×8 digits that scikit-learn ships (Alpaydin and Kaynak), enlarged to MNIST's frame."""
-
-    kind: ClassVar = "image data"
-
-    def load(self, data_dir: Path) -> ImageSet:
-        from sklearn.datasets import load_digits  # slow to import, and seldom needed
-
-        # Whole-number arithmetic, so that every machine gets the same pixels and the same run ids.
-        small = torch.from_numpy(load_digits().images).long()[:, None]
-        blocks = small.repeat_interleave(3, -1).repeat_interleave(3, -2)
-        sums = torch.nn.functional.pad(blocks, (3, 3, 3, 3)).unfold(2, 3, 1).unfold(3, 3, 1).sum((-1, -2))
-        images = (sums * 255 // (9 * 16)).to(torch.uint8)
-        train, validation, test = images.split([1197, 200, 400])
-        return ImageSet("scikit-learn digits", train, validation, test, digits=True)

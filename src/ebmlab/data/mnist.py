@@ -1,15 +1,19 @@
-"""MNIST, from the idx files in a data folder or from torchvision's download."""
+"""MNIST, from its idx files, and scikit-learn's digits as its stand-in."""
 
 import gzip
 import math
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ebmlab.data.download import download
+from ebmlab.data.images import ImageSet, LabelledImages
 from ebmlab.errors import InputError, MissingDataError
 
 MIRRORS = (
@@ -67,3 +71,63 @@ def _read_idx(path: Path, name: str) -> NDArray[np.uint8]:
         cause = "its checksum differs" if len(content) == size else f"its content is not {size} bytes long"
         raise InputError(f"{path} is corrupt, or is not MNIST's file: {cause}. {remedy}")
     return np.frombuffer(content, np.uint8, offset=header_size).reshape(shape).copy()
+
+
+@dataclass(frozen=True)
+class Mnist:
+    """MNIST, with the last `validation` training images held out.
+
+    With `stand_in`, missing files give scikit-learn's digits under their own name, not an error.
+    """
+
+    kind: ClassVar = "image data"
+    provenance: ClassVar = ("mirrors", "stand_in")
+
+    validation: int = 5000
+    stand_in: bool = False
+    mirrors: tuple[str, ...] = MIRRORS
+
+    def __post_init__(self) -> None:
+        if not 2 <= self.validation <= 30000:
+            raise InputError(f"validation must be from 2 to 30000 images, not {self.validation}")
+
+    def load(self, data_dir: Path) -> ImageSet:
+        try:
+            x_train, _, x_test, _ = read_mnist(data_dir, self.mirrors)
+        except MissingDataError:
+            if not self.stand_in:
+                raise
+            return replace(BundledDigits().load(data_dir), stands_in_for="MNIST")
+        train, test = (torch.from_numpy(images)[:, None] for images in (x_train, x_test))
+        return ImageSet("MNIST", train[: -self.validation], train[-self.validation :], test, digits=True)
+
+
+@dataclass(frozen=True)
+class BundledDigits:
+    """The 1,797 8×8 digits that scikit-learn ships (Alpaydin and Kaynak), enlarged to MNIST's frame."""
+
+    kind: ClassVar = "image data"
+
+    def load(self, data_dir: Path) -> ImageSet:
+        from sklearn.datasets import load_digits  # slow to import, and seldom needed
+
+        # Whole-number arithmetic, so that every machine gets the same pixels and the same run ids.
+        small = torch.from_numpy(load_digits().images).long()[:, None]
+        blocks = small.repeat_interleave(3, -1).repeat_interleave(3, -2)
+        sums = torch.nn.functional.pad(blocks, (3, 3, 3, 3)).unfold(2, 3, 1).unfold(3, 3, 1).sum((-1, -2))
+        images = (sums * 255 // (9 * 16)).to(torch.uint8)
+        train, validation, test = images.split([1197, 200, 400])
+        return ImageSet("scikit-learn digits", train, validation, test, digits=True)
+
+
+@dataclass(frozen=True)
+class LabelledMnist:
+    """The digits of LeCun, Cortes and Burges. In five tasks they are split MNIST."""
+
+    kind: ClassVar[str] = "labelled images"
+    provenance: ClassVar[tuple[str, ...]] = ("mirrors",)
+
+    mirrors: tuple[str, ...] = tuple(MIRRORS)
+
+    def load(self, data_dir: Path) -> LabelledImages:
+        return LabelledImages.from_arrays("MNIST", *read_mnist(data_dir, self.mirrors))

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ebmlab.data.digest import digest
+from ebmlab.data.arrays import digest
 from ebmlab.data.download import download
 from ebmlab.data.formats import read_tables
 from ebmlab.data.formats.table import Table

@@ -15,7 +15,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 from torch import Tensor
 
-from ebmlab.data.digest import digest
+from ebmlab.data.arrays import digest
 from ebmlab.data.formats.delimited import read_columns
 from ebmlab.data.formats.table import check_file
 from ebmlab.errors import InputError

@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from ebmlab.data.digest import digest
+from ebmlab.data.arrays import digest
 from ebmlab.data.download import download
 from ebmlab.data.images import to_pixels
 from ebmlab.errors import InputError, MissingDataError

@@ -12,7 +12,7 @@ from torch import Generator, Tensor
 from torch.nn.functional import softplus
 
 from ebmlab.atomic import replacing
-from ebmlab.data.digest import digest
+from ebmlab.data.arrays import digest
 from ebmlab.data.images import to_pixels
 from ebmlab.energies import one_per_row
 from ebmlab.errors import InputError

@@ -6,8 +6,7 @@ from typing import ClassVar, Literal
 import numpy as np
 import torch
 
-from ebmlab.data.images import ImageSet, to_bytes, to_pixels
-from ebmlab.data.labelled import LabelledImages
+from ebmlab.data.images import ImageSet, LabelledImages, to_bytes, to_pixels
 from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.contract import Checked, Driver, Scores, Setup, State
 from ebmlab.experiments.density import DENSITY_PARTS, DensityExperiment

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ebmlab.data.images import PIXEL_RANGE
-from ebmlab.data.labelled import check_size
+from ebmlab.data.images import PIXEL_RANGE, check_size
 from ebmlab.errors import InputError
 from ebmlab.experiments.contract import Picture, Scores, Setup
 from ebmlab.experiments.generation import energy_scores, sample_scores

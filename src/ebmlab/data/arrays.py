@@ -1,4 +1,4 @@
-"""A fingerprint of a data set's values, whatever file they came from."""
+"""NumPy arrays: reading them from an npz file, and the digest of their values."""
 
 import hashlib
 
