@@ -1,14 +1,20 @@
 """The switch that keeps ebmlab from opening any connection."""
 
 import os
-from contextlib import AbstractContextManager
-from typing import Any
-from unittest import mock
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+SWITCH = "EBMLAB_OFFLINE"
 
 
 def offline() -> bool:
-    return os.environ.get("EBMLAB_OFFLINE", "") not in ("", "0")
+    return os.environ.get(SWITCH, "") not in ("", "0")
 
 
-def no_downloads() -> AbstractContextManager[Any]:
-    return mock.patch.dict(os.environ, EBMLAB_OFFLINE="1")
+@contextmanager
+def no_downloads() -> Iterator[None]:
+    before, os.environ[SWITCH] = os.environ.get(SWITCH, ""), "1"
+    try:
+        yield
+    finally:
+        os.environ[SWITCH] = before

@@ -10,15 +10,17 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 import wandb
+from PIL import Image
+from pytorch_lightning import LightningModule, Trainer
 from wandb.proto.wandb_internal_pb2 import Record
 from wandb_workspaces.workspaces import Workspace
 
-from ebmlab.errors import DivergenceError
-from ebmlab.experiments.generation.learner import ContrastiveLearner
+from ebmlab.errors import DivergenceError, InputError
 from ebmlab.records import read_curve
 from ebmlab.reports.report import report
-from ebmlab.runs import WandbLogger, driver
+from ebmlab.runs import CsvLogger, WandbLogger
 from ebmlab.runs.config import search_path
 from ebmlab.runs.execute import execute
 from ebmlab.studies.definition import load_study
@@ -36,6 +38,7 @@ DATA = {
     "imitation": ["data=file", "data.path=walks.npz"],
 }
 CONFIG = {"evaluation": {}}
+KEY = "0" * 40
 DASHBOARD = "dashboard own --entity team"
 
 
@@ -70,6 +73,7 @@ def logged(workspace):
         runs[run.run_id] = SimpleNamespace(
             name=run.display_name,
             group=run.run_group,
+            place=(run.entity, run.project, run.sweep_id),
             config={item.key: json.loads(item.value_json) for item in run.config.update},
             history=history,
             last={key: value for row in history for key, value in row.items()},
@@ -99,13 +103,13 @@ def healthy(monkeypatch):
 def study(workspace):
     """Reproduce a user's study in this process."""
 
-    def run(name="own", logger="wandb", **keys):
+    def run(name="own", logger="wandb", overrides=(), **keys):
         content = {"title": "Mine", "base": ["experiment=bounds"], "seeds": {"smoke": 1}}
         content |= {"rows": [{"name": "plain"}], "columns": [{"name": "score"}]} | keys
         (workspace / "conf/study").mkdir(parents=True, exist_ok=True)
         (workspace / f"conf/study/{name}.yaml").write_text(json.dumps(content, ensure_ascii=False), "utf-8")
         with search_path("conf"):
-            definition = load_study(name, ["budget=smoke", f"logger={logger}"])
+            definition = load_study(name, ["budget=smoke", f"logger={logger}", *overrides])
         manifest, plans = expand(definition, "conf", "ebmlab reproduce")
         manifest.write(manifest.path(Path("runs")))
         records = {plan.name: execute(plan) for plan in plans}
@@ -114,12 +118,124 @@ def study(workspace):
         return SimpleNamespace(
             manifest=manifest,
             records=records,
-            dashboard=lambda: define(manifest, Path("runs"), "team", "ebmlab"),
+            dashboard=lambda entity="team": define(manifest, Path("runs"), entity, "ebmlab"),
         )
 
     return run
 
 
+class Line(LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.slope = torch.nn.Parameter(torch.ones(()))
+
+    def training_step(self, batch):
+        self.log("input", batch)
+        return self.slope * batch
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters())
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("kind", [WandbLogger, CsvLogger])
+def test_a_trainer_logs_through_it_and_the_scores_follow_in_the_same_run(workspace, kind):
+    logger, picture = kind(), np.arange(48, dtype="u1").reshape(4, 4, 3)
+    (folder := workspace / "runs/one").mkdir(parents=True)
+    assert list(workspace.iterdir()) == [folder.parent]
+    with logger.open(folder, "cell", CONFIG):
+        quiet = {"enable_checkpointing": False, "enable_progress_bar": False}
+        trainer = Trainer(accelerator="cpu", logger=logger, max_epochs=1, log_every_n_steps=1, **quiet)
+        trainer.fit(Line(), torch.tensor([5.0, 7.0]))
+        logger.log_image("chains", [picture, picture], step=4)
+        logger.log_metrics({"final/score": 0.5})
+        logger.log_image("final/samples", [picture])
+    if kind is CsvLogger:
+        assert list(workspace.rglob("*")) == [folder.parent, folder]
+        return
+    (run,) = logged(workspace).values()
+    assert [(row["step"], row["input"]) for row in run.history[:2]] == [(0, 5), (1, 7)]
+    assert run.history[2]["step"] == 4
+    assert (run.last["chains"]["count"], run.last["final/score"], run.exit_code) == (2, 0.5, 0)
+    assert np.array_equal(Image.open(run.files / run.last["final/samples"]["path"]), picture)
+    with pytest.raises(RuntimeError, match="open"):
+        logger.log_metrics({"late": 1})
+
+
+@pytest.mark.parametrize(
+    "inherited",
+    [
+        {"RUN_ID": "one", "RESUME": "must", "NAME": "theirs", "RUN_GROUP": "theirs"},
+        {"RUN_ID": "one", "SWEEP_ID": "sweep", "SWEEP_PARAM_PATH": "agent.yaml", "PROJECT": "theirs"},
+        {"RUN_ID": "one", "LAUNCH": "true", "CONFIG": '{"seed": 9}'},
+        {"RESUME_FROM": "one?_step=1"},
+        {"FORK_FROM": "one?_step=1"},
+    ],
+)
+def test_runs_inherit_nothing_from_a_wandb_agent_or_a_parents_run(workspace, monkeypatch, inherited):
+    wandb.teardown()
+    (workspace / "agent.yaml").write_text("seed: {value: 9}")
+    for name, value in inherited.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    for seed in (0, 1):
+        (folder := workspace / f"runs/seed{seed}").mkdir(parents=True)
+        with WandbLogger().open(folder, "cell", {"seed": seed}):
+            pass
+    runs = logged(workspace)
+    assert "one" not in runs
+    assert {(r.name, r.group, r.place, r.config["seed"], str(r.config["_wandb"])) for r in runs.values()} == {
+        (f"seed{seed}", "cell", ("", "ebmlab", ""), seed, "{}") for seed in (0, 1)
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("host", ["default", "own"])
+def test_a_login_counts_wherever_wandb_stored_it_and_no_server_is_asked(workspace, server, monkeypatch, host):
+    for name in ("https_proxy", "http_proxy", "HTTPS_PROXY", "HTTP_PROXY"):
+        monkeypatch.setenv(name, server.url)  # so that nothing could leave this machine
+    server.get_request, accept = (
+        (lambda: (server.requests.append("connection"), accept())[1]),
+        server.get_request,
+    )
+    (workspace / "absent").mkdir()
+    with pytest.raises(InputError, match="wandb login"):
+        WandbLogger("online")
+    login = (
+        f"import wandb; wandb.login('{KEY}', host={server.url if host == 'own' else None!r}, verify=False)"
+    )
+    subprocess.run([sys.executable, "-c", login], env=os.environ | {"WANDB_SILENT": "true"}, check=True)
+    monkeypatch.setenv("WANDB_MODE", "offline")  # which logger.mode overrules
+    WandbLogger("online")
+    assert server.requests == []
+
+
+@pytest.mark.slow
+def test_each_entity_gets_its_own_copy_of_a_study(study, workspace):
+    for entity in ("first", "second", "first"):
+        done = study(overrides=[f"logger.entity={entity}"])
+    runs = logged(workspace)
+    assert sorted(run.place[0] for run in runs.values()) == ["first", "first", "second", "second"]
+    assert [run.place[0] for run in shown_by(done.dashboard("second"), runs)] == ["second", "second"]
+    with pytest.raises(InputError, match="third"):
+        done.dashboard("third")
+
+
+def test_a_receipt_of_the_first_release_still_counts(tmp_path):
+    entry = client.Entry.of_run(tmp_path, "table1 / EBM", CONFIG)
+    receipt = {
+        "format": 1,
+        "id": "a",
+        "online": False,
+        "content": "44136fa355b3678a",
+        "pictures": [],
+        "tables": [],
+    }
+    (tmp_path / "wandb/receipts").mkdir(parents=True)
+    (tmp_path / "wandb/receipts/d87e3feaeecd4d44.json").write_text(json.dumps(receipt))
+    assert client.Destination().has(entry)
+
+
+@pytest.mark.slow
 def test_a_study_logs_its_cells_and_its_report_once(study, workspace):
     keys = {
         "base": DATA["mnist"],
@@ -159,18 +275,34 @@ def test_a_study_logs_its_cells_and_its_report_once(study, workspace):
     assert logged(workspace).keys() == runs.keys()
 
 
-def test_each_dashboard_gets_one_whole_copy_of_a_run_however_it_was_made(study, plan, workspace, monkeypatch):
-    run, original = plan("logger=wandb"), ContrastiveLearner.training_step
-    with monkeypatch.context() as patch:
-        patch.setattr(driver, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(
-            ContrastiveLearner, "training_step", lambda s, step: original(s, step) if step < 6 else 1 / 0
-        )
-        assert execute(run).status == "failed"
+INTERRUPTING = """
+    import os, signal
+    from torch import nn
+
+    class Net(nn.Sequential):
+        def __init__(self, width: int):
+            super().__init__(nn.Flatten(), nn.Linear(784, 2), nn.Linear(2, 1), nn.Flatten(0))
+
+        def forward(self, x):
+            if self.training and self[1].weight.grad is not None and os.path.exists("interrupt"):
+                os.remove("interrupt")
+                signal.raise_signal(signal.SIGINT)
+            return super().forward(x)
+"""
+
+
+@pytest.mark.slow
+def test_each_dashboard_gets_one_whole_copy_of_a_run_however_it_was_made(study, plan, workspace, user_module):
+    user_module(INTERRUPTING)
+    base = [*DATA["mnist"], "energy._target_=mine.Net"]
+    run = plan("logger=wandb", base=base)
+    (workspace / "interrupt").touch()
+    with pytest.raises(KeyboardInterrupt):
+        execute(run)
     assert [piece.exit_code for piece in logged(workspace).values()] == [1]
 
-    studies = {name: study(name, base=DATA["mnist"]) for name in ("resumed", "shared")}
-    studies["rescored"] = study("rescored", base=[*DATA["mnist"], "evaluation.samples=70"])
+    studies = {name: study(name, base=base) for name in ("resumed", "shared")}
+    studies["rescored"] = study("rescored", base=[*base, "evaluation.samples=70"])
     runs = logged(workspace)
     for name, done in studies.items():
         _, copy = shown_by(done.dashboard(), runs)
@@ -182,6 +314,7 @@ def test_each_dashboard_gets_one_whole_copy_of_a_run_however_it_was_made(study, 
         assert (copy.config["evaluation"], "final/samples" in copy.last) == (scored.settings, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_every_panel_shows_something_that_its_runs_logged(study, workspace, experiment):
     random, labels = np.random.default_rng(0), np.arange(80) % 4
@@ -208,8 +341,10 @@ def test_every_panel_shows_something_that_its_runs_logged(study, workspace, expe
     assert {("loss", "number"), (f"final/{done.manifest.study.columns[0].metric}", "number")} <= wanted
 
 
+@pytest.mark.slow
 def test_publishing_refuses_what_cannot_work_and_otherwise_saves(study, command, workspace, monkeypatch):
     saved = []
+    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
     monkeypatch.setattr(Workspace, "save", lambda self: saved.append(self))
 
     def refusal(words=DASHBOARD):
@@ -224,7 +359,7 @@ def test_publishing_refuses_what_cannot_work_and_otherwise_saves(study, command,
     with monkeypatch.context() as patch:
         patch.setenv("EBMLAB_OFFLINE", "0")
         assert "wandb login" in refusal()
-        patch.setenv("WANDB_API_KEY", "unused")
+        patch.setenv("WANDB_API_KEY", KEY)
         assert "It holds: own" in refusal("dashboard other --entity team")
         assert "not been logged for the wandb project 'x'" in refusal(f"{DASHBOARD} --project x")
         with monkeypatch.context() as inner:
@@ -255,9 +390,9 @@ def test_a_study_survives_a_broken_wandb_with_one_warning_and_is_logged_later(st
 @pytest.mark.parametrize(("owner", "method"), [(wandb, "init"), (wandb.Run, "log"), (wandb.Run, "finish")])
 def test_a_failing_call_warns_once_and_hides_no_error_of_the_run(workspace, monkeypatch, owner, method):
     def attempt():
-        with WandbLogger().open(workspace, "group", CONFIG) as log:
+        with (logger := WandbLogger()).open(workspace, "group", CONFIG):
             for step in range(3):
-                log({"step": step})
+                logger.log_metrics({"loss": 1.0}, step)
             raise DivergenceError
 
     monkeypatch.setattr(owner, method, lambda *_, **__: 1 / 0)
@@ -269,7 +404,6 @@ def test_a_failing_call_warns_once_and_hides_no_error_of_the_run(workspace, monk
 SERVICE_FAILURE = """
 import signal, subprocess, sys
 from pathlib import Path
-from ebmlab.runs import WandbLogger
 from ebmlab.tracking import client
 
 class Remembered(subprocess.Popen):
@@ -279,23 +413,25 @@ class Remembered(subprocess.Popen):
             Remembered.service = self
             Path("service").write_text(str(self.pid))
 
+def history(name):
+    if sys.argv[1:] == [name, "SIGKILL"]:
+        Remembered.service.kill()
+    if sys.argv[1:] == [name, "SIGSTOP"]:
+        Remembered.service.send_signal(signal.SIGSTOP)
+        client.PATIENCE_SECONDS = 0.5
+    yield from ({"step": step} for step in range(200))
+
 subprocess.Popen, client.GRACE_SECONDS = Remembered, 0.5
 for name in ("first", "second"):
     Path(name).mkdir()
-    with WandbLogger().open(Path(name), "group", {"evaluation": {}}) as log:
-        if sys.argv[1:] == [name, "SIGKILL"]:
-            Remembered.service.kill()
-        if sys.argv[1:] == [name, "SIGSTOP"]:
-            Remembered.service.send_signal(signal.SIGSTOP)
-            client.PATIENCE_SECONDS = 0.5
-        for step in range(200):
-            log({"step": step})
+    client.Destination().send(client.Entry.of_run(Path(name), "group", {}), history(name))
 if sys.argv[1] == "exit":
     Remembered.service.send_signal(signal.SIGSTOP)
     client.PATIENCE_SECONDS = 0.5
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("when", "fate", "whole"),
     [("first", "SIGKILL", ["second"]), ("first", "SIGSTOP", []), ("exit", "SIGSTOP", ["first", "second"])],

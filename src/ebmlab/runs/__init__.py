@@ -1,5 +1,10 @@
-"""Runs: their identity, the one training driver, launching and logging."""
+"""Runs: their configs and identity, and carrying them out here or on a cluster."""
 
-from ebmlab.tracking.client import CsvLogger, WandbLogger
+from importlib import import_module
 
-__all__ = ["CsvLogger", "WandbLogger"]
+
+def __getattr__(name: str) -> type:
+    """The loggers that configs name. They import torch, which a study's parent process does without."""
+    if name not in ("CsvLogger", "WandbLogger"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("ebmlab.tracking.logger"), name)

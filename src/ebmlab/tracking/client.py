@@ -4,41 +4,33 @@ import atexit
 import hashlib
 import json
 import os
+import subprocess
+import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Literal, Self
 
-from ebmlab.errors import DivergenceError, InputError
+from ebmlab.errors import InputError
 from ebmlab.manifests import Column, Manifest, Row
 from ebmlab.network import offline
-from ebmlab.records import RunFolder, Stored
+from ebmlab.records import Stored
+
+PATIENCE_SECONDS = 120.0  # for starting, and for finishing, which includes any uploads
+GRACE_SECONDS = 2.0  # for shutting down a service that has already hung
+# A wandb agent or a parent's run leaves these WANDB_ variables, which would make one run of all of ours.
+_INHERITED_RUN = ("RUN_ID", "NAME", "RUN_GROUP", "RESUME", "RESUME_FROM", "FORK_FROM")
+_INHERITED_SWEEP = ("SWEEP_ID", "SWEEP_PARAM_PATH", "LAUNCH")
+
+Log = Callable[[Mapping[str, object]], None]
 
 
-class Receipt(Stored):
-    id: str  # wandb's
-    online: bool
-    content: str  # a digest of what may change while the folder and the group stay the same
-    pictures: list[str]  # the keys that were logged with such values
-    tables: list[str]
-
-    @staticmethod
-    def path(folder: Path, project: str, group: str) -> Path:
-        return folder / "wandb" / "receipts" / f"{digest([project, group])}.json"
-
-    @classmethod
-    def find(cls, folder: Path, project: str, group: str) -> Self | None:
-        try:
-            return cls.read(cls.path(folder, project, group))
-        except (OSError, InputError):
-            return None
-
-
-def digest(content: Any) -> str:
+def digest(content: object) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
@@ -53,8 +45,111 @@ def study_group(manifest: Manifest) -> str:
     return f"{manifest.name}, budget {manifest.budget}"
 
 
-PATIENCE_SECONDS = 120.0  # for starting, and for finishing, which includes any uploads
-GRACE_SECONDS = 2.0  # for shutting down a service that has already hung
+@dataclass(frozen=True)
+class Entry:
+    """What one wandb run is about."""
+
+    folder: Path
+    name: str
+    group: str
+    config: Mapping[str, object]
+    content: str  # a digest of what may change while the folder and the group stay the same
+
+    @classmethod
+    def of_run(cls, folder: Path, group: str, config: Mapping[str, object]) -> Self:
+        return cls(folder, folder.name, group, config, digest(config.get("evaluation")))
+
+
+class Receipt(Stored):
+    """Says that wandb got the whole of an `Entry`."""
+
+    id: str  # wandb's
+    online: bool
+    content: str
+    pictures: list[str]  # the keys that were logged with such values
+    tables: list[str]
+
+    @staticmethod
+    def path(folder: Path, entity: str | None, project: str, group: str) -> Path:
+        place = [entity, project, group] if entity else [project, group]
+        return folder / "wandb" / "receipts" / f"{digest(place)}.json"
+
+    @classmethod
+    def find(cls, folder: Path, entity: str | None, project: str, group: str) -> Self | None:
+        try:
+            return cls.read(cls.path(folder, entity, project, group))
+        except (OSError, InputError):
+            return None
+
+
+@dataclass
+class Destination:
+    """A wandb project, with the receipts of what it has."""
+
+    mode: Literal["offline", "online"] = "offline"
+    project: str = "ebmlab"
+    entity: str | None = None
+
+    def __post_init__(self) -> None:
+        self.entity = self.entity or os.environ.get("WANDB_ENTITY") or None
+        if self.mode == "online":
+            require_account("mode=online")
+
+    def has(self, entry: Entry) -> bool:
+        receipt = Receipt.find(entry.folder, self.entity, self.project, entry.group)
+        return bool(
+            receipt and receipt.content == entry.content and (receipt.online or self.mode != "online")
+        )
+
+    def send(self, entry: Entry, history: Iterable[Mapping[str, object]], exit_code: int = 0) -> bool:
+        """Log stored results as one wandb run, and return whether that worked."""
+        thread = self.start(entry)
+        for values in history:
+            thread.log(values)
+        return self.finish(thread, entry, exit_code, whole=True)
+
+    def start(self, entry: Entry) -> "WandbThread":
+        place = {"mode": self.mode, "project": self.project, "entity": self.entity, "dir": entry.folder}
+        return WandbThread(**place, name=entry.name, group=entry.group[:128], config=dict(entry.config))
+
+    def finish(self, thread: "WandbThread", entry: Entry, exit_code: int, whole: bool) -> bool:
+        """Return whether it left a receipt, which only a `whole` run gets."""
+        run_id = thread.finish(exit_code)
+        if not (run_id and whole):
+            return False
+        receipt = Receipt(
+            id=run_id,
+            online=self.mode == "online",
+            content=entry.content,
+            pictures=list(thread.pictures),
+            tables=list(thread.tables),
+        )
+        try:
+            receipt.write(Receipt.path(entry.folder, self.entity, self.project, entry.group))
+        except OSError as error:
+            _warn_once(error)
+            return False
+        return True
+
+
+def require_account(purpose: str) -> None:
+    """Refuse what would otherwise wait at wandb's login prompt."""
+    if offline():
+        raise InputError(f"{purpose} conflicts with EBMLAB_OFFLINE")
+    _require_login(purpose, frozenset(os.environ.items()))
+
+
+@cache
+def _require_login(purpose: str, environment: frozenset[tuple[str, str]]) -> None:
+    """Ask in another process, as wandb keeps the settings that it first reads."""
+    question = "import wandb; raise SystemExit(not wandb.login(verify=False, prompt=False))"
+    # In offline mode its answer is always no, and unless silent it asks the server for the user's name.
+    settings = {"WANDB_MODE": "online", "WANDB_SILENT": "true", "WANDB_ERROR_REPORTING": "false"}
+    words = [sys.executable, "-P", "-c", question]
+    answer = subprocess.run(words, env=dict(environment) | settings, input="", capture_output=True, text=True)
+    if answer.returncode:
+        cause = "".join(f" ({line})" for line in answer.stderr.splitlines()[-1:])
+        raise InputError(f"{purpose} needs an API key: run `wandb login`, or set WANDB_API_KEY{cause}")
 
 
 @dataclass
@@ -69,7 +164,7 @@ health = _Health()
 class WandbThread:
     """Takes the arguments of `wandb.init`. No method raises for wandb, and `log` never waits for it."""
 
-    def __init__(self, **arguments: Any) -> None:
+    def __init__(self, **arguments: object) -> None:
         self.pictures: dict[str, None] = {}  # the keys, in order
         self.tables: dict[str, None] = {}
         self._queue: SimpleQueue[dict[str, Any] | int] = SimpleQueue()  # values, and at last the exit code
@@ -80,8 +175,8 @@ class WandbThread:
             threading.Thread(target=self._serve, args=(arguments,), daemon=True).start()
             self._wait_for(self._started)  # or its imports would count as training time
 
-    def log(self, values: Mapping[str, Any]) -> None:
-        """Numbers, pictures as arrays or paths, and tables as the arguments of `wandb.Table`."""
+    def log(self, values: Mapping[str, object]) -> None:
+        """Numbers, pictures (arrays, paths or lists of them), and tables (`wandb.Table`'s arguments)."""
         if not (health.hung or self._error):
             self._queue.put(dict(values))
 
@@ -96,7 +191,7 @@ class WandbThread:
             health.hung, self._error = True, TimeoutError(f"no answer in {PATIENCE_SECONDS:g} s")
             _stop_service()
         if self._error:
-            warn_once(self._error)
+            _warn_once(self._error)
 
     def _serve(self, arguments: dict[str, Any]) -> None:
         try:
@@ -116,6 +211,8 @@ class WandbThread:
     def _converted(self, name: str, value: Any) -> Any:
         import wandb
 
+        if isinstance(value, list):
+            return [self._converted(name, picture) for picture in value]
         if isinstance(value, Path) or getattr(value, "ndim", False):
             self.pictures[name] = None
             return wandb.Image(str(value) if isinstance(value, Path) else value)
@@ -125,7 +222,7 @@ class WandbThread:
         return value
 
 
-def warn_once(error: BaseException) -> None:
+def _warn_once(error: BaseException) -> None:
     if not health.warned:
         health.warned = True
         cause = f"{type(error).__name__}: {error}"
@@ -135,6 +232,8 @@ def warn_once(error: BaseException) -> None:
 def _start(arguments: dict[str, Any]) -> Any:
     if arguments["mode"] == "offline":
         os.environ["WANDB_ERROR_REPORTING"] = "false"
+    for name in (*_INHERITED_RUN, *_INHERITED_SWEEP):
+        os.environ.pop(f"WANDB_{name}", None)
     import wandb
 
     # Its system monitor probes a cloud metadata address.
@@ -159,103 +258,3 @@ def _teardown() -> None:
         import wandb
 
         wandb.teardown(exit_code=1)  # for any run that is still open
-
-
-# Takes numbers, and pictures as (height, width, 3) arrays.
-Log = Callable[[Mapping[str, Any]], None]
-
-
-@dataclass(frozen=True)
-class CsvLogger:
-    """Only metrics.csv, which every run writes."""
-
-    @contextmanager
-    def open(self, folder: Path, group: str, config: dict[str, Any]) -> Iterator[Log]:
-        yield lambda values: None
-
-
-@dataclass(frozen=True)
-class Entry:
-    """What one wandb run is about."""
-
-    folder: Path
-    name: str
-    group: str
-    config: dict[str, Any]
-    content: str  # see `Receipt`
-
-
-@dataclass(frozen=True)
-class WandbLogger:
-    """A wandb run for each attempt at a run: offline pieces that shared an id would overwrite each other."""
-
-    mode: Literal["offline", "online"] = "offline"
-    project: str = "ebmlab"
-    entity: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.mode == "online":
-            require_account("mode=online")
-
-    @contextmanager
-    def open(self, folder: Path, group: str, config: dict[str, Any]) -> Iterator[Log]:
-        entry, run = (
-            Entry(folder, folder.name, group, config, digest(config["evaluation"])),
-            RunFolder(folder),
-        )
-        first = not any(path.exists() for path in (run.curves, run.model, run.checkpoints))
-        thread, exit_code, ended = self._start(entry), 1, False
-        try:
-            yield thread.log
-            exit_code, ended = 0, True
-        except DivergenceError:
-            ended = True
-            raise
-        finally:
-            self._finish(thread, entry, exit_code, whole=first and ended)
-
-    def has(self, entry: Entry) -> bool:
-        receipt = Receipt.find(entry.folder, self.project, entry.group)
-        return bool(
-            receipt and receipt.content == entry.content and (receipt.online or self.mode != "online")
-        )
-
-    def send(self, entry: Entry, history: Iterable[Mapping[str, Any]], exit_code: int = 0) -> bool:
-        """Log stored results as one wandb run, and return whether that worked."""
-        thread = self._start(entry)
-        for values in history:
-            thread.log(values)
-        return self._finish(thread, entry, exit_code, whole=True)
-
-    def _start(self, entry: Entry) -> WandbThread:
-        place = {"mode": self.mode, "project": self.project, "entity": self.entity, "dir": entry.folder}
-        return WandbThread(**place, name=entry.name, group=entry.group[:128], config=entry.config)
-
-    def _finish(self, thread: WandbThread, entry: Entry, exit_code: int, whole: bool) -> bool:
-        run_id = thread.finish(exit_code)
-        if not (run_id and whole):
-            return False
-        receipt = Receipt(
-            id=run_id,
-            online=self.mode == "online",
-            content=entry.content,
-            pictures=list(thread.pictures),
-            tables=list(thread.tables),
-        )
-        try:
-            receipt.write(Receipt.path(entry.folder, self.project, entry.group))
-        except OSError as error:
-            warn_once(error)
-            return False
-        return True
-
-
-def require_account(purpose: str) -> None:
-    """Refuse what would otherwise wait at wandb's login prompt."""
-    from requests.utils import get_netrc_auth
-
-    if offline():
-        raise InputError(f"{purpose} conflicts with EBMLAB_OFFLINE")
-    host = os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")
-    if not (any(map(os.environ.get, ("WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE"))) or get_netrc_auth(host)):
-        raise InputError(f"{purpose} needs an API key: run `wandb login`, or set WANDB_API_KEY")

@@ -15,11 +15,10 @@ from ebmlab.reports.content import Content
 from ebmlab.reports.pictures import pictures
 from ebmlab.reports.results import Results, Run
 from ebmlab.reports.tables import Table
-from ebmlab.runs.parts import Part
 from ebmlab.tracking.client import (
+    Destination,
     Entry,
     Receipt,
-    WandbLogger,
     cell_group,
     digest,
     require_account,
@@ -53,15 +52,17 @@ def define(manifest: Manifest, runs_dir: Path, entity: str, project: str) -> Any
             "a dashboard needs the dashboard extra: in ebmlab's folder, pip install '.[dashboard]'"
         ) from None
 
-    report = Receipt.find(manifest.path(runs_dir).parent, project, study_group(manifest))
-    if report is None:
+    for owner in (entity, None):  # what was logged for the default entity may well be this one's
+        if report := Receipt.find(manifest.path(runs_dir).parent, owner, project, study_group(manifest)):
+            break
+    else:
         raise InputError(
-            f"{manifest.name} has not been logged for the wandb project {project!r}. Repeat its "
-            "`ebmlab reproduce` with logger=wandb and that logger.project: no finished run trains again."
+            f"{manifest.name} has not been logged for the wandb project {project!r} of {entity}. Repeat its "
+            "`ebmlab reproduce` with that logger.project and logger.entity: no finished run trains again."
         )
     results = Results(manifest, runs_dir)
-    ended = ended_runs(results)
-    receipts = [receipt for group, run in ended if (receipt := Receipt.find(run.folder.path, project, group))]
+    ended = _ended_runs(results)
+    receipts = [r for group, run in ended if (r := Receipt.find(run.folder.path, owner, project, group))]
     runs = [run for _, run in ended]
     sections: dict[str, list[Any]] = {
         "Report": [panels.WeavePanelSummaryTable(table_name=key) for key in report.tables],
@@ -92,7 +93,7 @@ def define(manifest: Manifest, runs_dir: Path, entity: str, project: str) -> Any
     )
 
 
-def ended_runs(results: Results) -> list[tuple[str, Run]]:
+def _ended_runs(results: Results) -> list[tuple[str, Run]]:
     """Each wandb group with each of its finished or diverged runs."""
     study = results.study
     found: dict[tuple[str, Path], tuple[str, Run]] = {}
@@ -124,23 +125,24 @@ def _distinct(values: Iterable[Any]) -> list[Any]:
 
 def log_study(manifest: Manifest, runs_dir: Path, logger_config: Mapping[str, Any]) -> None:
     """Call it after `report`. Whatever wandb already has is not sent again."""
-    logger = Part.of(logger_config, "logger").build()
-    if not isinstance(logger, WandbLogger):
+    settings = dict(logger_config)
+    if settings.pop("_target_", None) != "ebmlab.runs.WandbLogger":
         return
+    destination = Destination(**settings)
     results = Results(manifest, runs_dir)
     # Runs that were resumed, scored again, or trained for another study or with another logger.
-    lacking = [(entry, run) for entry, run in _entries(results) if not logger.has(entry)]
+    lacking = [(entry, run) for entry, run in _entries(results) if not destination.has(entry)]
     if lacking:
         make_console(stderr=True).print(f"wandb: runs to log from their folders: {len(lacking)}")
-    if all(logger.send(entry, _history(run), 0 if run.evaluation else 1) for entry, run in lacking):
-        _log_report(logger, results, runs_dir)
+    if all(destination.send(entry, _history(run), 0 if run.evaluation else 1) for entry, run in lacking):
+        _log_report(destination, results, runs_dir)
 
 
 def _entries(results: Results) -> Iterator[tuple[Entry, Run]]:
-    for group, run in ended_runs(results):
+    for group, run in _ended_runs(results):
         assert run.record is not None
         config = run.record.config | ({"evaluation": run.evaluation.settings} if run.evaluation else {})
-        yield Entry(run.folder.path, run.folder.path.name, group, config, digest(config["evaluation"])), run
+        yield Entry.of_run(run.folder.path, group, config), run
 
 
 def _history(run: Run) -> list[dict[str, Any]]:
@@ -156,7 +158,7 @@ def _history(run: Run) -> list[dict[str, Any]]:
     return history
 
 
-def _log_report(logger: WandbLogger, results: Results, runs_dir: Path) -> None:
+def _log_report(destination: Destination, results: Results, runs_dir: Path) -> None:
     manifest, content, folder = results.manifest, Content(results), runs_dir / "reports"
     tables = {
         "verdicts": content.verdict_table,
@@ -175,5 +177,5 @@ def _log_report(logger: WandbLogger, results: Results, runs_dir: Path) -> None:
     config = {"study": manifest.name, "budget": manifest.budget, "command": manifest.command}
     group = study_group(manifest)
     entry = Entry(manifest.path(runs_dir).parent, group, group, config, state)
-    if not logger.has(entry):
-        logger.send(entry, [texts | figures])
+    if not destination.has(entry):
+        destination.send(entry, [texts | figures])
