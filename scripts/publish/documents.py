@@ -9,14 +9,15 @@ from pathlib import Path
 from PIL import Image
 
 from ebmlab.errors import InputError
+from ebmlab.reports import formats
 from ebmlab.reports.archive import Archive
-from ebmlab.reports.content import Content
-from ebmlab.reports.pictures import pictures
+from ebmlab.reports.figures import pictures
 from ebmlab.reports.results import Results
+from ebmlab.reports.tables import Content
 from scripts.publish import verdicts
 from scripts.publish.records import manifests
 
-BUDGETS = ("paper", "standard", "quick")  # a study's first gets the plain file names
+BUDGETS = ("paper", "standard", "quick")  # a study's first gets its folder, and the others one inside it
 _VERDICTS = re.compile(r"(?<=<!-- make results -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
@@ -29,7 +30,7 @@ def rebuild(root: Path, studies: Collection[str] = ()) -> list[Path]:
             files |= _figures(content.results, folder)
     changed = [path for path, data in files.items() if not path.exists() or path.read_bytes() != data]
     for path in changed:
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(files[path])
     return changed
 
@@ -40,7 +41,7 @@ def reports(results_dir: Path) -> list[tuple[Path, Content]]:
     if archive.problems:
         raise InputError(archive.problems[0])
     for manifest in sorted(manifests(archive.runs_dir), key=lambda manifest: BUDGETS.index(manifest.budget)):
-        folder = results_dir / manifest.budget if manifest.name in seen else results_dir
+        folder = results_dir / manifest.name / (manifest.budget if manifest.name in seen else "")
         found.append((folder, Content(Results(manifest, archive))))
         seen.add(manifest.name)
     return found
@@ -50,9 +51,10 @@ def texts(root: Path, found: list[tuple[Path, Content]]) -> dict[Path, str]:
     files = {}
     for folder, content in found:
         manifest = content.results.manifest
-        figures = [f"{manifest.name}-{figure.name}.png" for figure in manifest.study.figures]
-        files |= {folder / n: text for n, text in content.files(figures).items() if not n.endswith(".tex")}
-    main = [content for folder, content in found if folder == root / "results"]
+        written = formats.files(content, [f"{figure.name}.png" for figure in manifest.study.figures])
+        del written[f"{manifest.name}.tex"]
+        files |= {folder / _plain(name, manifest.name): text for name, text in written.items()}
+    main = [content for folder, content in found if folder.parent == root / "results"]
     files[root / "results" / "verdicts.md"] = verdicts.page(main)
     readme = (root / "README.md").read_text("utf-8")
     files[root / "README.md"] = _VERDICTS.sub(lambda _: verdicts.summary(main), readme)
@@ -64,7 +66,14 @@ def _figures(results: Results, folder: Path) -> dict[Path, bytes]:
         figures = pictures(results, Path(scratch))
         if figures.problems:
             raise InputError(figures.problems[0])
-        return {folder / picture.file: _small(Path(scratch, picture.file)) for picture in figures.drawn}
+        name = results.manifest.name
+        return {folder / _plain(p.file, name): _small(Path(scratch, p.file)) for p in figures.drawn}
+
+
+def _plain(file: str, study: str) -> str:
+    """A file's name in its study's folder."""
+    ending = file.removeprefix(study)
+    return {".md": "README.md", ".csv": "table.csv"}.get(ending, ending.removeprefix("-"))
 
 
 def _small(path: Path) -> bytes:

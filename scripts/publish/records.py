@@ -13,9 +13,9 @@ from ebmlab.errors import InputError
 from ebmlab.manifests import Manifest
 from ebmlab.records import Record, RunFolder, Stored
 from ebmlab.reports.archive import Archive
-from ebmlab.reports.content import Content
-from ebmlab.reports.pictures import pictures
+from ebmlab.reports.figures import pictures
 from ebmlab.reports.results import Results
+from ebmlab.reports.tables import Content
 
 PLACES = {"data_dir": "<data_dir>", "runs_dir": "runs"}  # in place of one machine's folders
 

@@ -4,9 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ebmlab.manifests import Claim
-from ebmlab.reports.content import Content
-from ebmlab.reports.tables import signed, with_interval
-from ebmlab.reports.verdicts import Verdict
+from ebmlab.reports.results import Verdict
+from ebmlab.reports.tables import Content, signed, with_interval
 
 ORDER = ("table1", "figure2", "table2", "gfy")  # the papers' own, by how a study's name starts
 MOST_CLAIMS = 4  # of one study in the README; more get a line for each baseline
@@ -77,7 +76,7 @@ def _ordered(studies: Sequence[Content]) -> list[Content]:
 
 def _link(study: Content, folder: str) -> str:
     name = study.results.manifest.name
-    return f"[{name}]({folder}{name}.md)"
+    return f"[{name}]({folder}{name}/README.md)"
 
 
 def _budget(study: Content) -> str:

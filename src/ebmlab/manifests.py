@@ -134,7 +134,7 @@ class CostFigure(_Figure):
     kind: Literal["cost"]
 
 
-Figure = Annotated[
+FigureSpec = Annotated[
     ImagesFigure | CurvesFigure | TrendFigure | SweepFigure | FieldsFigure | DistanceFigure | CostFigure,
     Field(discriminator="kind"),
 ]
@@ -150,7 +150,7 @@ class Study(_Strict):
     published: Published = Published(source="", values={})
     claims: list[Claim] = []
     contrasts: Contrasts | None = None
-    figures: list[Figure] = []
+    figures: list[FigureSpec] = []
     notes: list[str] = []
 
     def column(self, name: str) -> Column:

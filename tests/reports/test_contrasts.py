@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ebmlab.reports.content import Content
 from ebmlab.reports.report import report
 from ebmlab.reports.results import Results
+from ebmlab.reports.tables import Content
 
 BASE, FIRST, SECOND = [10.0, 20.0, 30.0, 15.0], [9.0, 18.5, 28.0, 14.0], [12.0, 21.0, 35.0, 14.0]
 CLAIM = [{"row": "ours", "baseline": "base", "column": "c", "by": 1}]

@@ -10,8 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from ebmlab.reports.latex import latex
-from ebmlab.reports.markup import print_report
+from ebmlab.reports.formats import latex, print_report
 from ebmlab.reports.report import report_all
 from ebmlab.reports.tables import Table
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ebmlab.reports.intervals import Effect, mean_and_sem, relative_effect
-from ebmlab.reports.verdicts import decide
+from ebmlab.reports.results import decide
+from ebmlab.reports.statistics import Effect, mean_and_sem, relative_effect
 
 TRIALS = 2000
 

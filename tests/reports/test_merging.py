@@ -4,7 +4,7 @@ import pytest
 
 from ebmlab.errors import InputError
 from ebmlab.manifests import RunReference
-from ebmlab.reports import pictures
+from ebmlab.reports import figures as pictures
 from ebmlab.reports.report import report, report_all
 
 CURVES = [{"kind": "curves", "name": "curves", "curves": ["loss"]}]

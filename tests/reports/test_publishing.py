@@ -32,9 +32,7 @@ def test_the_published_tables_are_what_the_records_give():
         else:
             assert stored == text, f"{path}: run `make results`"
     figures = {
-        folder / f"{content.results.manifest.name}-{figure.name}.png"
-        for folder, content in found
-        for figure in content.results.study.figures
+        folder / f"{figure.name}.png" for folder, content in found for figure in content.results.study.figures
     }
     published = {path for path in RESULTS.rglob("[!.]*.*") if not path.is_relative_to(RESULTS / "records")}
     assert not published - {*expected, *figures, RESULTS / "README.md"}, "published without records"
@@ -96,8 +94,8 @@ def test_the_longest_budget_gets_the_plain_names_and_replaced_runs_go(store, pro
     tags = [json.loads(path.read_text())["config"].get("tag") for path in records.glob("*/record.json")]
     assert (len(tags), set(tags)) == (12, {None, "second"})
     files = texts(project, reports(project / "results"))
-    assert "contradicted" in files[project / "results/quick/s.md"]
-    assert "budget=standard" in files[project / "results/s.md"]
+    assert "contradicted" in files[project / "results/s/quick/README.md"]
+    assert "budget=standard" in files[project / "results/s/README.md"]
     assert "contradicted" not in files[project / "results/verdicts.md"]
 
 
@@ -105,7 +103,7 @@ def test_a_run_in_progress_is_left_out(store, project):
     manifest = store.study({("r", "c"): [store.run(0, 1.0), store.run(1, status="running")]})
     add_study(manifest.path(store.path), project / "results/records")
     assert len(list(project.glob("results/records/*/record.json"))) == 1
-    assert "1 unfinished" in texts(project, reports(project / "results"))[project / "results/s.md"]
+    assert "1 unfinished" in texts(project, reports(project / "results"))[project / "results/s/README.md"]
 
 
 @pytest.mark.parametrize(

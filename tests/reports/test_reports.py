@@ -7,11 +7,11 @@ from scipy import stats
 
 from ebmlab.manifests import Cell, Manifest, RunReference, Study
 from ebmlab.records import Evaluation, Metric, Provenance, Record, RunFolder
-from ebmlab.reports import spreadsheets, tables
-from ebmlab.reports.intervals import Effect
+from ebmlab.reports import formats as spreadsheets
+from ebmlab.reports import tables
 from ebmlab.reports.report import report
-from ebmlab.reports.results import Results
-from ebmlab.reports.verdicts import decide, judge
+from ebmlab.reports.results import Results, decide, judge
+from ebmlab.reports.statistics import Effect
 
 PROVENANCE = Provenance(
     commit=None, dirty=None, versions={}, hardware="", device="", threads=1, backend="", started=""

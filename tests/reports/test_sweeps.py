@@ -1,12 +1,11 @@
 import pytest
 from scipy import stats
 
-from ebmlab.reports.archive import Archive
-from ebmlab.reports.content import Content
-from ebmlab.reports.joining import joined_manifests
+from ebmlab.reports.archive import Archive, joined_manifests
 from ebmlab.reports.report import report_all
 from ebmlab.reports.results import Results
 from ebmlab.reports.sweeps import sweep_manifests
+from ebmlab.reports.tables import Content
 
 
 def sweeps(store):

@@ -23,8 +23,7 @@ from ebmlab.reports.report import report
 from ebmlab.runs import CsvLogger, WandbLogger
 from ebmlab.runs.config import search_path
 from ebmlab.runs.execute import execute
-from ebmlab.studies.definition import load_study
-from ebmlab.studies.expansion import expand
+from ebmlab.studies.expansion import expand, load_study
 from ebmlab.tracking import client
 from ebmlab.tracking.studies import define, log_study
 

@@ -5,8 +5,7 @@ import pytest
 
 from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.runs.settings import Settings
-from ebmlab.studies.definition import load_study
-from ebmlab.studies.expansion import expand
+from ebmlab.studies.expansion import expand, load_study
 
 STUDIES = sorted(path.stem for path in (Path(__file__).parents[2] / "configs/study").glob("*.yaml"))
 

@@ -1,22 +1,29 @@
-"""The records and manifests in one or more runs folders, which may hold copies of the same run."""
+"""The records and manifests of one or more runs folders, and which of their runs belong together."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
 from ebmlab.errors import InputError
-from ebmlab.manifests import Manifest, RunReference
+from ebmlab.manifests import Cell, Manifest, RunReference
 from ebmlab.records import FORMAT, Record, RunFolder, Stored
 
 MOST_NESTING = 2  # a machine's whole runs folder may be copied in, as in runs/laptop/runs
 _NO_RUNS = ("cache", "reports", "studies", "sweeps")
 _S = TypeVar("_S", bound=Stored)
+APART = (
+    "Another version of this study differs in settings, data or code. Where it does, its runs are not "
+    "counted here: `ebmlab report` tabulates them apart."
+)
+EXTRACTOR_KEYS = ("extractor", "weights", "weights_url")
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,3 +107,151 @@ def best(copies: list[Copy], evaluation: str) -> Copy:
         return (not settled, record.status != "finished" and not settled, False, record.provenance.started)
 
     return copies[0] if len(copies) == 1 else min(copies, key=rank)
+
+
+def joined_manifests(archive: Archive) -> list[Manifest]:
+    """Oldest first. Where two versions of a study disagree, the newer stands."""
+    versions: dict[tuple[str, str], list[Manifest]] = defaultdict(list)
+    for manifest in sorted(archive.manifests, key=lambda m: (m.created, m.command), reverse=True):
+        versions[manifest.name, manifest.budget].append(manifest)
+    joined = []
+    for manifest, *older in reversed(versions.values()):
+        for other in older:
+            manifest = _joined(manifest, other, archive)
+        joined.append(manifest)
+    return joined
+
+
+def _joined(newer: Manifest, older: Manifest, archive: Archive) -> Manifest:
+    columns = _agreeing_columns(newer, older)
+    cells = {(cell.row, cell.column): cell for cell in newer.cells}
+    counted = {(run.folder, run.evaluation) for cell in newer.cells for run in cell.runs}
+    gained, apart = set(), False
+    for theirs in older.cells:
+        # A seed that was asked for once and never started is no reason to change the table.
+        runs = [run for run in theirs.runs if archive.find(run).record]
+        if theirs.column not in columns:
+            apart = apart or any((run.folder, run.evaluation) not in counted for run in runs)
+            continue
+        ours = cells[theirs.row, theirs.column].runs
+        seeds = {run.seed for run in ours}
+        if more := [run for run in runs if run.seed not in seeds]:
+            everything = sorted(ours + more, key=lambda run: run.seed)
+            cells[theirs.row, theirs.column] = Cell(row=theirs.row, column=theirs.column, runs=everything)
+            gained.add(theirs.column)
+
+    study = newer.study.model_copy(deep=True)
+    study.notes += [APART] * (apart and APART not in study.notes)
+    if not gained:
+        return newer.model_copy(update={"study": study})
+    for name in gained:  # a column with no data does not know its default metric
+        study.column(name).metric = study.column(name).metric or older.study.column(name).metric
+    changes = list(dict.fromkeys(_setting_changes(newer) + _setting_changes(older)))
+    if (seeds_run := max(len(cell.runs) for cell in cells.values())) != study.seeds.get("paper", seeds_run):
+        changes.append(f"seeds={seeds_run} ({study.seeds['paper']})")
+    gained_data = {
+        record.data["name"]
+        for cell in cells.values()
+        for run in cell.runs[:1]
+        if cell.column in gained and (record := archive.find(run).record)
+    }
+    stand_ins = [text for text in older.stand_ins if text.startswith(tuple(gained_data))]
+    return newer.model_copy(
+        update={
+            "study": study,
+            "cells": list(cells.values()),
+            "metrics": older.metrics | newer.metrics,
+            "changes": changes,
+            "stand_ins": sorted({*newer.stand_ins, *stand_ins}),
+            "command": "\n".join(dict.fromkeys([*newer.command.split("\n"), older.command])),
+        }
+    )
+
+
+def _agreeing_columns(newer: Manifest, older: Manifest) -> set[str]:
+    """The columns in which every seed that both have is the same run, scored alike."""
+    if _design(newer) != _design(older):
+        return set()
+    ours = {(cell.row, cell.column, run.seed): run for cell in newer.cells for run in cell.runs}
+    shared: set[str] = set()
+    conflicts: set[str] = set()
+    for cell in older.cells:
+        for run in cell.runs:
+            if same_place := ours.get((cell.row, cell.column, run.seed)):
+                (shared if same_place == run else conflicts).add(cell.column)
+    # An override on one machine's command line shows in the runs that they share, or else in the changes.
+    alike = shared - conflicts if shared or conflicts else _setting_changes(newer) == _setting_changes(older)
+    return {column.name for column in newer.study.columns} - conflicts if alike else set()
+
+
+def _design(manifest: Manifest) -> Any:
+    study = manifest.study
+    return study.base, study.rows, [(c.name, c.overrides, c.gradient_ratio) for c in study.columns]
+
+
+def _setting_changes(manifest: Manifest) -> list[str]:
+    return [change for change in manifest.changes if not change.startswith("seeds=")]
+
+
+class Scoring(NamedTuple):
+    """A run that has the evaluation that its reference names."""
+
+    reference: RunReference
+    record: Record
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.record.evaluations[self.reference.evaluation].settings
+
+
+def pairing_obstacle(a: Scoring, b: Scoring) -> str:
+    """What two runs of one seed differ in that forbids their comparison, if anything."""
+    if a.record.config.get("budget") != b.record.config.get("budget"):
+        return "budget"
+    if a.record.data.get("digest") != b.record.data.get("digest"):
+        return "data"
+    return "extractor" if _other_extractor(a, b) else ""
+
+
+def pooling_obstacle(a: Scoring, b: Scoring) -> str:
+    """The same for two seeds of a cell, whose data and scoring may differ where they follow the seed."""
+    if a.record.config.get("budget") != b.record.config.get("budget"):
+        return "budget"
+    if a.record.data.get("digest") != b.record.data.get("digest"):
+        nodes = (scoring.record.config.get("data") or {} for scoring in (a, b))
+        if not _differ_by_seed(a, b, "data", *nodes):
+            return "data"
+    if _other_extractor(a, b):
+        return "extractor"
+    same = a.reference.evaluation == b.reference.evaluation
+    if not (same or _differ_by_seed(a, b, "evaluation", a.settings, b.settings)):
+        return "its evaluation"
+    sources = {a.record.sources, b.record.sources} - {None}
+    return "code" if a.record.revision != b.record.revision or len(sources) > 1 else ""
+
+
+def _other_extractor(a: Scoring, b: Scoring) -> bool:
+    # An evaluation's id covers its settings and the digest of its weights, but not their path.
+    if a.reference.evaluation == b.reference.evaluation:
+        return a.settings.get("extractor") != b.settings.get("extractor")
+    return a.settings == b.settings or any(
+        a.settings.get(key) != b.settings.get(key) for key in EXTRACTOR_KEYS
+    )
+
+
+def follows_seed(a: Any, b: Any, seeds: tuple[int, int]) -> bool:
+    """Whether two values differ just where each holds its run's seed, as those of `fold${seed}.csv` do."""
+    ours, theirs = (re.split(r"(\d+)", str(value)) for value in (a, b))
+    differences = {pair for pair in zip_longest(ours, theirs) if pair[0] != pair[1]}
+    return differences == {(str(seeds[0]), str(seeds[1]))}
+
+
+def _differ_by_seed(a: Scoring, b: Scoring, name: str, *nodes: Mapping[str, Any]) -> bool:
+    """Whether two config nodes differ by settings that follow the seed, and by no other that matters."""
+    ours, theirs = nodes
+    differing = {key for key in ours.keys() | theirs.keys() if ours.get(key) != theirs.get(key)}
+    seeds = a.reference.seed, b.reference.seed
+    following = {key for key in differing if follows_seed(ours.get(key), theirs.get(key), seeds)}
+    return bool(following) and all(
+        f"{name}.{key}" in a.record.provenance_keys for key in differing - following
+    )

@@ -2,21 +2,100 @@
 
 import base64
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
+from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from ebmlab.reports import plots
-from ebmlab.reports.content import Content
-from ebmlab.reports.pictures import Picture
+from ebmlab.reports.figures import Picture
+from ebmlab.reports.results import Contrast
+from ebmlab.reports.tables import Content, contrast_heading, with_interval
 
+MOST_PANELS, MOST_LINES = 48, 30
+MARGIN = 6  # percent, on each side
+MOST_WIDTH = 5  # in median intervals; a wider one is cut, as it would flatten the others
 PAGE_PIXELS = 0.8  # for each pixel of a figure, so that its text is about as large as the page's
 _ONE_PIECE = re.compile(r"(paper: )?\S+ ± \S+|\[\S+ \S+\]|\S+e-\d+")  # a cell may wrap, but not inside these
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    text: str  # the same in words
+    marks: tuple[float, ...] = ()  # low, mean and high
+    claimed: float | None = None
+    remark: str = ""
+
+
+class Panel:
+    """Lines on one scale, which includes zero."""
+
+    def __init__(self, title: str, lines: Sequence[Line], unit: str = "", verdict: str = "") -> None:
+        self.title, self.lines, self.unit, self.verdict = title, lines, unit, verdict
+        marks = [line.marks for line in lines if line.marks]
+        widest = MOST_WIDTH * median(high - low for low, _, high in marks)
+        values = [0.0, *(line.claimed or 0.0 for line in lines)]
+        for low, mean, high in marks:
+            values += [mean] if high - low > widest > 0 else [low, high]
+        self._low, self._high = (min(values), max(values)) if any(values) else (-1.0, 1.0)
+        ticks = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(self._low, self._high)
+        self.ticks = [float(tick) + 0.0 for tick in ticks if MARGIN / 2 <= self.at(tick) <= 100 - MARGIN / 2]
+
+    def at(self, value: float) -> float:
+        share = (value - self._low) / (self._high - self._low)
+        return round(min(100, max(0, MARGIN + (100 - 2 * MARGIN) * share)), 2)
+
+    def cuts(self, line: Line) -> bool:
+        return any(self.at(mark) in (0, 100) for mark in line.marks)
+
+    @property
+    def has_cuts(self) -> bool:
+        return any(map(self.cuts, self.lines))
+
+
+def claim_panels(content: Content) -> list[Panel]:
+    """One for each claim that has an effect, as their sizes can differ a hundredfold."""
+    panels = []
+    for (claim, verdict), (name, claimed, measured, _) in zip(
+        content.verdicts, content.verdict_table.rows, strict=True
+    ):
+        if effect := verdict.effect:
+            low, high = effect.interval()
+            scope = "for this setting, not yet for the paper" * bool(verdict.scope)
+            line = Line("", f"{measured}; claimed {claimed}", (low, effect.mean, high), claim.by, scope)
+            panels.append(Panel(name, [line], "%" * claim.relative, verdict.word))
+    return panels
+
+
+def contrast_panels(content: Content) -> tuple[list[Panel], bool]:
+    """One for each baseline cell, and whether that is all of the contrasts."""
+    results = content.results
+    by_baseline: dict[tuple[str, str], list[Contrast]] = defaultdict(list)
+    for contrast in content.contrasts:
+        by_baseline[contrast.baseline].append(contrast)
+    groups = [group for group in by_baseline.values() if any(c.effect for c in group[:MOST_LINES])]
+    panels = []
+    for group in groups[:MOST_PANELS]:
+        row, column = group[0].baseline
+        across = group[0].row == row  # the baseline is a column
+        lines = [_line(results.columns[c.column].heading if across else c.row, c) for c in group[:MOST_LINES]]
+        panels.append(Panel(row if across else contrast_heading(results, column), lines))
+    return panels, len(groups) <= MOST_PANELS and max(map(len, by_baseline.values())) <= MOST_LINES
+
+
+def _line(label: str, contrast: Contrast) -> Line:
+    remark = f"{contrast.diverged} diverged" * bool(contrast.diverged)
+    if not (contrast.effect and contrast.interval):
+        return Line(label, remark or contrast.obstacle)
+    low, high = contrast.interval
+    text = with_interval(contrast.effect, contrast.interval)
+    return Line(label, text, (low, contrast.effect.mean, high), remark=remark)
 
 
 @dataclass(frozen=True)
@@ -52,7 +131,14 @@ def page(sections: Sequence[Section], problems: Sequence[str]) -> str:
     tally = Counter(verdict.word for section in sections for _, verdict in section.content.verdicts)
     template = environment.get_template("page.html")
     return template.render(
-        sections=sections, problems=problems, tally=tally, plots=plots, zip=zip, unbroken=_unbroken
+        sections=sections,
+        problems=problems,
+        tally=tally,
+        claim_panels=claim_panels,
+        contrast_panels=contrast_panels,
+        most=(MOST_PANELS, MOST_LINES),
+        zip=zip,
+        unbroken=_unbroken,
     )
 
 

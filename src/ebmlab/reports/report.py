@@ -11,14 +11,13 @@ from ebmlab.atomic import write_text
 from ebmlab.console import make_console
 from ebmlab.errors import InputError
 from ebmlab.manifests import Manifest
-from ebmlab.reports.archive import Archive
-from ebmlab.reports.content import Content
-from ebmlab.reports.joining import joined_manifests
-from ebmlab.reports.markup import print_report
+from ebmlab.reports.archive import Archive, joined_manifests
+from ebmlab.reports.figures import pictures
+from ebmlab.reports.formats import files, print_report
 from ebmlab.reports.page import Section, page
-from ebmlab.reports.pictures import pictures
 from ebmlab.reports.results import Results
 from ebmlab.reports.sweeps import sweep_manifests
+from ebmlab.reports.tables import Content
 
 MOST_SWEEPS, MOST_DRAWN_SWEEPS, MOST_WARNINGS = 100, 4, 50  # the newest sweeps come first
 
@@ -72,14 +71,14 @@ def _write(archive: Archive, studies: Sequence[Manifest], command: str, only: Ma
         folder = root if latest.get(manifest.name, manifest) is manifest else root / manifest.budget
         figures = pictures(content.results, folder, reuse=not shown)
         images = [picture.file for picture in figures.drawn]
-        for name, text in (files := content.files(images)).items():
+        for name, text in (texts := files(content, images)).items():
             write_text(folder / name, text)
         if is_study and folder == root:  # it may have been the earlier budget once
-            for name in [*files, *images, *(str(Path(image).with_suffix(".pdf")) for image in images)]:
+            for name in [*texts, *images, *(str(Path(image).with_suffix(".pdf")) for image in images)]:
                 (root / manifest.budget / name).unlink(missing_ok=True)
         if shown:
-            console.print(f"\nIn {folder}: {', '.join([*files, *images])}", soft_wrap=True)
-        paths = [(folder / name).relative_to(root).as_posix() for name in files]
+            console.print(f"\nIn {folder}: {', '.join([*texts, *images])}", soft_wrap=True)
+        paths = [(folder / name).relative_to(root).as_posix() for name in texts]
         sections.append(Section(content, folder, paths, figures.drawn, manifest.command or command, is_study))
         problems += figures.problems
 

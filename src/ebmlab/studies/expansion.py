@@ -1,50 +1,121 @@
-"""A study's rows × columns × seeds as checked plans, and the manifest that lists them."""
+"""From a study's YAML and a command's overrides to checked runs, and the manifest that lists them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from omegaconf import OmegaConf, open_dict
+from pydantic import ValidationError
+
 from ebmlab.errors import InputError, MissingDataError
-from ebmlab.manifests import Cell, Manifest, RunReference
-from ebmlab.records import TRAINING_TIME, Metric, dotted
-from ebmlab.runs.config import compose, plain, search_path
+from ebmlab.manifests import Cell, Column, Manifest, Row, RunReference, Study
+from ebmlab.records import TRAINING_TIME, Metric, dotted, explain
+from ebmlab.runs.config import Config, compose, explained, options, parse, plain, search_path
 from ebmlab.runs.run import Run
-from ebmlab.studies.definition import Definition
 from ebmlab.tracking.client import cell_group
 
+_OVERRIDES: Any = {"base": True} | {
+    key: {"__all__": {"overrides", "by_column"}} for key in ("rows", "columns")
+}
 MOST_RUNS = 10_000
 _NO_RESULTS = ("budget", "seed", "tag", "device", "data_dir", "runs_dir", "logger")
 
 
+@dataclass(frozen=True)
+class Request:
+    name: str
+    study: Study
+    overrides: list[str]  # the user's, for every run
+    first_config: Config
+    launching: Sequence[str] = ()  # the user's overrides of Hydra's own settings
+
+    @property
+    def seeds(self) -> range:
+        return range(self.study.seeds[self.first_config["budget"]])
+
+    def cell_overrides(self, row: Row, column: Column) -> list[str]:
+        return _cell_overrides(self.study, row, column)
+
+
+def load_study(name: str, overrides: Sequence[str]) -> Request:
+    """Call it within `search_path`. Keys that start with `study.` change the study itself."""
+    if name not in options("study"):
+        raise InputError(f"there is no study {name!r}. Choose one of: {', '.join(options('study'))}")
+    parsed = parse(overrides)
+    if sweeps := [override.input_line for override in parsed if override.is_sweep_override()]:
+        raise InputError(f"{sweeps[0]} is a sweep, which `ebmlab train -m` runs; a study takes single values")
+    for_study = [str(o.input_line) for o in parsed if o.key_or_group.startswith("study.")]
+    for_hydra = [str(o.input_line) for o in parsed if o.is_hydra_override()]
+    for_runs = [str(o.input_line) for o in parsed if o.input_line not in (*for_study, *for_hydra)]
+    node = compose(for_study, f"study/{name}").get("study", OmegaConf.create())
+    as_written = _validated(OmegaConf.to_container(node))
+    config = compose([*_cell_overrides(as_written, as_written.rows[0], as_written.columns[0]), *for_runs])
+    first_config = plain(config)
+
+    # Text may refer to the runs' settings, as in `fid_${evaluation.extractor}`. Overrides stay as they
+    # are written, so that each run resolves them against its own config.
+    with explained(), open_dict(config):
+        config.study = as_written.model_dump(mode="json", exclude=_OVERRIDES)
+    study = _validated(plain(config)["study"])
+    study.base, study.rows = as_written.base, as_written.rows
+    for column, written in zip(study.columns, as_written.columns, strict=True):
+        column.overrides = written.overrides
+
+    own = [line.overrides for line in (*study.rows, *study.columns)]
+    own += [overrides for row in study.rows for overrides in row.by_column.values()]
+    varied = {override.key_or_group for overrides in own for override in parse(overrides)}
+    for key in (override.key_or_group for override in parsed):
+        if key == "seed":
+            raise InputError(
+                f"a study chooses its seeds: set study.seeds.{first_config['budget']}=N for N of them"
+            )
+        if key in varied:
+            raise InputError(f"{name} sets {key} in its rows or columns, so your value would be ignored")
+    if first_config["budget"] not in study.seeds:
+        raise InputError(f"study.seeds has no entry for budget={first_config['budget']}")
+    return Request(name, study, for_runs, first_config, for_hydra)
+
+
+def _cell_overrides(study: Study, row: Row, column: Column) -> list[str]:
+    return [*study.base, *column.overrides, *row.overrides, *row.by_column.get(column.name, ())]
+
+
+def _validated(values: Any) -> Study:
+    try:
+        return Study.model_validate(values)
+    except ValidationError as error:
+        raise InputError(explain(error, "study")) from None
+
+
 def expand(
-    definition: Definition, config_dir: str | None, command: str, elsewhere: bool = False
+    request: Request, config_dir: str | None, command: str, elsewhere: bool = False
 ) -> tuple[Manifest, list[Run]]:
     """Check every run. The plans come without repeats: needed runs first, then seed by seed."""
     from ebmlab.runs.planning import Planner  # imports torch, so a worker calls this
 
-    study, planner, composed = definition.study, Planner(elsewhere), cache(compose)
-    if len(study.rows) * len(study.columns) * len(definition.seeds) > MOST_RUNS:
+    study, planner, composed = request.study, Planner(elsewhere), cache(compose)
+    if len(study.rows) * len(study.columns) * len(request.seeds) > MOST_RUNS:
         raise InputError(f"the study has more than {MOST_RUNS:,} rows × columns × seeds")
     cells: list[Cell] = []
     plans: dict[tuple[str, str], Run] = {}
     metrics: dict[str, Metric] = {}
     changes: dict[str, set[str]] = defaultdict(set)
     # A study with no claims may be pointed at another experiment, whose own protocol is then the reference.
-    subject = [] if study.claims else [o for o in definition.overrides if o.startswith("experiment=")]
+    subject = [] if study.claims else [o for o in request.overrides if o.startswith("experiment=")]
     with search_path(config_dir):
         for row, column in ((row, column) for row in study.rows for column in study.columns):
-            overrides = definition.cell_overrides(row, column)
-            config = composed((*overrides, *definition.overrides))
+            overrides = request.cell_overrides(row, column)
+            config = composed((*overrides, *request.overrides))
             cells.append(cell := Cell(row=row.name, column=column.name, runs=[]))
             try:
-                for seed in definition.seeds:
+                for seed in request.seeds:
                     config.seed = seed
                     plan = planner.plan(plain(config))
-                    group = cell_group(definition.name, row, column)
+                    group = cell_group(request.name, row, column)
                     plans.setdefault((plan.id, plan.evaluation), replace(plan, group=group))
                     cell.runs.append(RunReference(seed=seed, folder=plan.name, evaluation=plan.evaluation))
             except MissingDataError as error:
@@ -80,8 +151,8 @@ def expand(
     ordered = needed | dict(sorted(plans.items(), key=lambda item: item[1].config["seed"]))
     stand_ins = {f"{p.data_name} in place of {p.stands_in_for}" for p in plans.values() if p.stands_in_for}
     manifest = Manifest(
-        name=definition.name,
-        budget=definition.first_config["budget"],
+        name=request.name,
+        budget=request.first_config["budget"],
         command=command,
         created=datetime.now(UTC).isoformat(),
         study=study,
@@ -91,8 +162,8 @@ def expand(
         any_code=any(plan.other_code for plan in ordered.values()),
         changes=[f"{key}={' or '.join(sorted(values))}" for key, values in changes.items()],
     )
-    if len(definition.seeds) != (seeds := study.seeds.get("paper", len(definition.seeds))):
-        manifest.changes.append(f"seeds={len(definition.seeds)} ({seeds})")
+    if len(request.seeds) != (seeds := study.seeds.get("paper", len(request.seeds))):
+        manifest.changes.append(f"seeds={len(request.seeds)} ({seeds})")
     return manifest, list(ordered.values())
 
 

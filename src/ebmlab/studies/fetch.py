@@ -15,15 +15,15 @@ from ebmlab.console import make_console
 from ebmlab.errors import InputError, MissingDataError
 from ebmlab.runs.config import Config, compose, plain, search_path
 from ebmlab.runs.run import Run
-from ebmlab.studies.definition import Definition, load_study
+from ebmlab.studies.expansion import Request, load_study
 
 
 def fetch(name: str, overrides: Sequence[str], config_dir: str | None) -> int:
     """Return 0, or raise `MissingDataError` once all that can be had is in place."""
     with search_path(config_dir), _opened_files() as opened:
-        definition = load_study(name, overrides)
-        plans, missing = _try_cells(definition)
-    console, config = make_console(), definition.first_config
+        request = load_study(name, overrides)
+        plans, missing = _try_cells(request)
+    console, config = make_console(), request.first_config
     names = dict.fromkeys(run.data_name for plan in plans for run in (*plan.needs.values(), plan))
     console.print(f"{name}, budget={config['budget']}. Data at hand: {', '.join(names) or 'none'}")
     for setting, root in _places(config).items():
@@ -40,15 +40,15 @@ def fetch(name: str, overrides: Sequence[str], config_dir: str | None) -> int:
     return 0
 
 
-def _try_cells(definition: Definition) -> tuple[list[Run], dict[str, bool]]:
+def _try_cells(request: Request) -> tuple[list[Run], dict[str, bool]]:
     """The cells' plans, and each reason for having none, with whether the study requires that cell."""
     from ebmlab.runs.planning import Planner  # torch, which a typo need not wait for
 
-    study, planner, plans = definition.study, Planner(elsewhere=True), []
+    study, planner, plans = request.study, Planner(elsewhere=True), []
     causes: dict[str, str] = {}  # so that a dead mirror costs its timeout once
     missing: dict[str, bool] = defaultdict(bool)
     for row, column in ((row, column) for row in study.rows for column in study.columns):
-        config = plain(compose([*definition.cell_overrides(row, column), *definition.overrides]))
+        config = plain(compose([*request.cell_overrides(row, column), *request.overrides]))
         if (config.get("data") or {}).get("stand_in"):
             config["data"]["stand_in"] = False
         sources = json.dumps([config.get(key) for key in ("experiment", "data", "evaluation")])

@@ -11,10 +11,9 @@ from ebmlab.console import make_console
 from ebmlab.errors import InputError
 from ebmlab.manifests import CurvesFigure, Manifest, Study, latest_manifests
 from ebmlab.records import curve_names, read_rows
-from ebmlab.reports.content import Content
-from ebmlab.reports.pictures import pictures
-from ebmlab.reports.results import Results, Run
-from ebmlab.reports.tables import Table
+from ebmlab.reports.figures import pictures
+from ebmlab.reports.results import Results, Seed
+from ebmlab.reports.tables import Content, Table
 from ebmlab.tracking.client import (
     Destination,
     Entry,
@@ -93,10 +92,10 @@ def define(manifest: Manifest, runs_dir: Path, entity: str, project: str) -> Any
     )
 
 
-def _ended_runs(results: Results) -> list[tuple[str, Run]]:
+def _ended_runs(results: Results) -> list[tuple[str, Seed]]:
     """Each wandb group with each of its finished or diverged runs."""
     study = results.study
-    found: dict[tuple[str, Path], tuple[str, Run]] = {}
+    found: dict[tuple[str, Path], tuple[str, Seed]] = {}
     for row, column in ((row, column) for row in study.rows for column in study.columns):
         group = cell_group(results.manifest.name, row, column)
         runs = results.cells[row.name, column.name]
@@ -104,13 +103,13 @@ def _ended_runs(results: Results) -> list[tuple[str, Run]]:
     return list(found.values())
 
 
-def _final_metrics(study: Study, runs: list[Run]) -> list[str]:
+def _final_metrics(study: Study, runs: list[Seed]) -> list[str]:
     """The table's metrics, and then the others."""
     scored = _distinct(name for run in runs if run.evaluation for name in run.evaluation.metrics)
     return _distinct([*(column.metric for column in study.columns if column.metric in scored), *scored])
 
 
-def _curves(study: Study, runs: list[Run]) -> list[tuple[str, str]]:
+def _curves(study: Study, runs: list[Seed]) -> list[tuple[str, str]]:
     """Each curve's axes: first as the study's figures draw them, and then against the step."""
     logged = ["step", *_distinct(name for run in runs for name in curve_names(run.folder.curves))]
     figures = (figure for figure in study.figures if isinstance(figure, CurvesFigure))
@@ -138,14 +137,14 @@ def log_study(manifest: Manifest, runs_dir: Path, logger_config: Mapping[str, An
         _log_report(destination, results, runs_dir)
 
 
-def _entries(results: Results) -> Iterator[tuple[Entry, Run]]:
+def _entries(results: Results) -> Iterator[tuple[Entry, Seed]]:
     for group, run in _ended_runs(results):
         assert run.record is not None
         config = run.record.config | ({"evaluation": run.evaluation.settings} if run.evaluation else {})
         yield Entry.of_run(run.folder.path, group, config), run
 
 
-def _history(run: Run) -> list[dict[str, Any]]:
+def _history(run: Seed) -> list[dict[str, Any]]:
     """What the run would have logged, but for the pictures made during training, which are not stored."""
     try:
         history: list[dict[str, Any]] = read_rows(run.folder.curves)
