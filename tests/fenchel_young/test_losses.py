@@ -37,13 +37,6 @@ def test_gini_gives_sparsemax(v):
     assert_same_loss(LOSS(argmax, v, functional.one_hot(classes, 5)), entmax.sparsemax_loss(v, classes), v)
 
 
-def test_own_tsallis_omega_gives_entmax():
-    v = torch.randn(20, 5, dtype=torch.float64)
-    omega = fy.Omega(lambda p: (p.pow(1.5).sum(-1) - 1) / 0.75, fy.Simplex())
-    p = fy.Argmax(fy.Bilinear(), omega).solve(v).p
-    torch.testing.assert_close(p, entmax.entmax15(v), atol=1e-6, rtol=0)
-
-
 def test_squared_norm_gives_least_squares(v):
     argmax, y = fy.Argmax(fy.Bilinear(), fy.SquaredNorm()), torch.randn_like(v)
     assert_same_loss(LOSS(argmax, v, y), (v - y).square().sum(-1) / 2, v)
@@ -96,6 +89,7 @@ def test_bilinear_bregman_divergence_is_the_usual_one(v):
         (lambda a, v: fy.Argmax(fy.Bilinear, a.omega), "such as Bilinear"),
         (lambda a, v: fy.Argmax(a.phi, torch.sum), "Omega"),
         (lambda a, v: fy.Argmax(lambda v, p: (v * p).sum(), a.omega)(v), "one value a row"),
+        (lambda a, v: fy.Argmax(a.phi, fy.Omega(lambda p: p.square()[:, :1]))(v), "omega must give one"),
         (lambda a, v: fy.Argmax(fy.Maxout(), a.omega).bregman(v, v), "needs a v"),
         (lambda a, v: fy.Argmax(a.phi, fy.NoOmega(fy.Reals()))(v), "no known maximum"),
         (lambda a, v: fy.Argmax(a.phi, a.omega, fy.RankOneRoot())(v), "rank one"),

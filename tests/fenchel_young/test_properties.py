@@ -28,6 +28,7 @@ OMEGAS = {
     "shannon": fy.Shannon,
     "squared norm": fy.SquaredNorm,
     "own": lambda domain: fy.Omega(lambda p: (p.square() + p.pow(4) - p).sum(-1), domain),
+    "tsallis": lambda domain: fy.Omega(lambda p: (p.pow(1.5) - p).sum(-1) / 0.75, domain),
 }
 each_omega = pytest.mark.parametrize("omega", OMEGAS.values(), ids=OMEGAS)
 

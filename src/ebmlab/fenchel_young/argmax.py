@@ -11,61 +11,75 @@ from torch.autograd.function import once_differentiable
 
 from ebmlab.errors import InputError
 from ebmlab.fenchel_young.calculus import Input, dot, map_tensors, tensors
-from ebmlab.fenchel_young.couplings import Bilinear, Coupling, FunctionCoupling, LinearCoupling
-from ebmlab.fenchel_young.omegas import ClosedFormOmega, Omega
+from ebmlab.fenchel_young.couplings import Bilinear, Coupling, FunctionCoupling, LinearCoupling, Unmasked
+from ebmlab.fenchel_young.omegas import Box, ClosedFormOmega, Omega, Simplex
 from ebmlab.fenchel_young.solvers import AutoSolver, ClosedForm, Solution, Solver
 
 logger = logging.getLogger("ebmlab.fenchel_young")
-
-
-def attach_gradient(phi: Coupling, omega: Omega, v: Input, p: Tensor, log_level: int) -> Tensor:
-    """The maximiser p, made differentiable in v and in Φ's parameters."""
-    scores = omega.full_step(p, phi.value_and_gradient(v, p)[1])
-    return _Implicit.apply(scores, p, phi, omega, map_tensors(Tensor.detach, v), log_level)
+BREGMAN_ITERATIONS = 500
 
 
 class _Implicit(torch.autograd.Function):
+    """The maximiser p, as a function of the scores of a full step from it."""
+
     @staticmethod
-    def forward(ctx: Any, scores: Tensor, p: Tensor, *problem: Any) -> Tensor:
+    def forward(
+        ctx: Any, scores: Tensor, p: Tensor, problem: Unmasked, omega: Omega, log_level: int
+    ) -> Tensor:
         ctx.save_for_backward(p)
-        ctx.problem = problem
+        ctx.problem = problem._replace(v=map_tensors(Tensor.detach, problem.v)), omega, log_level
         return p.clone()
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return _adjoint(gradient, *ctx.saved_tensors, *ctx.problem), None, None, None, None, None
+        return _adjoint(gradient, *ctx.saved_tensors, *ctx.problem), None, None, None, None
 
 
-def _adjoint(gradient: Tensor, p: Tensor, phi: Coupling, omega: Omega, v: Input, log_level: int) -> Tensor:
+def _adjoint(gradient: Tensor, p: Tensor, problem: Unmasked, omega: Omega, log_level: int) -> Tensor:
     """Solve z = J (gradient + K z), where p = from_scores(s(p)), J = from_scores' and K = s'.
 
     Both are symmetric, so this is conjugate gradients on J⁻¹ - K, preconditioned by J. J is
     singular on active constraints, but every direction is J times a known vector, so it is never
     inverted. A Φ whose Hessian has rank r takes r + 1 iterations.
     """
+    phi, v, masked = problem
+    steepness = omega.steepness(p)
+    weights = None if steepness is None else 1 + (steepness - steepness.amin(-1, keepdim=True))
     with torch.enable_grad():
         p = p.detach().requires_grad_()
         scores = omega.full_step(p, phi.value_and_gradient(v, p)[1])
+        scores = scores if weights is None else scores + (weights - 1) * p
         free_scores = scores.detach().requires_grad_()
-        mapped = omega.from_scores(free_scores)
+        mapped = omega.to_point(free_scores, masked, weights)
 
     def product(output: Tensor, leaf: Tensor, vector: Tensor) -> Tensor:
         if not output.requires_grad:
             return torch.zeros_like(vector)
         return torch.autograd.grad(output, leaf, vector, retain_graph=True, materialize_grads=True)[0]
 
-    solution = torch.zeros_like(gradient)
-    remainder = preimage = gradient
-    direction = product(mapped, free_scores, remainder)
-    error = dot(remainder, direction)
+    def along(direction: Tensor, vector: Tensor) -> tuple[Tensor, Tensor]:
+        """The vector and the dot product, without the infinities of coordinates that cannot move."""
+        total = dot(direction, vector)
+        if math.isfinite(total.sum()):
+            return vector, total
+        vector = vector.where(vector.isfinite() | (direction != 0), 0)
+        total = dot(direction, vector)
+        if not total.isfinite().all():
+            logger.log(
+                log_level, "The argmax's derivative is not finite in %d rows", int((~total.isfinite()).sum())
+            )
+        return vector, total
+
+    direction = product(mapped, free_scores, gradient)
+    remainder, error = along(direction, gradient)
+    solution, preimage = 0 * direction, remainder
     enough = error * torch.finfo(p.dtype).eps ** 1.5
     active = error > 0
+    if not active.any():
+        return solution
     for _ in range(2 * p.shape[-1] + 10):
-        if not active.any():
-            return solution
-        image = preimage - product(scores, p, direction)
-        curvature = dot(direction, image)
+        image, curvature = along(direction, preimage - product(scores, p, direction))
         # No curvature means that the maximiser is not unique there, and has no derivative.
         active = active & (curvature > 0)
         step = (error / curvature).where(active, 0)[..., None]
@@ -73,14 +87,12 @@ def _adjoint(gradient: Tensor, p: Tensor, phi: Coupling, omega: Omega, v: Input,
         preconditioned = product(mapped, free_scores, remainder)
         previous, error = error, dot(remainder, preconditioned)
         active = active & (error > enough)
+        if not active.any():
+            return solution
         keep = (error / previous).where(active, 0)[..., None]
         preimage, direction = remainder + keep * preimage, preconditioned + keep * direction
-    if active.any():
-        logger.log(log_level, "The argmax's derivative did not converge in %d rows", int(active.sum()))
+    logger.log(log_level, "The argmax's derivative did not converge in %d rows", int(active.sum()))
     return solution
-
-
-BREGMAN_ITERATIONS = 500
 
 
 class Argmax(nn.Module):
@@ -88,6 +100,7 @@ class Argmax(nn.Module):
 
     `phi` is a `Coupling`, or any function or module `(v, p) -> (...)` that treats rows
     independently. p then has the shape of v's first tensor, with a last axis of `size` if given.
+    A score of -inf masks its class: p is held at zero there, and the score has no gradient.
     Unconverged rows are logged at `log_level` on the 1st, 10th, 100th... call that has any.
     """
 
@@ -113,40 +126,53 @@ class Argmax(nn.Module):
         self.unconverged_calls = 0
 
     def forward(self, v: Input) -> Tensor:
-        direct = isinstance(self.solver, AutoSolver | ClosedForm)
-        if direct and isinstance(self.phi, LinearCoupling) and isinstance(self.omega, ClosedFormOmega):
-            return self.omega.from_scores(self.phi.scores(v))
-        p = self.solve(v).p
-        if torch.is_grad_enabled():
-            return attach_gradient(self.phi, self.omega, v, p, self.log_level)
-        return p
+        omega, direct = self.omega, isinstance(self.solver, AutoSolver | ClosedForm)
+        if direct and isinstance(self.phi, LinearCoupling) and isinstance(omega, ClosedFormOmega):
+            scores = self.phi.scores(v)
+            # The box takes -inf as it is.
+            return omega.to_point(scores, None if type(omega.domain) is Box else scores.isneginf())
+        problem, p = self.maximise(v, self._blank(v))
+        if not torch.is_grad_enabled():
+            return p
+        scores = omega.full_step(p, problem.phi.value_and_gradient(problem.v, p)[1])
+        return _Implicit.apply(scores, p, problem, omega, self.log_level)
 
-    @torch.no_grad()
     def solve(self, v: Input, start: Tensor | None = None, *, omega: Omega | None = None) -> Solution:
         """The maximiser, with no gradient, and how well it was found. `omega` replaces Ω."""
         omega = omega or self.omega
-        blank = self._blank(v)
-        start = omega.domain.centre(blank) if start is None else self.check(v, start, "start").clone()
-        solution = self.solver(self.phi, omega, v, start)
-        if not solution.converged.all():
-            self._log(solution)
-        return solution
+        start = (
+            omega.domain.centre(self._blank(v))
+            if start is None
+            else self.check(v, start, "start").detach().clone()
+        )
+        return self._solve(self.phi.unmask(v), omega, start)
+
+    def maximise(self, v: Input, like: Tensor, omega: Omega | None = None) -> tuple[Unmasked, Tensor]:
+        """The problem without its infinities, and its maximiser, shaped as `like` and with no gradient."""
+        omega, problem = omega or self.omega, self.phi.unmask(v)
+        return problem, self._solve(problem, omega, omega.domain.centre(like)).p
 
     def objective(self, v: Input, p: Tensor) -> Tensor:
         """Φ(v, p) - Ω(p)."""
-        return self.phi(v, p) - self.omega(p)
+        problem = self.phi.unmask(v)
+        return problem.fill(problem.phi(problem.v, p) - self.omega(p), p, -math.inf)
 
     def conjugate(self, v: Input) -> Tensor:
         """The maximum. By the envelope theorem its gradient holds the maximiser fixed."""
-        return self.objective(v, self.solve(v).p)
+        (phi, v, masked), p = self.maximise(v, self._blank(v))
+        value = phi(v, p) - self.omega(p)
+        if masked is not None and isinstance(self.omega.domain, Simplex):
+            return value.masked_fill(masked.all(-1), -math.inf)  # a maximum over no points
+        return value
 
     def unrolled(self, v: Input, steps: int, step_size: float) -> Tensor:
         """`steps` fixed ascent steps under plain autograd, as a check of the implicit derivative."""
-        omega = self.omega
-        p = omega.domain.centre(self._blank(v))
+        omega, centre = self.omega, self.omega.domain.centre(self._blank(v))
+        phi, v, masked = self.phi.unmask(v)
+        p = centre if masked is None else omega.to_point(omega.to_scores(centre), masked)
         for _ in range(steps):
-            full_step = omega.full_step(p, self.phi.value_and_gradient(v, p)[1])
-            p = omega.from_scores(omega.to_scores(p).lerp(full_step, step_size))
+            full_step = omega.full_step(p, phi.value_and_gradient(v, p)[1])
+            p = omega.to_point(omega.to_scores(p).lerp(full_step, step_size), masked)
         return p
 
     def bregman(self, p: Tensor, q: Tensor, v: Input | None = None) -> Tensor:
@@ -172,7 +198,17 @@ class Argmax(nn.Module):
         y = y.to(blank.dtype)
         if y.numel() and not self.omega.domain.contains(y.detach()):
             raise InputError(f"{name} must be finite and lie in the domain, {self.omega.domain}")
-        return y.expand_as(blank)
+        return y if y.shape == blank.shape else y.expand_as(blank)
+
+    @torch.no_grad()
+    def _solve(self, problem: Unmasked, omega: Omega, start: Tensor) -> Solution:
+        phi, v, masked = problem
+        if masked is not None:
+            start = omega.to_point(omega.to_scores(start), masked)
+        solution = self.solver(phi, omega, v, start, masked)
+        if not solution.converged.all():
+            self._log(solution)
+        return solution
 
     def _blank(self, v: Input) -> Tensor:
         first = tensors(v)[0]

@@ -6,12 +6,22 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from ebmlab.errors import InputError
+
 # A tensor or a tuple of tensors. Each coupling knows which, so a union would only force casts.
 Input: TypeAlias = Any
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(-1)
+
+
+def require_row_values(name: str, value: Tensor, p: Tensor) -> Tensor:
+    if value.shape != p.shape[:-1]:
+        raise InputError(
+            f"{name} must give one value a row: shape {tuple(p.shape[:-1])}, not {tuple(value.shape)}"
+        )
+    return value
 
 
 def tensors(v: Input) -> tuple[Tensor, ...]:

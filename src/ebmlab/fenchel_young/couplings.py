@@ -5,13 +5,21 @@ v is a tensor or a tuple of tensors. The leading axes of its first tensor are th
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from ebmlab.errors import InputError
-from ebmlab.fenchel_young.calculus import Input, dot, tensors, value_and_gradient
+from ebmlab.fenchel_young.calculus import (
+    Input,
+    dot,
+    map_tensors,
+    require_row_values,
+    tensors,
+    value_and_gradient,
+)
 
 MAX_ENUMERATED_OUTPUTS = 4096
 
@@ -31,6 +39,32 @@ class Coupling(nn.Module):
         """Φ(v, p) - Φ(v, q)."""
         return self(v, p) - self(v, q)
 
+    def unmask(self, v: Input) -> "Unmasked":
+        """The same problem without infinities. -inf in v's first tensor masks a class, if Φ passes it on."""
+        first = tensors(v)[0]
+        if _has_no_mask(first) or first.shape[-1] != self.size(v):
+            return Unmasked(self, v, None)
+        with torch.no_grad():
+            slopes = self.value_and_gradient(v, torch.full_like(first, 0.5))[1]
+        masked = first.isneginf() & ~(slopes > -math.inf)
+        if not masked.any():
+            return Unmasked(self, v, None)
+        return Unmasked(self, map_tensors(lambda t: t.masked_fill(masked, 0) if t is first else t, v), masked)
+
+
+class Unmasked(NamedTuple):
+    """A coupling and its input, which stand for the masked ones wherever p is zero on `masked`."""
+
+    phi: Coupling
+    v: Input
+    masked: Tensor | None
+
+    def fill(self, values: Tensor, p: Tensor, infinity: float) -> Tensor:
+        """Row-wise `values`, but `infinity` where p has weight on a masked class."""
+        return (
+            values if self.masked is None else values.masked_fill((self.masked & (p != 0)).any(-1), infinity)
+        )
+
 
 class FunctionCoupling(Coupling):
     """A user's function or module."""
@@ -44,12 +78,7 @@ class FunctionCoupling(Coupling):
         return self._size or super().size(v)
 
     def forward(self, v: Input, p: Tensor) -> Tensor:
-        value = self.function(v, p)
-        if value.shape != p.shape[:-1]:
-            raise InputError(
-                f"phi must give one value a row: shape {tuple(p.shape[:-1])}, not {tuple(value.shape)}"
-            )
-        return value
+        return require_row_values("phi", self.function(v, p), p)
 
 
 class LinearCoupling(Coupling):
@@ -70,6 +99,12 @@ class LinearCoupling(Coupling):
 
     def difference(self, v: Input, p: Tensor, q: Tensor) -> Tensor:
         return dot(self.scores(v), p - q)
+
+    def unmask(self, v: Input) -> Unmasked:
+        scores = self.scores(v)
+        if _has_no_mask(scores):
+            return Unmasked(self, v, None)
+        return Unmasked(Bilinear(), scores.masked_fill(masked := scores.isneginf(), 0), masked)
 
 
 class Bilinear(LinearCoupling):
@@ -111,6 +146,7 @@ class LogSumExp(LinearCoupling):
         self.temperature = temperature
 
     def scores(self, v: Input) -> Tensor:
+        v = v.masked_fill(v.isneginf(), -math.inf)  # or a row of them would have a NaN gradient
         return self.temperature * (v / self.temperature).logsumexp(-1, keepdim=True)
 
 
@@ -232,11 +268,20 @@ class InputConvex(Coupling):
     def size(self, v: Input) -> int:
         return self.linear_term.out_features
 
+    def unmask(self, v: Input) -> Unmasked:
+        return Unmasked(self, v, None)  # v holds features, not scores
+
     def forward(self, v: Input, p: Tensor) -> Tensor:
         context = self.context(v)
         joint = torch.cat([context, p], -1)
         hidden = softplus(softplus(self.first(joint)) @ softplus(self.second_weight) + self.skip(joint))
         return dot(self.linear_term(context), p) - hidden @ softplus(self.output_weight)
+
+
+def _has_no_mask(scores: Tensor) -> bool:
+    if not scores.numel() or scores.detach().amin().item() > -math.inf:
+        return True
+    return not scores.isneginf().any()  # the least may be a NaN
 
 
 def _is_factor(u: Tensor, factor: Tensor) -> bool:

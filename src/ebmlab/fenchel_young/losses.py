@@ -1,5 +1,6 @@
 """Losses of an argmax: `loss(argmax, v, y) -> (...)`, one value a row."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -20,8 +21,10 @@ class FenchelYoungLoss:
 
     def __call__(self, argmax: Argmax, v: Input, y: Tensor) -> Tensor:
         y = argmax.check(v, y)
-        p = argmax.solve(v).p
-        return argmax.phi.difference(v, p, y) - argmax.omega.difference(p, y)
+        problem, p = argmax.maximise(v, y)
+        return problem.fill(
+            problem.phi.difference(problem.v, p, y) - argmax.omega.difference(p, y), y, math.inf
+        )
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,8 @@ class PerceptronLoss:
 
     def __call__(self, argmax: Argmax, v: Input, y: Tensor) -> Tensor:
         y = argmax.check(v, y)
-        p = argmax.solve(v, omega=NoOmega(argmax.omega.domain)).p
-        return argmax.phi.difference(v, p, y)
+        problem, p = argmax.maximise(v, y, NoOmega(argmax.omega.domain))
+        return problem.fill(problem.phi.difference(problem.v, p, y), y, math.inf)
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ class EnergyLoss:
     kind: ClassVar[str] = "structured loss"
 
     def __call__(self, argmax: Argmax, v: Input, y: Tensor) -> Tensor:
-        return -argmax.phi(v, argmax.check(v, y))
+        y, problem = argmax.check(v, y), argmax.phi.unmask(v)
+        return problem.fill(-problem.phi(problem.v, y), y, math.inf)
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,7 @@ class SquaredErrorLoss:
             p = argmax(v)
         elif isinstance(argmax.phi, LinearCoupling) and isinstance(argmax.omega, QuadraticOmega):
             p = argmax.omega.unconstrained(argmax.phi.scores(v))
+            p = p if (masked := argmax.phi.unmask(v).masked) is None else p.masked_fill(masked, 0)
         else:
             raise InputError("project=False needs a unary energy, with Gini or SquaredNorm as omega")
         return (p - y).square().sum(-1)

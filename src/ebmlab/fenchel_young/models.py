@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ebmlab.errors import DivergenceError, InputError, require_positive
 from ebmlab.fenchel_young.argmax import Argmax
+from ebmlab.fenchel_young.calculus import tensors
 from ebmlab.fenchel_young.couplings import Bilinear, Pairwise, Spen
 from ebmlab.fenchel_young.omegas import Gini, Omega, Shannon
 from ebmlab.fenchel_young.solvers import AutoSolver, CoordinateAscent, ProjectedGradient
@@ -47,11 +48,12 @@ class StructuredEnergy(nn.Module):
     def predict(self, x: Tensor) -> Tensor:
         """The argmax for each row of x, with no gradient. Label j is on when p[j] > 0.5."""
         with torch.no_grad():
-            p, residual, *_ = self.argmax.solve(self(x))
-        # A NaN would be decoded as "off", which scores well on most data.
-        if not residual.isfinite().all():
-            if not x.isfinite().all():
-                raise InputError("x has missing or infinite values")
+            p, residual, *_ = self.argmax.solve(v := self(x))
+        # A NaN would be decoded as "off", which scores well on most data. So would an x that passes for a mask.
+        solved = residual.isfinite().all()
+        if not (solved and tensors(v)[0].isfinite().all()) and not x.isfinite().all():
+            raise InputError("x has missing or infinite values")
+        if not solved:
             raise DivergenceError("the model's predictions are not finite: its weights have run away")
         return p
 

@@ -7,12 +7,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from ebmlab.errors import InputError
-from ebmlab.fenchel_young.calculus import dot, value_and_gradient
+from ebmlab.fenchel_young.calculus import dot, require_row_values, value_and_gradient
 
 ROUNDING = 1e-4
 
@@ -31,6 +32,14 @@ class Domain(ABC):
     def centre(self, like: Tensor) -> Tensor:
         """Where iterative solvers start."""
         return self.project(torch.zeros_like(like))
+
+    def inside(self, p: Tensor) -> Tensor:
+        """p, moved by less than rounding off the places where an Ω tends to be singular."""
+        return p.masked_fill(p == 0, torch.finfo(p.dtype).eps ** 2)
+
+    def weighted(self, scores: Tensor, weights: Tensor) -> Tensor:
+        """The point that maximises <scores, p> - ½ Σ weights · p². Only for the built-in sets."""
+        return self.project(scores / weights)
 
     def vertex(self, scores: Tensor) -> Tensor:
         """A point that maximises <scores, p>."""
@@ -55,6 +64,10 @@ class Box(Domain):
         least, most = p.aminmax()
         return float(least) >= -ROUNDING and float(most) <= 1 + ROUNDING
 
+    def inside(self, p: Tensor) -> Tensor:
+        epsilon = torch.finfo(p.dtype).eps
+        return p.clamp(epsilon**2, 1 - epsilon / 2)
+
     def vertex(self, scores: Tensor) -> Tensor:
         return scores.sign().clamp(min=0)
 
@@ -65,10 +78,28 @@ class Simplex(Domain):
 
     def project(self, p: Tensor) -> Tensor:
         # A shift changes nothing, and keeps large scores from swamping the 1 below.
-        p = p - p.detach().amax(-1, keepdim=True)
-        counts = torch.arange(1, p.shape[-1] + 1, dtype=p.dtype, device=p.device)
-        thresholds = (p.sort(-1, descending=True).values.cumsum(-1) - 1) / counts
-        return (p - thresholds.max(-1, keepdim=True).values).relu()
+        return self._fill(p - p.detach().amax(-1, keepdim=True), torch.ones_like(p))
+
+    def inside(self, p: Tensor) -> Tensor:
+        return BOX.inside(p)
+
+    def weighted(self, scores: Tensor, weights: Tensor) -> Tensor:
+        # Here the largest score may be a negligible coordinate's, so the shift is a first estimate.
+        return self._fill(scores - self._level(scores, 1 / weights), 1 / weights)
+
+    @staticmethod
+    def _level(scores: Tensor, shares: Tensor) -> Tensor:
+        """The t at which shares · relu(scores - t) sums to one."""
+        ordered, order = scores.detach().sort(-1, descending=True)
+        shares = shares.gather(-1, order)
+        return (((ordered * shares).cumsum(-1) - 1) / shares.cumsum(-1)).amax(-1, keepdim=True)
+
+    def _fill(self, scores: Tensor, shares: Tensor) -> Tensor:
+        gaps = scores - self._level(scores, shares)
+        # The level's derivative, from the support that p really has: at a tie, the sort may say otherwise.
+        support = gaps > 0
+        change = dot(shares, (gaps - gaps.detach()).where(support, 0)) / dot(shares, support)
+        return (gaps - change[..., None]).relu() * shares
 
     def vertex(self, scores: Tensor) -> Tensor:
         return torch.zeros_like(scores).scatter(-1, scores.argmax(-1, keepdim=True), 1.0)
@@ -91,7 +122,7 @@ REALS = Reals()
 
 
 class Omega:
-    """Any differentiable function of p, over a domain.
+    """Any function of p that is differentiable inside a domain.
 
     Solvers take a gradient step on `to_scores(p)` and return to the domain by `from_scores`.
     Here that is a Euclidean step and a projection.
@@ -104,7 +135,11 @@ class Omega:
         self.domain = domain
 
     def __call__(self, p: Tensor) -> Tensor:
-        return self.function(p)
+        value = self._checked(p)
+        # As 0 log 0 is: its limit takes its place.
+        if (undefined := value.isnan()).any():
+            return self._checked(self._inside(p).where(undefined[..., None], p))
+        return value
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.domain})"
@@ -114,7 +149,21 @@ class Omega:
         return self(p) - self(q)
 
     def gradient(self, p: Tensor) -> Tensor:
-        return value_and_gradient(lambda _, q: self(q), (), p)[1]
+        gradient = self._gradient(p)
+        if (undefined := gradient.isnan()).any():
+            return self._gradient(self._inside(p).where(undefined, p))
+        return gradient
+
+    def steepness(self, p: Tensor) -> Tensor | None:
+        """The row sums of Ω's Hessian, by which solvers shorten each coordinate's step, if they need to.
+
+        Near the boundary these span many orders of magnitude, and no one step size suits them all.
+        """
+        if type(self.domain) not in (Box, Simplex, Reals):
+            return None
+        with torch.no_grad():
+            sums = value_and_gradient(lambda _, q: self._gradient(q).sum(-1), (), self.domain.inside(p))[1]
+        return sums.nan_to_num(0, 0, 0)
 
     def to_scores(self, p: Tensor) -> Tensor:
         return p
@@ -122,12 +171,45 @@ class Omega:
     def from_scores(self, scores: Tensor) -> Tensor:
         return self.domain.project(scores)
 
+    def to_point(self, scores: Tensor, masked: Tensor | None, weights: Tensor | None = None) -> Tensor:
+        """`from_scores`, or the domain's `weighted` point, with the `masked` coordinates held at zero."""
+        place = self.from_scores if weights is None else partial(self.domain.weighted, weights=weights)
+        if masked is None:
+            return place(scores)
+        if type(self.domain) in (Box, Simplex, Reals):
+            return place(scores.masked_fill(masked, -math.inf)).masked_fill(masked, 0)
+        # If the best point of the whole domain has those zeros, it is also the best that has them.
+        for fill in (self.to_scores(torch.zeros_like(scores)), -math.inf):
+            p = place(scores.where(~masked, fill))
+            if not p[masked].abs().gt(0).any():
+                return p.masked_fill(masked, 0)
+        raise InputError(f"a class is masked by -inf, but {self.domain} cannot hold it at 0")
+
     def full_step(self, p: Tensor, phi_gradient: Tensor) -> Tensor:
         """The scores after a step of size one up Φ - Ω. A maximum is a fixed point of that step."""
-        return p + phi_gradient - self.gradient(p)
+        return p + phi_gradient - self._gradient(self._inside(p))
+
+    def _inside(self, p: Tensor) -> Tensor:
+        return self.domain.inside(p.detach()) + (p - p.detach())
+
+    def _gradient(self, p: Tensor) -> Tensor:
+        return value_and_gradient(lambda _, q: self._checked(q), (), p)[1]
+
+    def _checked(self, p: Tensor) -> Tensor:
+        return require_row_values("omega", self.function(p), p)
 
 
-class NoOmega(Omega):
+class BuiltInOmega(Omega):
+    """One whose formulas hold on the boundary as they stand."""
+
+    def __call__(self, p: Tensor) -> Tensor:
+        return self.function(p)
+
+    def steepness(self, p: Tensor) -> None:
+        return None
+
+
+class NoOmega(BuiltInOmega):
     """Ω = 0: the hard argmax."""
 
     def __init__(self, domain: Domain = BOX) -> None:
@@ -139,8 +221,11 @@ class NoOmega(Omega):
     def gradient(self, p: Tensor) -> Tensor:
         return torch.zeros_like(p)
 
+    def full_step(self, p: Tensor, phi_gradient: Tensor) -> Tensor:
+        return p + phi_gradient
 
-class ClosedFormOmega(Omega, ABC):
+
+class ClosedFormOmega(BuiltInOmega, ABC):
     """A strongly convex Ω whose `from_scores` is the argmax of <scores, p> - Ω(p).
 
     Solvers then step in Ω's own geometry, where one full step solves a linear Φ.

@@ -28,6 +28,11 @@ from ebmlab.fenchel_young.omegas import (
     SquaredNorm,
 )
 
+Mask = Tensor | None
+SUFFICIENT_INCREASE = 0.1
+LARGEST_STEP = 1e4
+MEMORY = 0.85
+
 
 class Solution(NamedTuple):
     """An argmax `(..., k)`, each row's residual and convergence `(...)`, and the iterations used.
@@ -59,8 +64,8 @@ class Solver(ABC):
             raise InputError(f"tolerance must be finite and at least 0, not {self.tolerance}")
 
     @abstractmethod
-    def __call__(self, phi: Coupling, omega: Omega, v: Input, start: Tensor) -> Solution:
-        """Maximise Φ(v, p) - Ω(p). `start` is a point of the domain, with the result's shape."""
+    def __call__(self, phi: Coupling, omega: Omega, v: Input, start: Tensor, masked: Mask = None) -> Solution:
+        """Maximise Φ(v, p) - Ω(p) with p zero on `masked`. `start` is such a point, of the result's shape."""
 
     def threshold(self, like: Tensor) -> float:
         if self.tolerance is not None:
@@ -68,8 +73,8 @@ class Solver(ABC):
         return 1e-10 if like.dtype == torch.float64 else 1e-5
 
 
-def residual_of(omega: Omega, p: Tensor, phi_gradient: Tensor) -> Tensor:
-    return (omega.from_scores(omega.full_step(p, phi_gradient)) - p).abs_().amax(-1)
+def residual_of(omega: Omega, p: Tensor, phi_gradient: Tensor, masked: Mask = None) -> Tensor:
+    return (omega.to_point(omega.full_step(p, phi_gradient), masked) - p).abs_().amax(-1)
 
 
 class _Settings(ctypes.Structure):
@@ -109,10 +114,13 @@ class RankOneRoot(Solver):
             and isinstance(omega.domain, domains)
         )
 
-    def __call__(self, phi: Coupling, omega: Omega, v: Input, start: Tensor) -> Solution:
+    def __call__(self, phi: Coupling, omega: Omega, v: Input, start: Tensor, masked: Mask = None) -> Solution:
         if not self.applies(phi, omega, v):
             raise InputError("RankOneRoot needs Pairwise of rank one, and a built-in omega and domain")
         u, a = v[0].expand_as(start), v[1][..., 0].expand_as(start)
+        if masked is not None:
+            solution = self(phi, omega, self._set_apart(omega, u, a, masked), start)
+            return solution._replace(p=solution.p.masked_fill(masked, 0))
         if solution := solve_compiled(omega, u, a, self.threshold(u), self.iterations):
             return solution
         u, a = u.reshape(-1, start.shape[-1]), a.reshape(-1, start.shape[-1])
@@ -127,6 +135,17 @@ class RankOneRoot(Solver):
             converged[unfinished] = residual[unfinished] <= self.threshold(u)
         batch = start.shape[:-1]
         return Solution(p.view(start.shape), residual.view(batch), converged.view(batch), used)
+
+    @staticmethod
+    def _set_apart(omega: Omega, u: Tensor, a: Tensor, masked: Tensor) -> tuple[Tensor, Tensor]:
+        """A v in which the masked classes touch no other, and take no share of a simplex."""
+        a = a.masked_fill(masked, 0)
+        if isinstance(omega.domain, Simplex):
+            # Cutting planes need a finite score. This one is below every other, at any t.
+            beaten = -1 - 2 * (u.abs() + a.square().amax(-1, keepdim=True)).amax(-1, keepdim=True)
+            kept = ~masked | masked.all(-1, keepdim=True)
+            u = u.where(kept, beaten) if isinstance(omega, NoOmega) else u.where(kept, -math.inf)
+        return u, a[..., None]
 
     @np.errstate(all="ignore")
     def _newton(self, omega: ClosedFormOmega, u: Tensor, a: Tensor) -> tuple[Tensor, Tensor, int]:
@@ -197,21 +216,16 @@ def _put(whole: Tensor, rows: np.ndarray, part: Tensor) -> Tensor:
     return whole.index_copy_(0, torch.as_tensor(rows, device=whole.device), part)
 
 
-SUFFICIENT_INCREASE = 0.1
-LARGEST_STEP = 1e4
-MEMORY = 0.85
-
-
 class AutoSolver(Solver):
     """The closed form if there is one, else the rank-one root, else projected gradient."""
 
-    def __call__(self, phi: Coupling, omega: Omega, v: Input, start: Tensor) -> Solution:
+    def __call__(self, phi: Coupling, omega: Omega, v: Input, start: Tensor, masked: Mask = None) -> Solution:
         chosen: type[ClosedForm | RankOneRoot | ProjectedGradient] = ProjectedGradient
         if ClosedForm.applies(phi, omega):
             chosen = ClosedForm
         elif RankOneRoot.applies(phi, omega, v):
             chosen = RankOneRoot
-        return chosen(self.iterations, self.tolerance)(phi, omega, v, start)
+        return chosen(self.iterations, self.tolerance)(phi, omega, v, start, masked)
 
 
 class ClosedForm(Solver):
@@ -221,15 +235,35 @@ class ClosedForm(Solver):
     def applies(phi: Coupling, omega: Omega) -> bool:
         return isinstance(phi, LinearCoupling) and isinstance(omega, ClosedFormOmega | NoOmega)
 
-    def __call__(self, phi: Coupling, omega: Omega, v: Input, start: Tensor) -> Solution:
+    def __call__(self, phi: Coupling, omega: Omega, v: Input, start: Tensor, masked: Mask = None) -> Solution:
         if not self.applies(phi, omega):
             raise InputError("ClosedForm needs a coupling that is linear in p, and a built-in omega")
         assert isinstance(phi, LinearCoupling)
         scores = phi.scores(v)
-        p = omega.domain.vertex(scores) if isinstance(omega, NoOmega) else omega.from_scores(scores)
+        if not isinstance(omega, NoOmega):
+            p = omega.to_point(scores, masked)
+        elif masked is None:
+            p = omega.domain.vertex(scores)
+        else:
+            p = omega.domain.vertex(scores.masked_fill(masked, -math.inf)).masked_fill(masked, 0)
         # Zero, unless a score is not finite.
         residual = (0 * scores).sum(-1).abs()
         return Solution(p, residual, residual == 0, 0)
+
+
+class _Ascent(NamedTuple):
+    p: Tensor
+    scores: Tensor
+    full_step: Tensor
+    value: Tensor
+    residual: Tensor
+    excess: Tensor | None  # each coordinate's steepness above the row's least, which the step size covers
+
+    def where(self, rows: Tensor, other: "_Ascent") -> "_Ascent":
+        masks = [rows[..., None]] * 3 + [rows, rows, rows[..., None]]
+        return self._make(
+            a if a is None else a.where(mask, b) for a, b, mask in zip(self, other, masks, strict=True)
+        )
 
 
 class ProjectedGradient(Solver):
@@ -238,51 +272,62 @@ class ProjectedGradient(Solver):
     Each row has its own step size, guessed from the last step's curvature and cut until the
     objective beats a running average of its past values (insisting on the last value takes several
     times the iterations). An iteration is one trial. With `Shannon`, it projects in KL divergence.
+    A user's Ω adds its own curvature to each coordinate's, which makes the steps nearly Newton's.
     """
 
-    def __call__(self, phi: Coupling, omega: Omega, v: Input, start: Tensor) -> Solution:
+    def __call__(self, phi: Coupling, omega: Omega, v: Input, start: Tensor, masked: Mask = None) -> Solution:
         threshold, rounding = self.threshold(start), 50 * torch.finfo(start.dtype).eps
-        state = self._state(phi, omega, v, start)
-        size, credit = torch.ones_like(state[-1]), torch.zeros_like(state[-1])
+        state = self._state(phi, omega, v, start, masked)
+        size, credit = torch.ones_like(state.value), torch.zeros_like(state.value)
         for used in range(self.iterations + 1):
-            p, scores, full_step, value, residual = state
+            p, scores, full_step, value, residual, excess = state
             active = residual > threshold
             if used == self.iterations or not active.any():
                 break
-            trial = self._state(phi, omega, v, omega.from_scores(scores.lerp(full_step, size[..., None])))
-            move = trial[0] - p
-            length = dot(move, trial[1] - scores)
-            curvature = length - dot(move, trial[2] - full_step)
-            rise = trial[3] - value
+            if excess is None:
+                point = omega.to_point(scores.lerp(full_step, size[..., None]), masked)
+            else:
+                weights = excess + 1 / size[..., None]
+                point = omega.to_point(weights * p + (full_step - p), masked, weights)
+                # Newton's steps would swing ever wider across a steep zero, as that of |p|^1.5.
+                point = point.masked_fill((point * p.sign() < 0) & (weights > 2 / size[..., None]), 0)
+            trial = self._state(phi, omega, v, point, masked)
+            move = trial.p - p
+            length = dot(move, trial.scores - scores)
+            curvature = length - dot(move, trial.full_step - full_step)
+            promised, least = length / size, SUFFICIENT_INCREASE * length / size
+            if excess is not None:
+                known = dot(move, excess * move)
+                promised, curvature = promised + known / 2, curvature - known
+            rise = trial.value - value
             # Near the maximum the rise is lost in rounding; its estimate from gradients is not.
-            estimated = length / size - curvature / 2
-            rise = rise.where(rise.abs() > rounding * (1 + value.abs()), estimated)
-            accepted = active & (rise + credit >= SUFFICIENT_INCREASE * length / size)
+            rise = rise.where(rise.abs() > rounding * (1 + value.abs()), promised - curvature / 2)
+            accepted = active & (rise + credit >= least)
             credit = (MEMORY * (credit + rise)).where(accepted, credit)
             guess = (length / curvature).where((curvature > 0) & (length > 0), 2 * size)
+            if excess is not None:  # one trial on the boundary can show a curvature of 1e30
+                guess = guess.maximum(size / 10)
             size = guess.clamp(max=LARGEST_STEP).where(accepted, guess.minimum(size / 2))
-            state = self._merge(accepted, trial, state)
+            state = trial if accepted.all() else trial.where(accepted, state)
         return Solution(p, residual, residual <= threshold, used)
 
     @staticmethod
-    def _state(phi: Coupling, omega: Omega, v: Input, p: Tensor) -> list[Tensor]:
+    def _state(phi: Coupling, omega: Omega, v: Input, p: Tensor, masked: Mask) -> _Ascent:
         value, gradient = phi.value_and_gradient(v, p)
-        full_step = omega.full_step(p, gradient)
-        residual = (omega.from_scores(full_step) - p).abs().amax(-1)
-        return [p, omega.to_scores(p), full_step, value - omega(p), residual]
-
-    @staticmethod
-    def _merge(accepted: Tensor, trial: list[Tensor], state: list[Tensor]) -> list[Tensor]:
-        if accepted.all():
-            return trial
-        masks = [accepted[..., None]] * 3 + [accepted] * 2
-        return [new.where(mask, old) for new, old, mask in zip(trial, state, masks, strict=True)]
+        full_step, excess = omega.full_step(p, gradient), None
+        if (steepness := omega.steepness(p)) is not None:
+            # A slope that the next float would reverse is as near to zero as it can get.
+            rounding = steepness * p.abs() * torch.finfo(p.dtype).eps / 2
+            full_step = p.where((full_step - p).abs() <= rounding, full_step)
+            excess = steepness - steepness.amin(-1, keepdim=True)
+        residual = (omega.to_point(full_step, masked) - p).abs().amax(-1)
+        return _Ascent(p, omega.to_scores(p), full_step, value - omega(p), residual, excess)
 
 
 class CoordinateAscent(Solver):
     """Exact steps on one coordinate at a time, for `Quadratic` and `Pairwise`. An iteration is a sweep."""
 
-    def __call__(self, phi: Coupling, omega: Omega, v: Input, start: Tensor) -> Solution:
+    def __call__(self, phi: Coupling, omega: Omega, v: Input, start: Tensor, masked: Mask = None) -> Solution:
         separable = isinstance(omega, QuadraticOmega | NoOmega) and isinstance(omega.domain, Box | Reals)
         if type(phi) not in (Quadratic, Pairwise) or not separable:
             raise InputError(
@@ -291,15 +336,15 @@ class CoordinateAscent(Solver):
             )
         p = start
         for used in range(self.iterations + 1):
-            residual = residual_of(omega, p, phi.value_and_gradient(v, p)[1])
+            residual = residual_of(omega, p, phi.value_and_gradient(v, p)[1], masked)
             active = residual > self.threshold(p)
             if used == self.iterations or not active.any():
                 break
-            p = self._sweep(isinstance(phi, Pairwise), omega, v, p).where(active[..., None], p)
+            p = self._sweep(isinstance(phi, Pairwise), omega, v, p, masked).where(active[..., None], p)
         return Solution(p, residual, residual <= self.threshold(p), used)
 
     @staticmethod
-    def _sweep(factored: bool, omega: Omega, v: Input, p: Tensor) -> Tensor:
+    def _sweep(factored: bool, omega: Omega, v: Input, p: Tensor, masked: Mask) -> Tensor:
         u, matrix = v
         # Row j of U p is <reads[j], running>, and a change of p[j] adds writes[j] to `running`.
         if factored:
@@ -319,6 +364,7 @@ class CoordinateAscent(Solver):
             else:
                 end = torch.full_like(old, math.nan)
             new = omega.domain.project(old + slope / curvature).where(curvature > 0, end)
+            new = new if masked is None else new.masked_fill(masked[..., j], 0)
             running = running + writes[..., j, :] * (new - old)[..., None]
             p[..., j] = new
         return p
