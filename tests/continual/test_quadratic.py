@@ -17,7 +17,7 @@ def test_streamed_statistics_give_the_mahalanobis_distance(monkeypatch):
     rng = np.random.default_rng(0)
     labels = rng.integers(3, size=200)
     features = rng.normal(size=(200, 10)) @ rng.normal(size=(10, 10)) + labels[:, None] + 100
-    model = discriminant.StreamingDiscriminant(10, 4, ridge=0.1)
+    model = patches.StreamingDiscriminant(10, 4, ridge=0.1)
     x = torch.tensor(features).float()
     for rows in torch.arange(200).split([1, 2, 90, 107]):
         model.update(x[rows], torch.tensor(labels)[rows])

@@ -50,6 +50,17 @@ def test_kid_equals_the_sums_over_scikit_learns_kernel(small_blocks, seed):
     assert kernel_distance(torch.tensor(a), b) == pytest.approx(expected, rel=1e-10)
 
 
+def test_kid_pairs_no_shared_row_with_itself():
+    rows = two_sets(0)[0]
+    kernel, first, second = polynomial_kernel(rows), range(30), range(10, len(rows))
+
+    def mean(left, right):
+        return np.mean([kernel[i, j] for i in left for j in right if i != j])
+
+    expected = mean(first, first) + mean(second, second) - 2 * mean(first, second)
+    assert kernel_distance(rows[first], rows[second]) == pytest.approx(expected, rel=1e-9)
+
+
 def test_kid_is_unbiased():
     """Over every way to draw two rows from each of two fair coins, its mean is the populations' distance."""
     first, second = np.array([[0.0], [1.0]]), np.array([[-1.0], [3.0]])

@@ -30,6 +30,7 @@ def random_weights(network):
     return network.state_dict()
 
 
+@pytest.mark.slow
 def test_our_inception_pipeline_equals_pytorch_fids_on_the_same_weights(digits, tmp_path):
     weights = random_weights(inception_v3(num_classes=1008, aux_logits=False, init_weights=False))
     torch.save(weights, tmp_path / "weights.pth")

@@ -1,3 +1,4 @@
+import mpmath
 import numpy as np
 import pytest
 import torch
@@ -27,6 +28,21 @@ def test_few_samples_warn_and_match_the_nuclear_norm_form():
     with pytest.warns(RuntimeWarning, match="20 samples"):
         distances = [frechet_distance(a, b), frechet_distance(a, a)]
     assert distances == pytest.approx([expected, 0], abs=1e-5)
+
+
+@pytest.mark.parametrize("span", [2, 4, 8])
+@pytest.mark.parametrize("noise", [1e-6, 1e-3, 1])
+def test_near_sets_with_features_of_any_scale_match_100_digit_arithmetic(span, noise):
+    random = np.random.default_rng(span)
+    a, scales = random.normal(size=(40, 6)) @ random.normal(size=(6, 6)), np.logspace(-span, span, 6)
+    b = a + noise * random.normal(size=a.shape) * (scales < scales.max() ** 0.5)
+    a, b = a * scales, b * scales
+    with mpmath.workdps(100):
+        first, second = (mpmath.matrix(np.cov(x.T)) for x in (a, b))
+        root = mpmath.cholesky(first)
+        overlap = sum(map(mpmath.sqrt, mpmath.eigsy(root.T * second * root, eigvals_only=True)))
+        spread = float(sum(first[i, i] + second[i, i] for i in range(6)) - 2 * overlap)
+    assert frechet_distance(a, b) == pytest.approx(spread + np.square(a.mean(0) - b.mean(0)).sum(), rel=1e-4)
 
 
 def test_one_dimension_has_a_closed_form():

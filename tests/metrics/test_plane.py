@@ -5,6 +5,7 @@ import pytest
 import torch
 from sklearn.neighbors import KernelDensity
 
+from ebmlab.errors import InputError
 from ebmlab.metrics.plane import PlaneGrid, js_distance
 
 GRID = PlaneGrid((-4, 4), 100)
@@ -33,3 +34,16 @@ def test_the_kernel_density_is_scikit_learns():
 def test_the_distance_is_a_root_in_nats():
     a, b = torch.tensor([[1.0, 0]]), torch.tensor([[0.0, 1]])
     assert (js_distance(a, a), js_distance(a, b)) == pytest.approx((0, math.sqrt(math.log(2))))
+    with pytest.raises(InputError, match="one shape"):
+        js_distance(a, b.T)
+
+
+@pytest.mark.parametrize("lead", [1e-3, 1e-6, 1e-10])
+def test_near_densities_keep_their_digits(lead):
+    a = torch.tensor([1 + lead, 1 - lead], dtype=torch.float64)
+    assert js_distance(a, a.flip(0)) == pytest.approx(lead / math.sqrt(2), rel=1e-4, abs=0)
+
+
+def test_the_last_float_of_a_tail_is_harmless():
+    a, b = torch.tensor([[1, 0, 5e-324], [0, 1, 0]], dtype=torch.float64)
+    assert js_distance(a, b) == pytest.approx(math.sqrt(math.log(2)))

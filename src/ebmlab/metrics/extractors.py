@@ -9,7 +9,6 @@ from importlib.resources import files
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-from unittest import mock
 
 import torch
 from PIL import Image
@@ -22,6 +21,17 @@ from ebmlab.errors import InputError, MissingDataError
 from ebmlab.network import offline
 
 WEIGHTS = files("ebmlab.metrics") / "digit_classifier.pt"
+CHOICES = (
+    "random_conv, inception, inception_softmax, a hub model such as facebook/dinov2-small, or its folder"
+)
+# Each file's name ends in the start of its SHA-256.
+WEIGHT_URLS = {
+    "inception": (
+        "https://github.com/mseitzer/pytorch-fid/releases/download/fid_weights/"
+        "pt_inception-2015-12-05-6726825d.pth"
+    ),
+    "inception_softmax": "https://download.pytorch.org/models/inception_v3_google-0cc3c7bd.pth",
+}
 
 
 class DigitClassifier(nn.Module):
@@ -163,19 +173,6 @@ def _cause(error: Exception) -> str:
     return str(error).strip().partition("\n")[0][:300] or type(error).__name__
 
 
-CHOICES = (
-    "random_conv, inception, inception_softmax, a hub model such as facebook/dinov2-small, or its folder"
-)
-# Each file's name ends in the start of its SHA-256.
-WEIGHT_URLS = {
-    "inception": (
-        "https://github.com/mseitzer/pytorch-fid/releases/download/fid_weights/"
-        "pt_inception-2015-12-05-6726825d.pth"
-    ),
-    "inception_softmax": "https://download.pytorch.org/models/inception_v3_google-0cc3c7bd.pth",
-}
-
-
 @dataclass(frozen=True)
 class Extractor:
     """Maps `(n, channels, height, width)` uint8 images to `(n, d)` features."""
@@ -250,11 +247,19 @@ def _random_features(network: nn.Module, images: Tensor) -> Tensor:
 
 
 def _fid_inception(weights: dict[str, Tensor]) -> nn.Module:
+    """pytorch-fid's network, from its blocks: its own constructor always downloads, unchecked."""
     from pytorch_fid import inception
+    from torchvision.models import inception_v3
 
-    # Its constructor always downloads, unchecked, and takes no path.
-    with mock.patch.object(inception, "load_state_dict_from_url", return_value=weights):
-        return inception.InceptionV3()
+    network = inception_v3(num_classes=1008, aux_logits=False, init_weights=False)
+    for name, inputs, pooled in (("5b", 192, 32), ("5c", 256, 64), ("5d", 288, 64)):
+        network.add_module(f"Mixed_{name}", inception.FIDInceptionA(inputs, pooled))
+    for name, width in (("6b", 128), ("6c", 160), ("6d", 160), ("6e", 192)):
+        network.add_module(f"Mixed_{name}", inception.FIDInceptionC(768, width))
+    network.Mixed_7b, network.Mixed_7c = inception.FIDInceptionE_1(1280), inception.FIDInceptionE_2(2048)
+    network.load_state_dict(weights)
+    network.fc = nn.Identity()
+    return network
 
 
 def _imagenet_inception(weights: dict[str, Tensor]) -> nn.Module:
@@ -265,13 +270,13 @@ def _imagenet_inception(weights: dict[str, Tensor]) -> nn.Module:
     return network
 
 
-def _unit_rgb(images: Tensor) -> Tensor:
-    return images.expand(-1, 3, -1, -1) / 255
+def _resized(images: Tensor) -> Tensor:
+    return nn.functional.interpolate(images.expand(-1, 3, -1, -1) / 255, 299, mode="bilinear")
 
 
 def _pooled(network: nn.Module, images: Tensor) -> Tensor:
-    return network(_unit_rgb(images))[0].flatten(1)
+    return network(2 * _resized(images) - 1)
 
 
 def _softmax(network: nn.Module, images: Tensor) -> Tensor:
-    return network(nn.functional.interpolate(_unit_rgb(images), 299, mode="bilinear")).softmax(1)
+    return network(_resized(images)).softmax(1)

@@ -19,6 +19,12 @@ from ebmlab.errors import InputError
 from ebmlab.metrics.distances import Moments, as_float64, nearest
 from ebmlab.metrics.extractors import DigitClassifier, Extractor
 
+LEVELS = 256
+NEIGHBOURS = 10
+HELD_OUT_QUANTILE = 0.01
+SURE_COPY = 1 / 3  # whatever the held-out images say, as some may be duplicates of training images
+SIGNIFICANCE = 1e-3
+
 
 def cached_features(images: Tensor, extractor: Extractor, cache_dir: Path, device: torch.device) -> Tensor:
     """The features of real images, kept under the digests of the images and the weights."""
@@ -63,12 +69,6 @@ def relative_variety(generated: Tensor, real: Tensor) -> float:
     return float(generated.float().std(0).mean() / real.float().std(0).mean())
 
 
-NEIGHBOURS = 10
-HELD_OUT_QUANTILE = 0.01
-SURE_COPY = 1 / 3  # whatever the held-out images say, as some may be duplicates of training images
-SIGNIFICANCE = 1e-3
-
-
 @dataclass(frozen=True)
 class Copying:
     """What `check_copying` found."""
@@ -92,7 +92,12 @@ def check_copying(generated: Tensor, held_out: Tensor, train: Tensor) -> Copying
     shapes = [tuple(images.shape) for images in (generated, held_out, train)]
     if len({shape[1:] for shape in shapes}) > 1 or any(len(shape) < 2 or shape[0] < 2 for shape in shapes):
         raise InputError(f"need three sets of two or more images of one shape, not {shapes}")
-    distances, rows = nearest(torch.cat([generated, held_out]).float(), train, NEIGHBOURS)
+    queries = torch.cat([generated, held_out])
+    if train.dtype == torch.uint8:
+        queries = queries.float()
+    else:  # the search multiplies, so an offset would drown the differences
+        queries, train = queries.double() - train[0], train.double().sub(train[0])
+    distances, rows = nearest(queries, train, NEIGHBOURS)
     sizes, tiny = [len(generated), len(held_out)], torch.finfo().tiny
     closeness, usual = (distances[:, 0] / distances[:, -1].clamp(min=tiny)).split(sizes)
     limit = usual.quantile(HELD_OUT_QUANTILE, interpolation="lower").clamp(min=SURE_COPY)
@@ -139,9 +144,6 @@ OUTLIERS: dict[str, Callable[[Tensor, Generator], Tensor]] = {
     "upside_down": lambda images, _: images.flip(2),
     "mirrored": lambda images, _: images.flip(3),
 }
-
-
-LEVELS = 256
 
 
 def dequantise(images: Tensor, generator: torch.Generator | None = None) -> Tensor:

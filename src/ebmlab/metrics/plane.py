@@ -3,14 +3,17 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from scipy.spatial.distance import jensenshannon
+from scipy.special import xlog1py
 from torch import Tensor
 
 from ebmlab.energies import Energy, energy_values
-from ebmlab.errors import DivergenceError, require_positive
+from ebmlab.errors import DivergenceError, InputError, require_positive
 
 BATCH_SIZE = 4096
+NEARLY_EQUAL = 1e-2
 
 
 @dataclass(frozen=True)
@@ -71,4 +74,14 @@ def energies_of(energy: Energy, points: Tensor, device: torch.device | str) -> T
 
 def js_distance(a: Tensor, b: Tensor) -> float:
     """The root of the Jensen-Shannon divergence in nats, of two densities on one grid: 0 to 0.83."""
-    return float(jensenshannon(a.flatten().numpy(), b.flatten().numpy()))
+    if a.shape != b.shape or not all(0 < d.sum() < math.inf and (d >= 0).all() for d in (a, b)):
+        raise InputError("need two densities of one shape: finite, not negative, and not all zero")
+    p, q = (density.flatten().numpy(force=True) for density in (a, b))
+    with np.errstate(invalid="ignore"):
+        if NEARLY_EQUAL < (distance := float(jensenshannon(p, q))) < math.inf:
+            return distance
+    # SciPy's terms cancel between near densities, and overflow where half a tiny density is zero. These do not.
+    p, q = (density / density.sum() for density in (p.astype(float), q.astype(float)))
+    total = (p + q)[p + q > 0]
+    lead = (p - q)[p + q > 0] / total
+    return math.sqrt(max(total @ (xlog1py(1 + lead, lead) + xlog1py(1 - lead, -lead)), 0) / 4)
