@@ -13,7 +13,7 @@ import pytest
 from ebmlab import cli
 from ebmlab.errors import MissingDataError
 from ebmlab.runs.config import search_path
-from ebmlab.runs.hydra_launcher import HydraLauncher
+from ebmlab.runs.launch import HydraLauncher
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "results/README.md"]

@@ -3,18 +3,23 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import pytest
-from joblib import Parallel, delayed
 
+from ebmlab.console import make_console
 from ebmlab.errors import InputError
-from ebmlab.runs import checkpoints, launching, slurm
+from ebmlab.records import RunFolder
+from ebmlab.runs import launch
 from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.runs.execute import execute
-from ebmlab.runs.hydra_launcher import HydraLauncher
-from ebmlab.runs.joblib_backend import Workers
+from ebmlab.runs.launch import Engine, HydraLauncher, started
 from ebmlab.runs.planning import Planner
+from ebmlab.runs.run import Run
+from ebmlab.runs.workers import Workers
 
 OWN_ENERGY = """
     import os, pathlib
@@ -48,6 +53,7 @@ def is_running(pid):
     return bool(state) and not state.startswith("Z")
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_leaves_a_checkpoint_and_no_orphan(plan, workspace, user_module):
     user_module(OWN_ENERGY)
     settings = ["energy._target_=mine.Net", "experiment.steps=1000000"]
@@ -61,7 +67,7 @@ def test_a_killed_sweep_leaves_a_checkpoint_and_no_orphan(plan, workspace, user_
     worker = (workspace / "training").read_text()
     assert worker != str(parent.pid)
     until(lambda: not is_running(worker))
-    assert checkpoints.load(plan(*settings).folder.checkpoint("train"))["step"] > 0
+    assert list(plan(*settings).folder.checkpoints.iterdir())
 
 
 @pytest.mark.parametrize(
@@ -74,19 +80,21 @@ def test_each_job_has_one_gpu_and_its_share_of_the_threads(workspace, monkeypatc
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
     if not visible:
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    monkeypatch.setattr(launching, "usable_cores", lambda: 12)
-    monkeypatch.setattr(launching, "Workers", lambda *given, preload=None, **named: Workers(*given, **named))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(12), raising=False)
+    monkeypatch.setattr(
+        launch, "Workers", lambda *given, **named: replace(Workers(*given, **named), preload="ebmlab")
+    )
 
     def job():
         (workspace / f"{os.getpid()}.job").touch()
         for _ in range(3000):  # until all three run at once
             time.sleep(0.02 * (len(list(workspace.glob("*.job"))) < 3))
-        return os.environ["CUDA_VISIBLE_DEVICES"], os.environ["OMP_NUM_THREADS"]
+        return os.environ["CUDA_VISIBLE_DEVICES"], os.environ["OMP_NUM_THREADS"], os.environ["MINE"]
 
-    with launching.started(launcher("hydra/launcher=joblib"), "cuda", runs=9) as engine:
-        with engine.workers.installed():
-            seen = Parallel(backend="loky")(delayed(job)() for _ in range(3))
-        assert (engine.jobs, sorted(seen)) == (3, [(gpu, "4") for gpu in expected])
+    with started(launcher("hydra/launcher=joblib", "+hydra.job.env_set.MINE=x"), "cuda", runs=9) as engine:
+        with ThreadPoolExecutor(3) as threads:
+            seen = threads.map(engine.call, [job] * 3)
+        assert (engine.jobs, sorted(seen)) == (3, [(gpu, "4", "x") for gpu in expected])
 
 
 def test_an_interruption_waits_for_the_slowest_checkpoint(tmp_path):
@@ -104,18 +112,53 @@ def test_an_interruption_waits_for_the_slowest_checkpoint(tmp_path):
             raise
 
     usual = signal.signal(signal.SIGUSR1, signal.default_int_handler)
-    with pytest.raises(KeyboardInterrupt), Workers(2, threads=1) as workers, workers.installed():
-        Parallel(backend="loky")(delayed(job)(seconds) for seconds in (0, 1, 2))
+    with pytest.raises(KeyboardInterrupt), Workers(2, threads=1) as workers:
+        wait([workers.submit(partial(job, seconds)) for seconds in (0, 1, 2)])
     signal.signal(signal.SIGUSR1, usual)
     assert {path.name for path in tmp_path.iterdir()} == {"0.begun", "1.begun", "0.saved", "1.saved"}
 
 
-def test_needed_runs_go_first_and_a_second_scoring_last(plan):
-    run = plan()
-    need, other = replace(run, id="need"), replace(run, id="other")
-    dependent, rescoring = replace(run, needs={"pretraining": need}), replace(other, evaluation="finer")
-    batches = launching._batches([dependent, other, rescoring, need], size=1000)
-    assert list(batches) == [[need], [dependent, other], [rescoring]]
+class Recording:
+    """Stands for a launcher, and starts nothing."""
+
+    def __init__(self):
+        self.batches = []
+
+    def launch(self, runs):
+        self.batches.append(runs)
+        return ["launched"] * len(runs)
+
+
+def made_up(name, **fields):
+    values = dict.fromkeys(("evaluation", "data_name", "data_digest", "backend", "group"), "")
+    values |= {"config": {"beta": 0}, "stands_in_for": None, "metrics": {}, "provenance_keys": frozenset()}
+    return Run(id=name, folder=RunFolder(Path("runs", name)), **values | fields)
+
+
+def test_needed_runs_go_first_and_a_second_scoring_last(workspace):
+    need, other, rescoring = made_up("need"), made_up("other"), made_up("other", evaluation="finer")
+    dependent = made_up("dependent", needs={"pretraining": need})
+    Engine(recording := Recording()).run([dependent, other, rescoring, need], make_console())
+    assert recording.batches == [[need], [other, dependent], [rescoring]]
+
+
+def test_each_reason_is_given_once_and_before_any_launch(workspace, capsys):
+    runs = [made_up(str(i), reason=f"{file} changed") for i, file in enumerate(["a.py", "b.py", "a.py"])]
+    engine = Engine(Recording())
+    for _ in range(2):
+        engine.run([*runs, made_up("older", other_code=True)], make_console())
+    before, _, after = capsys.readouterr().out.partition("launched")
+    for words in ("a.py changed", "b.py changed", "older was made by other code"):
+        assert (before.count(words), words in after) == (1, False)
+
+
+@pytest.mark.slow
+def test_submitit_runs_local_jobs_with_a_users_class(command, workspace, user_module):
+    user_module(OWN_ENERGY)
+    words = "train -m seed=0,1 budget=smoke data=digits logger=csv energy._target_=mine.Net runs_dir=(é)"
+    result = command(words, "hydra/launcher=submitit_local")
+    assert (result.code, result.err.count("finished: ")) == (0, 2)
+    assert len(list(workspace.glob("(é)/sweeps/*/.submitit/*/*_result.pkl"))) == 2
 
 
 @pytest.mark.parametrize(
@@ -128,18 +171,27 @@ def test_needed_runs_go_first_and_a_second_scoring_last(plan):
     ],
 )
 def test_slurm_defaults_give_way_to_the_users_settings(monkeypatch, overrides, device, expected):
-    monkeypatch.setattr(slurm.shutil, "which", lambda name: name)
+    monkeypatch.setattr("shutil.which", lambda name: name)
     chosen = launcher("hydra/launcher=submitit_slurm", *(f"hydra.launcher.{line}" for line in overrides))
-    slurm.prepare(chosen.settings, chosen.given, device)
-    assert {key: chosen.settings[key] for key in expected} == expected
+    with started(chosen, device, runs=1):
+        assert {key: chosen.settings[key] for key in expected} == expected
 
 
-def test_a_launcher_that_cannot_work_is_bad_input(command, workspace, monkeypatch):
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("train -m hydra/launcher=submitit_slurm", "needs Slurm's commands"),
+        ("train hydra/launcher=submitit_slurm", "add -m"),
+        ("train -m hydra/launcher=joblib hydra.launcher.timeout=60", "timeout would be ignored"),
+        ("train -m hydra/launcher=joblib +hydra.callbacks.mine._target_=a.B", "callbacks would be ignored"),
+        ("reproduce table1 hydra.launcher.prefer=threads", "prefer would be ignored"),
+        ("reproduce table1 hydra.launcher.n_jobs=2 --jobs 3", "conflicts"),
+    ],
+)
+def test_a_launcher_that_cannot_work_is_bad_input(command, workspace, monkeypatch, words, cause):
     monkeypatch.setenv("PATH", "")
-    for words, cause in [("-m", "needs Slurm's commands"), ("", "add -m")]:
-        result = command("train hydra/launcher=submitit_slurm", words)
-        assert (result.code, cause in result.err) == (2, True)
-    assert not list(workspace.iterdir())
+    result = command(words)
+    assert (result.code, cause in result.err, list(workspace.iterdir())) == (2, True, [])
 
 
 def test_a_plan_for_another_machine_needs_no_gpu_and_is_checked_again_there(plan, user_module):

@@ -61,11 +61,12 @@ def test_each_status_is_shown_and_nothing_is_touched(command, workspace):
 
 
 def test_a_real_run_is_running_and_then_finished(command, plan, monkeypatch):
-    from ebmlab.runs.driver import TrainingDriver
+    from pytorch_lightning import Trainer
+
     from ebmlab.runs.execute import execute
 
-    run, seen, train = plan(), [], TrainingDriver.train
-    monkeypatch.setattr(TrainingDriver, "train", lambda *a: (seen.append(command("list")), train(*a)))
+    run, seen, fit = plan(), [], Trainer.fit
+    monkeypatch.setattr(Trainer, "fit", lambda *a, **named: (seen.append(command("list")), fit(*a, **named)))
     score = execute(run).metrics[next(iter(run.metrics))]
     assert states(seen[0].out)[run.name].startswith("running")
     assert states(command("list").out) == {run.name: f"finished fid_digits {score:.4g}"}
@@ -75,7 +76,7 @@ def test_the_choices_are_those_that_hydra_finds(command, workspace):
     from ebmlab.runs.config import options, search_path
     from ebmlab.runs.listing import GROUPS
 
-    for name in ("study/own.yaml", "study/table1.yaml", "study/notes.txt", "energy/mine.yaml"):
+    for name in ("study/own.yaml", "study/table1.yaml", "study/notes.txt", "optimizer/mine.yaml"):
         (workspace / "conf" / name).parent.mkdir(parents=True, exist_ok=True)
         (workspace / "conf" / name).touch()
     choices, _, runs = command("list -cd conf").out.partition("\n\n")
@@ -83,7 +84,9 @@ def test_the_choices_are_those_that_hydra_finds(command, workspace):
     assert choices.count("(yours)") == 2
     lines = choices.replace("(yours)", "").replace(",", "").replace("\n ", " ").splitlines()
     with search_path("conf"):
-        assert {g: sorted(names) for g, *names in map(str.split, lines)} == {g: options(g) for g in GROUPS}
+        found = {group: options(group) for group in GROUPS if options(group)}
+    assert {group: sorted(names) for group, *names in map(str.split, lines)} == found
+    assert "mine" in found["optimizer"]
 
 
 @pytest.mark.parametrize("words", ["list file", "list -cd file", "list -cd nowhere"])

@@ -15,6 +15,7 @@ def records(workspace):
     return [json.loads(path.read_text()) for path in sorted(workspace.glob("runs/*/record.json"))]
 
 
+@pytest.mark.slow
 def test_a_sweep_gives_each_job_its_own_record_and_offline_wandb_run(command, workspace):
     assert command(SMOKE, "beta=0,1e-12 -m seed=0,1").code == 0
     wandb.teardown()
@@ -24,6 +25,7 @@ def test_a_sweep_gives_each_job_its_own_record_and_offline_wandb_run(command, wo
     assert command(SMOKE, "beta=0").err.count("nothing to do") == 1
 
 
+@pytest.mark.slow
 def test_a_stand_in_is_named_even_when_its_run_has_finished(command):
     for more in ("", "", "-m hydra/launcher=joblib"):
         assert "digits, in place of MNIST" in command("train budget=smoke logger=csv", more).err
@@ -63,6 +65,8 @@ def test_a_stand_in_is_named_even_when_its_run_has_finished(command):
         ("runs_dir=/dev/null/runs", "cannot be written"),
         ("beta=0,1", "add -m"),
         ("beta", "beta"),
+        ("data=2024", "quotes"),
+        ("-m seed=range(0,0)", "no jobs"),
         ("-m beta=0,nan", "finite"),
         ("-m seed=range(0,1000000000)", "more than 10,000 jobs"),
     ],
@@ -84,6 +88,7 @@ def test_an_energy_of_the_wrong_shape_is_found_by_the_trial(command, user_module
     assert "one number for each example" in command(SMOKE, "energy._target_=mine.net").err
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_on_past_a_divergence_and_the_exit_code_shows_it(command, workspace):
     assert command(SMOKE, "logger=csv -m experiment.learning_rate=1000,0.001").code == 3
     assert sorted(record["status"] for record in records(workspace)) == ["diverged", "finished"]

@@ -1,19 +1,24 @@
 """From command-line overrides to one run's config, as plain values."""
 
 import os
+import re
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import hydra
-from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
-from hydra.errors import HydraException
+from hydra.core.override_parser.types import Override, Quote, QuotedString, ValueType
+from hydra.core.plugins import Plugins
+from hydra.errors import HydraException, OverrideParseException
+from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -22,6 +27,20 @@ from ebmlab.errors import InputError
 
 Config = dict[str, Any]
 CONFIG_MODULE = "ebmlab.configs"
+
+# Hydra and YAML go by a value's looks, so that the tag 123e4567 would be infinity. These keys hold text.
+_TEXT = re.compile(
+    r"tag|runs_dir|data_dir|data\.(path|name)|experiment\.name|evaluation\.extractor|logger\.project"
+    r"|study\.(title|notes\.\d+|published\.source|(rows|columns|figures)\.\d+\.(name|label|metric|title))"
+    r"|hydra\.(sweep\.dir|launcher\.name)"
+)
+_TEXT_OR_NULL = re.compile(
+    r"data\.(test_path|environment|decimal)|evaluation\.(weights|weights_url)|\w+\.feature_layer"
+    r"|logger\.(entity|name|save_dir)|hydra\.launcher\.(partition|account|qos|comment|constraint)"
+)
+_COLUMN_NAMES = re.compile(r"data\.(labels|columns|nominal|ignore)")  # lists of text, in our own readers
+# An escaped character, a quoted item, or any other character.
+_TOKEN = re.compile(r"""\\.|(?<![^,\[({: ])(['"])(?:\\.|(?!\1)[^\\])*\1|.""", re.DOTALL)
 
 
 def _by_budget(usual: Any, exceptions: dict[str, Any], *, _root_: DictConfig) -> Any:
@@ -44,9 +63,16 @@ def explained() -> Iterator[None]:
     """Turn Hydra's and OmegaConf's errors into one line."""
     try:
         yield
-    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+    except InputError:
+        raise
+    except (HydraException, OmegaConfBaseException, YAMLError, ValueError) as error:
         message = str(error).partition("Config search path")[0].partition("See https://")[0]
-        if "To append to your config" in message:  # advice that only hides a typo
+        if isinstance(error, OverrideParseException):
+            advice = f"If its value is text, {how_to_quote(error.override)}"
+            message = f"cannot read {error.override}. {advice if '=' in error.override else 'Give key=value'}"
+        elif message.startswith("Config group override"):
+            message = "put quotes around an option whose name looks like a number; to have none, use ~group"
+        elif "To append to your config" in message:  # advice that only hides a typo
             message = f"unknown key: {message.partition('To append')[0]}"
         elif key := getattr(error, "full_key", None):
             message = f"{key}: {message.partition('full_key')[0]}"
@@ -54,19 +80,28 @@ def explained() -> Iterator[None]:
         raise InputError(message) from None
 
 
+class _UsersFolder(SearchPathPlugin):
+    """Unlike `hydra.searchpath`, this is also searched for a primary config, such as a study."""
+
+    path: Path | None = None
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        if self.path:
+            search_path.append("command-line", f"file://{self.path}")
+
+
 @contextmanager
 def search_path(config_dir: str | None) -> Iterator[None]:
     """Let `compose` find our configs, and after them a user's."""
     if config_dir and not Path(config_dir).is_dir():
         raise InputError(f"--config-dir {config_dir} is not a folder")
-    with hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
-        if config_dir:
-            loader = GlobalHydra.instance().config_loader()
-            # The place that Hydra's own --config-dir takes.
-            address = f"file://{Path(config_dir).resolve()}"
-            loader.get_search_path().prepend("command-line", address, SearchPathQuery("schema"))
-            loader.repository.initialize_sources(loader.get_search_path())  # type: ignore[attr-defined]
-        yield
+    Plugins.instance().register(_UsersFolder)
+    _UsersFolder.path = Path(config_dir).resolve() if config_dir else None
+    try:
+        with hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
+            yield
+    finally:
+        _UsersFolder.path = None
 
 
 def options(group: str) -> list[str]:
@@ -74,13 +109,18 @@ def options(group: str) -> list[str]:
 
 
 def parse(overrides: Sequence[str]) -> list[Override]:
+    parser = OverridesParser.create(GlobalHydra.instance().config_loader())
     with explained():
-        return OverridesParser.create(GlobalHydra.instance().config_loader()).parse_overrides(list(overrides))
+        return parser.parse_overrides(as_typed(overrides))
 
 
 def compose(overrides: Sequence[str], name: str = "config", with_hydra: bool = False) -> DictConfig:
     with explained():
-        return hydra.compose(name, list(overrides), return_hydra_config=with_hydra)
+        config = hydra.compose(name, words := as_typed(overrides), with_hydra)
+        if (with_columns := as_typed(overrides, config)) != words:
+            config = hydra.compose(name, with_columns, with_hydra)
+    require_text(config)
+    return config
 
 
 def plain(config: DictConfig, complete: bool = True) -> Config:
@@ -95,3 +135,90 @@ def shipped_targets(group: str) -> dict[str, str]:
     paths = sorted(Path(str(files(CONFIG_MODULE))).glob(f"{group}/*.yaml"))
     nodes = {path.stem: OmegaConf.load(path) for path in paths}
     return {name: target for name, node in nodes.items() if (target := OmegaConf.select(node, "_target_"))}
+
+
+def as_typed(overrides: Sequence[str], config: DictConfig | None = None) -> list[str]:
+    """The overrides, with quotes around any text that Hydra would change or could not read.
+
+    The `config` that they give tells whether lists of columns are for one of our readers.
+    """
+    our_reader = config is not None and _has_our_reader(config)
+    return [_line_as_typed(line, our_reader) for line in overrides]
+
+
+def how_to_quote(override: str) -> str:
+    key, _, value = override.partition("=")
+    line = f"{key}={_quoted(value)}"
+    for_shell = shlex.quote(line) if re.search(r'["$`!\\]', line) else f'"{line}"'
+    return f"quote it, as in {for_shell}"
+
+
+def require_text(config: DictConfig) -> None:
+    """Refuse a number or a truth value in place of text: how it was written is lost."""
+    our_reader = _has_our_reader(config)
+    for key, value in _leaves(OmegaConf.to_container(config)):
+        is_column = our_reader and _COLUMN_NAMES.fullmatch(key.rpartition(".")[0])
+        if isinstance(value, int | float) and (is_column or _is_text(key)):
+            raise InputError(f"{key} is text, but was read as {value}: put it in quotes")
+
+
+def _is_text(key: str) -> bool:
+    return bool(_TEXT.fullmatch(key) or _TEXT_OR_NULL.fullmatch(key))
+
+
+def _has_our_reader(config: DictConfig) -> bool:
+    return str(OmegaConf.select(config, "data._target_")).startswith("ebmlab.")
+
+
+def _leaves(node: object, key: str = "") -> Iterator[tuple[str, object]]:
+    if isinstance(node, dict | list):
+        for name, child in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from _leaves(child, f"{key}.{name}" if key else str(name))
+    else:
+        yield key, node
+
+
+@cache
+def _line_as_typed(line: str, our_reader: bool) -> str:
+    head, equals, value = line.partition("=")
+    key = head.lstrip("+~")
+    if not value.strip():
+        return line
+    is_names = our_reader and bool(_COLUMN_NAMES.fullmatch(key))
+    return head + equals + _as_typed(value, _is_text(key), not _TEXT.fullmatch(key), is_names)
+
+
+def _as_typed(value: str, is_text: bool, may_be_null: bool, holds_text: bool = False) -> str:
+    """`value` is one item, a list, or a sweep over those."""
+    value = re.sub(r"(?<![\\ ]) +$", "", value.lstrip())
+    if len(items := _split(value)) > 1 and all(map(str.strip, items)):
+        return ",".join(_as_typed(item, is_text, may_be_null, holds_text) for item in items)
+    if sweep := re.fullmatch(r"(choice|shuffle)\((.+)\)", value):
+        return f"{sweep[1]}({_as_typed(sweep[2], is_text, may_be_null, holds_text)})"
+    if not is_text and re.fullmatch(r"\[.*\S.*\]", value):
+        return f"[{_as_typed(value[1:-1], holds_text, not holds_text)}]"
+    try:
+        read = OverridesParser.create().parse_override(f"key={value}")
+    except HydraException:
+        # A broken sweep, list, mapping or quotation is an error, not a name.
+        stands = not is_text and (len(items) > 1 or value.startswith(("[", "{", "'", '"')))
+    else:
+        is_null, is_range = read.value() is None, read.value_type == ValueType.RANGE_SWEEP
+        stands = not is_text or isinstance(read.value(), str) or is_range or (is_null and may_be_null)
+    return value if stands else _quoted(re.sub(r"\\([\\()\[\]{}:=, \t])", r"\1", value))
+
+
+def _split(value: str) -> list[str]:
+    """At the commas outside any brackets and quotes."""
+    items, depth = [""], 0
+    for token in (match[0] for match in _TOKEN.finditer(value)):
+        depth = max(0, depth + (token in ("(", "[", "{")) - (token in (")", "]", "}")))
+        if token == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += token
+    return items
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()

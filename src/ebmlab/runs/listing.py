@@ -12,16 +12,8 @@ from ebmlab.errors import InputError
 from ebmlab.records import RunFolder
 
 GROUPS = (
-    "study",
-    "experiment",
-    "data",
-    "energy",
-    "loss",
-    "sampler",
-    "regulariser",
-    "recipe",
-    "budget",
-    "logger",
+    *("study", "experiment", "module", "data", "energy", "loss", "sampler", "regulariser"),
+    *("optimizer", "scheduler", "trainer", "callbacks", "recipe", "budget", "logger"),
 )
 MARGIN = 13
 
@@ -45,7 +37,7 @@ def _choices(config_dir: str | None, width: int) -> Iterator[str]:
         )
         names = ", ".join([*ours, *(f"{name} (yours)" for name in theirs)])
         first, rest = group.ljust(MARGIN), " " * MARGIN
-        yield textwrap.fill(
+        yield from textwrap.wrap(
             names, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
         )
 

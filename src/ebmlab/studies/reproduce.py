@@ -10,8 +10,7 @@ from ebmlab.errors import EXIT_FAILED, InputError
 from ebmlab.manifests import Cell, Manifest, Study
 from ebmlab.records import RunFolder
 from ebmlab.runs.config import search_path
-from ebmlab.runs.hydra_launcher import HydraLauncher
-from ebmlab.runs.launching import started
+from ebmlab.runs.launch import HydraLauncher, started
 from ebmlab.studies.expansion import Request, expand, load_study
 
 PILOT_BETA = 1e-18

@@ -1,7 +1,6 @@
-"""joblib's loky workers, fitted to long runs.
+"""Local worker processes, fitted to long runs.
 
-The stock backend kills every worker on Ctrl-C or when one dies, and runs a single job in the calling
-process. This one lets each write a checkpoint first, always uses workers, and gives each its own GPU.
+On Ctrl-C, or when one worker dies, loky's pool kills them all. Here each writes a checkpoint first.
 """
 
 import gc
@@ -12,16 +11,16 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
-from unittest import mock
+from typing import Self, TypeVar
 
 from filelock import BaseFileLock, FileLock, Timeout
-from joblib import ParallelBackendBase, parallel
+from joblib import ParallelBackendBase
 from joblib.externals.loky import ProcessPoolExecutor
 
 from ebmlab.errors import plain_warnings
@@ -30,15 +29,18 @@ REMINDER_SECONDS = 5  # a library may swallow the first request to stop
 _stopping = threading.Lock()
 _held: list[BaseFileLock] = []  # a lock that nothing refers to is released
 
+Result = TypeVar("Result")
 
-class Workers(ParallelBackendBase):
-    """`jobs` processes that import the module `preload` once, and last over several launches."""
 
-    supports_retrieve_callback = True
+@dataclass
+class Workers:
+    """`jobs` processes that import the module `preload` once. Each sees one of the `gpus`."""
 
-    def __init__(self, jobs: int, threads: int, gpus: Sequence[str] = (), preload: str = "ebmlab") -> None:
-        super().__init__(nesting_level=0)
-        self.jobs, self.threads, self.gpus, self.preload = jobs, threads, gpus, preload
+    jobs: int
+    threads: int
+    gpus: Sequence[str] = ()
+    preload: str = "ebmlab"
+    environment: Mapping[str, str] = field(default_factory=dict)
 
     def __enter__(self) -> Self:
         self._seats = tempfile.TemporaryDirectory(prefix="ebmlab-")
@@ -54,40 +56,46 @@ class Workers(ParallelBackendBase):
         self._pool.shutdown(kill_workers=bool(error_type))
         self._seats.cleanup()
 
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return self._pool.submit(function, *arguments).result()
-
-    def installed(self) -> AbstractContextManager[Any]:
-        """Hydra's launcher asks joblib for a backend by this name, and takes no other."""
-        return mock.patch.dict(parallel.BACKENDS, loky=lambda **_: self)
+    def submit(self, task: Callable[[], Result]) -> Future[Result]:
+        future = self._pool.submit(_stoppable, task)
+        future.add_done_callback(_spare_survivors)
+        return future
 
     def restart(self) -> None:
         """After a `BrokenProcessPool`."""
+        _stop_workers()
         self._pool.shutdown(kill_workers=True)
         self._pool = self._new_pool()
 
-    def effective_n_jobs(self, n_jobs: int) -> int:
-        return max(2, self.jobs)  # at 1, joblib would pass over the backend
-
-    def submit(self, func: Callable[[], Any], callback: Callable[[Future[Any]], None]) -> Future[Any]:
-        future = self._pool.submit(_stoppable, func)
-        future.add_done_callback(_spare_survivors)
-        future.add_done_callback(callback)
-        return future
-
-    def retrieve_result_callback(self, out: Future[Any]) -> Any:
-        return out.result()
-
     def _new_pool(self) -> ProcessPoolExecutor:
+        threads = dict.fromkeys(ParallelBackendBase.MAX_NUM_THREADS_VARS, str(self.threads))
         return ProcessPoolExecutor(
             self.jobs,
             initializer=_prepare,
             initargs=(os.getpid(), Path(self._seats.name), self.gpus, self.preload),
-            env=dict.fromkeys(self.MAX_NUM_THREADS_VARS, str(self.threads)),
+            env={**threads, **self.environment},
         )
 
 
-def _spare_survivors(future: Future[Any]) -> None:
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def visible_gpus() -> list[str]:
+    """The names by which CUDA_VISIBLE_DEVICES selects each GPU that torch can use."""
+    with Workers(1, threads=1) as probe:
+        count = probe.submit(_gpu_count).result()
+    names = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [name.strip() for name in names.split(",")[:count]] if names else list(map(str, range(count)))
+
+
+def _gpu_count() -> int:
+    import torch
+
+    return torch.cuda.device_count()
+
+
+def _spare_survivors(future: Future[Result]) -> None:
     """When a worker has ended, loky fails every job, and kills the other workers once this returns."""
     if isinstance(future.exception(), BrokenProcessPool):
         _stop_workers()
@@ -140,7 +148,7 @@ def _end_with(parent: int) -> None:
         time.sleep(REMINDER_SECONDS)
 
 
-def _stoppable(task: Callable[[], Any]) -> Any:
+def _stoppable(task: Callable[[], Result]) -> Result:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return task()
