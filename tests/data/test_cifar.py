@@ -45,6 +45,7 @@ def test_torchvisions_folder_is_read_and_checked(published):
 
 
 def test_a_missing_archive_is_downloaded_once(published, tmp_path, monkeypatch):
+    monkeypatch.delattr("tarfile.TarFile.extractall")  # before Python 3.11.4, it has no safe form
     monkeypatch.setenv("EBMLAB_OFFLINE", "0")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=published)) as server:

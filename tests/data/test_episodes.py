@@ -108,9 +108,9 @@ def test_door_pickle_is_opened_only_with_the_right_checksum(tmp_path, monkeypatc
     arrays = {key: generator.random(shape) for key, shape in episodes.SHAPES.items()}
     arrays["episode_ends"] = ends = np.linspace(200, 6729, 25).astype(int)
     keys = "observations", "actions", "rewards"
-    episodes = [{key: np.split(arrays[key], ends)[index] for key in keys} for index in range(25)]
+    recorded = [{key: np.split(arrays[key], ends)[index] for key in keys} for index in range(25)]
     (tmp_path / "adroit").mkdir()
-    (tmp_path / "adroit/door-v0_demos.pickle").write_bytes(content := pickle.dumps(episodes))
+    (tmp_path / "adroit/door-v0_demos.pickle").write_bytes(content := pickle.dumps(recorded))
     with pytest.raises(InputError, match="wrong checksum and was not opened"):
         DoorDemonstrations().load(tmp_path)
     monkeypatch.setattr(episodes, "CHECKSUM", f"sha256:{hashlib.sha256(content).hexdigest()}")

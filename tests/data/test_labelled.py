@@ -35,6 +35,7 @@ def save_folders(root, images, labels, names=("2", "9", "10")):
         {"y_train": Y[:, None].astype(np.uint8)},
         {"y_train": Y + 1.0, "y_test": Y[::5] + 1},
         {"y_train": np.array(["cat", "dog", "émeu"])[Y], "y_test": np.array(["cat", "dog", "émeu"])[Y[::5]]},
+        {"x_train": X / 255, "x_test": X[::5].astype(np.uint16) * 257},
         {"x_train": X.transpose(0, 3, 1, 2), "x_test": np.asfortranarray(X[::5])},
     ],
 )
@@ -46,7 +47,6 @@ def test_common_ways_to_save_give_the_same_data(tmp_path, changes):
     ("changes", "message"),
     [
         ({"y_test": None}, "lacks y_test"),
-        ({"x_train": X / 255}, "uint8"),
         ({"x_train": X.reshape(30, -1)}, "has shape"),
         ({"x_test": X[::5, :20]}, "but test images"),
         ({"y_train": np.eye(3)[Y]}, "one label for each"),
@@ -69,6 +69,39 @@ def test_folders_give_the_same_data_as_an_npz_file(tmp_path):
     for litter in ".DS_Store", "._00.PNG", "Thumbs.db", "notes.txt":
         (root / "Train" / "1" / litter).write_text("litter")
     assert load(root).digest == load_npz(tmp_path).digest
+
+
+def test_validation_images_are_the_test_set_only_where_there_is_no_other(tmp_path):
+    root, names, expected = tmp_path / "mine", ("1", "2", "3"), load_npz(tmp_path).digest
+    save_folders(root / "training", X, Y, names)
+    with pytest.raises(InputError, match="training as the path"):
+        load(root)
+    save_folders(root / "val", X[::5], Y[::5], names)
+    with pytest.warns(RuntimeWarning, match="no test images"):
+        assert load(root).digest == expected
+    (root / "val").rename(root / "testing")
+    save_folders(root / "val", X[1::5], Y[1::5], names)
+    with pytest.warns(RuntimeWarning, match="not read.*: val"):
+        assert load(root).digest == expected
+    with pytest.warns(RuntimeWarning, match="not read.*: x_val$"):
+        assert load_npz(tmp_path, x_val=X, y_val=Y).digest == expected
+
+
+def test_arrays_without_a_test_split_are_divided_as_a_folder_is(tmp_path):
+    save_folders(tmp_path / "mine", X, Y, names=("0", "1", "train"))
+    np.savez(tmp_path / "mine.npz", images=X, labels=Y)
+    assert load(tmp_path / "mine.npz").digest == load(tmp_path / "mine").digest
+
+
+def test_a_linked_class_that_links_back_takes_in_no_other_class(tmp_path):
+    save_folders(root := tmp_path / "mine", X, Y)
+    expected = load(root).digest
+    (root / "9").symlink_to((root / "9").rename(tmp_path / "elsewhere"))
+    (root / "9" / "back").symlink_to(root)
+    Image.fromarray(X[0]).save(root / "loose.png")
+    with pytest.warns(RuntimeWarning, match=r"above: 9/back|no class.*loose\.png") as told:
+        assert load(root).digest == expected
+    assert len(told) == 2
 
 
 def test_a_folder_per_class_is_split_by_class(tmp_path):
@@ -97,9 +130,9 @@ def test_bad_paths_are_refused(tmp_path, monkeypatch):
         load(tmp_path)
     save_folders(tmp_path, X, Y)
     (tmp_path / "9" / "cut.jpg").write_text("<html>")
-    with pytest.raises(InputError, match=r"cut\.jpg cannot be read"):
+    with pytest.raises(InputError, match=r"cut\.jpg"):
         load(tmp_path)
-    with pytest.raises(InputError, match="not an npz file"):
+    with pytest.raises(InputError, match="npz file"):
         load(tmp_path / "9" / "cut.jpg")
     with pytest.raises(InputError, match="size has no effect"):
         load(tmp_path / "9" / "cut.jpg", size=64)

@@ -4,12 +4,13 @@ import tarfile
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from ebmlab.data.arrays import npz_arrays, npz_headers
 from ebmlab.data.download import download, matches
-from ebmlab.data.images import LabelledImages, read_npz
+from ebmlab.data.images import ARRAYS, LabelledImages, check_size
 from ebmlab.errors import InputError, MissingDataError
 
 
@@ -27,7 +28,11 @@ class _Cifar:
         name, npz = f"CIFAR-{self.classes}", data_dir / f"cifar{self.classes}.npz"
         if not npz.exists():
             return self._from_publisher(data_dir, name, npz)
-        data = read_npz(npz, name)
+        headers = npz_headers(npz)
+        if missing := [key for key in ARRAYS if key not in headers]:
+            raise InputError(f"{npz} is not {name}: it lacks {', '.join(missing)}.")
+        check_size(str(npz), sum(headers[key].size * headers[key].dtype.itemsize for key in ARRAYS))
+        data = LabelledImages.from_arrays(name, *npz_arrays(npz, ARRAYS))
         found = (len(data.x_train), len(data.x_test)), data.classes, data.image_shape
         if found != (self.sizes, self.classes, (3, 32, 32)):
             raise InputError(
@@ -42,7 +47,7 @@ class _Cifar:
         reader = getattr(datasets, f"CIFAR{self.classes}")
         folder, checksum = data_dir / reader.base_folder, f"md5:{reader.tgz_md5}"
         if folder.exists():
-            return _read_folder(reader, data_dir, name)
+            return _read_folder(reader, folder, name)
         try:
             archive = download(data_dir / reader.filename, self.urls, checksum)
         except MissingDataError as error:
@@ -51,16 +56,19 @@ class _Cifar:
             raise InputError(f"{archive} is damaged: its checksum is wrong. Delete it to download it again.")
         # Unpacked elsewhere, as the data folder may be read-only or shared by parallel runs.
         with tempfile.TemporaryDirectory() as scratch, tarfile.open(archive) as packed:
-            packed.extractall(scratch, filter="data")
-            return _read_folder(reader, Path(scratch), name)
+            # Not extractall, whose safe filter Python 3.11.2 lacks: no path or link comes from the archive.
+            (unpacked := Path(scratch, reader.base_folder)).mkdir()
+            for member in packed:
+                if member.isfile() and (content := packed.extractfile(member)):
+                    (unpacked / Path(member.name).name).write_bytes(content.read())
+            return _read_folder(reader, unpacked, name)
 
 
-def _read_folder(reader: Any, root: Path, name: str) -> LabelledImages:
+def _read_folder(reader: type, folder: Path, name: str) -> LabelledImages:
     try:
         # torchvision checks each file's MD5 before it unpickles it.
-        train, test = reader(root, train=True), reader(root, train=False)
+        train, test = reader(folder.parent, train=True), reader(folder.parent, train=False)
     except RuntimeError as error:
-        folder = root / reader.base_folder
         raise InputError(f"{folder} is incomplete or damaged. Delete it to download it again.") from error
     return LabelledImages.from_arrays(
         name, train.data, np.array(train.targets), test.data, np.array(test.targets)

@@ -13,9 +13,17 @@ from numpy.typing import ArrayLike, NDArray
 from ebmlab.control import MAX_EPISODES, ActionRange, Door, Policy, Reacher, Rollouts, Task, rollout
 from ebmlab.data.arrays import digest
 from ebmlab.data.download import download, matches
-from ebmlab.data.formats.npz import read_arrays
+from ebmlab.data.formats.table import read_arrays
 from ebmlab.errors import InputError, MissingDataError
 from ebmlab.randomness import stream_seed
+
+PICKLE = "door-v0_demos.pickle"
+URL = (
+    "https://raw.githubusercontent.com/aravindr93/hand_dapg/9a1de23df6574e1b94e1da742e3326eb1f61c013"
+    f"/dapg/demonstrations/{PICKLE}"
+)
+CHECKSUM = "sha256:d6ec9a090261f901e5c9bf10082799e30c8d34c3f28aef4026e492a1aefc96c3"
+SHAPES = {"observations": (6729, 39), "actions": (6729, 28), "rewards": (6729,), "episode_ends": (25,)}
 
 
 class Demonstration(NamedTuple):
@@ -223,15 +231,6 @@ def read_episodes(path: Path) -> dict[str, np.ndarray]:
             "each is the row after an episode's last."
         )
     return arrays
-
-
-PICKLE = "door-v0_demos.pickle"
-URL = (
-    "https://raw.githubusercontent.com/aravindr93/hand_dapg/9a1de23df6574e1b94e1da742e3326eb1f61c013"
-    f"/dapg/demonstrations/{PICKLE}"
-)
-CHECKSUM = "sha256:d6ec9a090261f901e5c9bf10082799e30c8d34c3f28aef4026e492a1aefc96c3"
-SHAPES = {"observations": (6729, 39), "actions": (6729, 28), "rewards": (6729,), "episode_ends": (25,)}
 
 
 @dataclass(frozen=True)

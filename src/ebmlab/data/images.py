@@ -1,12 +1,8 @@
 """Images held in memory, with labels or without, whatever file they came from."""
 
-import zipfile
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,6 +13,7 @@ from ebmlab.data.arrays import digest
 from ebmlab.errors import InputError
 from ebmlab.randomness import stream
 
+PIXEL_RANGE = (-1.0, 1.0)
 MAX_BYTES = 2**30
 MAX_CLASSES = 1000
 ARRAYS = ("x_train", "y_train", "x_test", "y_test")
@@ -39,12 +36,16 @@ class LabelledImages:
     ) -> "LabelledImages":
         """Check and convert arrays. Labels are whole numbers or text, and are renumbered in sorted order."""
         check_size(name, x_train.size + x_test.size)
-        x_train, x_test = _images(name, "x_train", x_train), _images(name, "x_test", x_test)
+        if not x_train.dtype == x_test.dtype == np.uint8:
+            raise InputError(
+                f"{name} must be uint8 pixels from 0 to 255, not {x_train.dtype} and {x_test.dtype}"
+            )
+        x_train, x_test = channels_last(f"{name}: x_train", x_train), channels_last(f"{name}: x_test", x_test)
         if x_train.shape[1:] != x_test.shape[1:]:
             shapes = f"{x_train.shape[1:]} but test images are {x_test.shape[1:]}"
             raise InputError(f"{name}: training images are {shapes}")
-        y_train = _labels(name, "y_train", y_train, len(x_train))
-        y_test = _labels(name, "y_test", y_test, len(x_test))
+        y_train = checked_labels(name, "y_train", y_train, len(x_train))
+        y_test = checked_labels(name, "y_test", y_test, len(x_test))
         classes = np.unique(y_train)
         if not 2 <= len(classes) <= MAX_CLASSES:
             raise InputError(f"{name} has {len(classes)} classes; it needs from 2 to {MAX_CLASSES}")
@@ -102,37 +103,21 @@ def check_size(name: str, size: int) -> None:
         )
 
 
-def read_npz(path: Path, name: str) -> LabelledImages:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            sizes = {entry.filename.removesuffix(".npy"): entry.file_size for entry in archive.infolist()}
-        if missing := [key for key in ARRAYS if key not in sizes]:
-            raise InputError(f"{path} lacks {', '.join(missing)}. It has: {', '.join(sizes) or 'nothing'}")
-        check_size(str(path), sum(sizes[key] for key in ARRAYS))
-        with np.load(path) as file:
-            arrays = [file[key] for key in ARRAYS]
-    except InputError:
-        raise
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} is not an npz file of plain arrays: {error}") from error
-    return LabelledImages.from_arrays(name, *arrays)
-
-
-def _images(name: str, key: str, images: NDArray) -> NDArray:
-    if images.dtype != np.uint8:
-        raise InputError(f"{name}: {key} must be uint8 pixels from 0 to 255, not {images.dtype}")
+def channels_last(name: str, images: NDArray, alpha: bool = False) -> NDArray:
+    """`(n, height, width, channels)`, from grey, RGB or, with `alpha`, RGBA images in either order."""
     shaped = images[..., None] if images.ndim == 3 else images
-    if shaped.ndim == 4 and shaped.shape[3] not in (1, 3) and shaped.shape[1] in (1, 3):
-        shaped = shaped.transpose(0, 2, 3, 1)
-    if shaped.ndim != 4 or shaped.shape[3] not in (1, 3) or not prod(shaped.shape):
-        raise InputError(
-            f"{name}: {key} has shape {images.shape}; it needs (n, height, width) "
-            "or (n, height, width, 1 or 3 channels), with at least one image"
-        )
-    return shaped
+    if shaped.ndim == 4 and shaped.size:
+        for channels in ((1, 3), (4,))[: 1 + alpha]:
+            for axis in (3, 1):
+                if shaped.shape[axis] in channels:
+                    return np.moveaxis(shaped, axis, 3)
+    raise InputError(
+        f"{name} has shape {images.shape}; it needs (n, height, width) with at least one image, "
+        f"and {'1, 3 or 4' if alpha else '1 or 3'} channels first or last if it has any"
+    )
 
 
-def _labels(name: str, key: str, labels: NDArray, count: int) -> NDArray:
+def checked_labels(name: str, key: str, labels: NDArray, count: int) -> NDArray:
     if labels.shape not in ((count,), (count, 1)):
         raise InputError(
             f"{name}: {key} has shape {labels.shape}; it needs one label for each of {count} images"
@@ -143,9 +128,6 @@ def _labels(name: str, key: str, labels: NDArray, count: int) -> NDArray:
     if labels.dtype.kind not in "biuf" or not (np.isfinite(labels).all() and (labels % 1 == 0).all()):
         raise InputError(f"{name}: {key} must hold whole numbers or text")
     return labels.astype(np.int64)
-
-
-PIXEL_RANGE = (-1.0, 1.0)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,43 @@ from ebmlab.errors import InputError, MissingDataError
 from ebmlab.randomness import stream_seed
 
 TEST_SHARE = 0.2
+GITHUB = "https://raw.githubusercontent.com"
+MULAN = f"{GITHUB}/tsoumakas/mulan/43f6389095ad71984264db4387a8074b22bc7d4a/data/multi-label"
+SUBSET = f"{GITHUB}/YoungHJung/OnlineMLRBoostingWithVFDT/83eab85bfe99a8486ea3e6470dd5a679786b08c6/data"
+SUBSET_FILES = {
+    "mediamill_subset-train.arff": "mediamill_reduced/mediamill-train.arff",
+    "mediamill_subset-test.arff": "mediamill_reduced/mediamill-test.arff",
+    "mediamill_subset.xml": "mediamill/mediamill.xml",
+}
+# The rows of each file, then the numbers of features and labels.
+SHAPES = {
+    "yeast": ((1500, 917), 103, 14),
+    "scene": ((1211, 1196), 294, 6),
+    "birds": ((322, 323), 260, 19),
+    "emotions": ((391, 202), 72, 6),
+    "cal500": ((502,), 68, 174),
+    "mediamill": ((30993, 12914), 120, 101),
+    "mediamill_subset": ((1500, 500), 120, 101),
+}
+SHA256_PREFIXES = {
+    "birds-test.arff": "51ba6326d65ccdd7c755b6461280eb6d",
+    "birds-train.arff": "8f215db6ee163149901e753977f631ba",
+    "birds.xml": "0f4ea547b2b3d538c8402662daf689e0",
+    "cal500.arff": "cfe6097ba5fd6e8584e54911ab9783dc",
+    "cal500.xml": "877e128531268d7661faa3e44f7bb43c",
+    "emotions-test.arff": "f13d4b746b7b5c8eb484bd751d6ac463",
+    "emotions-train.arff": "bbe704106c79bb8fb99c1d1d2e9bde08",
+    "emotions.xml": "dbce8e6ccbbb2fcbfd9e9edbb230d7ed",
+    "mediamill_subset-test.arff": "7594040bfe35e09f674d1c15727d978f",
+    "mediamill_subset-train.arff": "f4a562d2b78f5daedeafabc0747542ed",
+    "mediamill_subset.xml": "398a38599da3f390f4247e08c81c2838",
+    "scene-test.arff": "ea38d20296b3ff7e220f477a3b802a9b",
+    "scene-train.arff": "b53ba93bdf412de922e3960389bcee24",
+    "scene.xml": "55d8b247b949ad5c52e5a73d8c6775ec",
+    "yeast-test.arff": "4aaac102bff9669a765bf0b378602e5c",
+    "yeast-train.arff": "e759dc991ff54694a4ff9c4314f3be0d",
+    "yeast.xml": "c3056cc26444b5158b1588d1b73bec9c",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,15 +132,12 @@ def prepare(
     )
     with np.errstate(all="ignore"):
         _impute_and_scale(x_train, x_test, standardise)
-        arrays = _single(x_train), _single(y_train), _single(x_test), _single(y_test)
+        arrays = [array.astype(np.float32) for array in (x_train, y_train, x_test, y_test)]
     if not all(np.isfinite(array).all() for array in arrays):
         raise InputError(f"{name} has features too large for float32. Rescale them.")
-    dropped = int((~kept[0]).sum()), int((~kept[1]).sum())
-    return MultilabelData(name, *arrays, tables[0].label_names, *dropped, digest(*arrays))
-
-
-def _single(array: np.ndarray) -> NDArray[np.float32]:
-    return array.astype(np.float32)
+    x_train, y_train, x_test, y_test = arrays
+    names, dropped = tables[0].label_names, (int((~kept[0]).sum()), int((~kept[1]).sum()))
+    return MultilabelData(name, x_train, y_train, x_test, y_test, names, *dropped, digest(*arrays))
 
 
 def _held_out(size: int, share: float) -> NDArray[np.bool_]:
@@ -124,45 +158,6 @@ def _impute_and_scale(train: NDArray[np.float64], test: NDArray[np.float64], sta
         if standardise:
             x -= scaler.mean_
             x /= scaler.scale_
-
-
-GITHUB = "https://raw.githubusercontent.com"
-MULAN = f"{GITHUB}/tsoumakas/mulan/43f6389095ad71984264db4387a8074b22bc7d4a/data/multi-label"
-SUBSET = f"{GITHUB}/YoungHJung/OnlineMLRBoostingWithVFDT/83eab85bfe99a8486ea3e6470dd5a679786b08c6/data"
-SUBSET_FILES = {
-    "mediamill_subset-train.arff": "mediamill_reduced/mediamill-train.arff",
-    "mediamill_subset-test.arff": "mediamill_reduced/mediamill-test.arff",
-    "mediamill_subset.xml": "mediamill/mediamill.xml",
-}
-# The rows of each file, then the numbers of features and labels.
-SHAPES = {
-    "yeast": ((1500, 917), 103, 14),
-    "scene": ((1211, 1196), 294, 6),
-    "birds": ((322, 323), 260, 19),
-    "emotions": ((391, 202), 72, 6),
-    "cal500": ((502,), 68, 174),
-    "mediamill": ((30993, 12914), 120, 101),
-    "mediamill_subset": ((1500, 500), 120, 101),
-}
-SHA256_PREFIXES = {
-    "birds-test.arff": "51ba6326d65ccdd7c755b6461280eb6d",
-    "birds-train.arff": "8f215db6ee163149901e753977f631ba",
-    "birds.xml": "0f4ea547b2b3d538c8402662daf689e0",
-    "cal500.arff": "cfe6097ba5fd6e8584e54911ab9783dc",
-    "cal500.xml": "877e128531268d7661faa3e44f7bb43c",
-    "emotions-test.arff": "f13d4b746b7b5c8eb484bd751d6ac463",
-    "emotions-train.arff": "bbe704106c79bb8fb99c1d1d2e9bde08",
-    "emotions.xml": "dbce8e6ccbbb2fcbfd9e9edbb230d7ed",
-    "mediamill_subset-test.arff": "7594040bfe35e09f674d1c15727d978f",
-    "mediamill_subset-train.arff": "f4a562d2b78f5daedeafabc0747542ed",
-    "mediamill_subset.xml": "398a38599da3f390f4247e08c81c2838",
-    "scene-test.arff": "ea38d20296b3ff7e220f477a3b802a9b",
-    "scene-train.arff": "b53ba93bdf412de922e3960389bcee24",
-    "scene.xml": "55d8b247b949ad5c52e5a73d8c6775ec",
-    "yeast-test.arff": "4aaac102bff9669a765bf0b378602e5c",
-    "yeast-train.arff": "e759dc991ff54694a4ff9c4314f3be0d",
-    "yeast.xml": "c3056cc26444b5158b1588d1b73bec9c",
-}
 
 
 @dataclass(frozen=True)
@@ -194,11 +189,8 @@ class Mulan:
         tables = read_tables(files[:-1], files[-1])
         for table, size in zip(tables, sizes, strict=True):
             # Other data must never be scored under a benchmark's name.
-            if (found := (len(table.values), len(table.features), len(table.labels))) != (
-                size,
-                features,
-                labels,
-            ):
+            found = len(table.values), len(table.features), len(table.labels)
+            if found != (size, features, labels):
                 raise InputError(
                     f"{table.path} is not Mulan's file: its rows, features and labels number {found}, not "
                     f"{size, features, labels}. Replace it, or read it with data=file."

@@ -22,6 +22,10 @@ from ebmlab.errors import InputError
 
 ShapeName = Literal["swiss_roll", "eight_gaussians", "rings", "two_spirals"]
 QUADRATURE_POINTS = 1024
+MOST_POINTS = 1_000_000
+BOX = (-4.0, 4.0)  # of each coordinate, as models see it
+FEWEST_POINTS = 20
+Extent = tuple[float, float, float, float]  # left, right, bottom, top
 
 
 @dataclass(frozen=True)
@@ -82,9 +86,6 @@ SHAPES: dict[ShapeName, Shape] = {
 }
 
 
-MOST_POINTS = 1_000_000
-
-
 def read_points(path: Path, columns: Sequence[str] | None = None, decimal: str | None = None) -> NDArray:
     """An `(n, 2)` array of finite numbers."""
     check_file(path)
@@ -112,11 +113,6 @@ def _mapped(path: Path) -> NDArray:
     if points.dtype.kind not in "iuf" or points.shape[1:] != (2,):
         raise InputError(f"{path} must hold numbers shaped (n, 2), not {points.dtype} {points.shape}.")
     return points
-
-
-BOX = (-4.0, 4.0)  # of each coordinate, as models see it
-FEWEST_POINTS = 20
-Extent = tuple[float, float, float, float]  # left, right, bottom, top
 
 
 @dataclass(frozen=True)

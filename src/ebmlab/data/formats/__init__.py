@@ -12,8 +12,15 @@ from numpy.typing import NDArray
 from ebmlab.data.formats.arff import read_arff
 from ebmlab.data.formats.delimited import read_delimited
 from ebmlab.data.formats.libsvm import read_libsvm
-from ebmlab.data.formats.npz import read_npz
-from ebmlab.data.formats.table import Labels, Table, check_file, label_count, read_lines
+from ebmlab.data.formats.table import (
+    Labels,
+    Table,
+    check_file,
+    check_shape,
+    label_count,
+    read_arrays,
+    read_lines,
+)
 from ebmlab.errors import InputError
 
 SUFFIXES = {
@@ -83,7 +90,18 @@ def read_tables(
         return [read_arff(path, labels, ignore) for path in paths]
     if len(ignore):
         raise InputError(f"ignore is for ARFF and CSV files, but {paths[0]} is {format}.")
-    return read_libsvm(paths, labels) if format == "libsvm" else [read_npz(path, labels) for path in paths]
+    return read_libsvm(paths, labels) if format == "libsvm" else [_read_npz(path, labels) for path in paths]
+
+
+def _read_npz(path: Path, labels: Labels) -> Table:
+    x, y = read_arrays(path, ("X", "Y")).values()
+    if x.ndim != 2 or y.ndim != 2 or len(x) != len(y):
+        raise InputError(f"{path}: X and Y must be matrices with equal rows, not {x.shape} and {y.shape}.")
+    if labels is not None and label_count(labels) != y.shape[1]:
+        raise InputError(f"{path} holds its {y.shape[1]} labels in Y, but labels is {labels!r}. Omit it.")
+    check_shape(path, len(x), x.shape[1] + y.shape[1])
+    names = [f"{key}[:, {column}]" for key, array in (("X", x), ("Y", y)) for column in range(array.shape[1])]
+    return Table(path, np.hstack([x, y], dtype=np.float64), names, range(x.shape[1], len(names)))
 
 
 def _format(path: Path) -> str:

@@ -43,6 +43,14 @@ TO_PYTHON = {
     for mark, grouping in GROUPING.items()
 }
 
+# The comma is last because it loses ties: it also occurs within numbers.
+DELIMITERS = "\t;|,"
+SAMPLE_ROWS = 50
+# pandas' name for the nameless first column in which it, and R, number the rows.
+ROW_NUMBERS = "Unnamed: 0"
+
+Row = tuple[int, list[str]]
+
 
 def number(cell: str, decimal: str) -> float | None:
     """The cell's value, NaN if it is missing, or None if it is a word."""
@@ -143,15 +151,6 @@ class CellCoder:
         return InputError(
             f"{self.path}, line {line}: {name!r} {fault}. Mend it, or list it under nominal or ignore."
         )
-
-
-# The comma is last because it loses ties: it also occurs within numbers.
-DELIMITERS = "\t;|,"
-SAMPLE_ROWS = 50
-# pandas' name for the nameless first column in which it, and R, number the rows.
-ROW_NUMBERS = "Unnamed: 0"
-
-Row = tuple[int, list[str]]
 
 
 class _Sheet:

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from ebmlab.data.formats.table import (
     MAX_COLUMNS,
@@ -26,7 +26,7 @@ SHAPE_LINE = re.compile(r"\s*(\d{1,30})\s+(\d{1,30})\s+(\d{1,30})\s*")
 @dataclass(frozen=True)
 class _Parsed:
     path: Path
-    features: Any  # a SciPy CSR matrix whose columns are the indices as written
+    features: csr_matrix  # its columns are the indices as written
     label_sets: list[tuple[float, ...]]
     lines: list[int]
     declared: tuple[int, int] | None  # features and labels, where the first line gives the shape

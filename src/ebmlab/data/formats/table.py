@@ -1,5 +1,6 @@
 """What every format is parsed into, within which limits, and how that becomes features and labels."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Sized
@@ -12,12 +13,17 @@ from xml.etree import ElementTree
 import numpy as np
 from numpy.typing import NDArray
 
+from ebmlab.data.arrays import npz_arrays, npz_headers
 from ebmlab.errors import InputError, MissingDataError
 
 MAX_BYTES = 256 * 2**20
 MAX_LINES = 2_000_000
 MAX_COLUMNS = 100_000
 MAX_VALUES = 50_000_000
+TRUTH = {"1": 1, "1.0": 1, "+1": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "-1": -1, "false": 0, "no": 0}
+HOW_TO_NAME_LABELS = "Set labels to the number of last columns, a list of names, or a Mulan XML file."
+
+Labels = int | str | PathLike[str] | Sequence[str | int] | None
 
 
 def check_file(path: Path) -> None:
@@ -58,13 +64,31 @@ def read_lines(path: Path) -> list[str]:
     return text.split("\n")
 
 
-Labels = int | str | PathLike[str] | Sequence[str | int] | None
-HOW_TO_NAME_LABELS = "Set labels to the number of last columns, a list of names, or a Mulan XML file."
+def read_arrays(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, np.ndarray]:
+    """The named numeric arrays of an npz file, in the order asked for. Upper and lower case are the same."""
+    check_file(path)
+    headers, stored = npz_headers(path), {}
+    for key in (*required, *optional):
+        found = [name for name in headers if name.lower() == key.lower()]
+        if len(found) > 1 or (not found and key in required):
+            held = ", ".join(list(headers)[:12]) or "nothing"
+            raise InputError(f"{path} must hold one array called {key}, but holds {held}.")
+        if found:
+            stored[key] = found[0]
+            if (dtype := headers[found[0]].dtype).kind not in "biuf":
+                raise InputError(f"{path}: {found[0]} must be a dense array of numbers, not {dtype}.")
+    if (size := sum(headers[name].size for name in stored.values())) > MAX_VALUES:
+        raise InputError(f"{path} declares {size:,} values, past the limit of {MAX_VALUES:,}.")
+    return dict(zip(stored, npz_arrays(path, stored.values()), strict=True))
 
 
 def tidy(name: str) -> str:
     """A name as people compare it: accents composed, and no space around it."""
     return unicodedata.normalize("NFC", name).strip()
+
+
+def unescaped(name: str) -> str:
+    return re.sub(r"""\\(['"%])""", r"\1", name)
 
 
 def label_count(labels: Labels) -> int | None:
@@ -100,8 +124,8 @@ def as_names(names: object) -> list[str]:
 
 
 def named_columns(path: Path, names: Sequence[str], wanted: Sequence[str], option: str) -> list[int]:
-    wanted = as_names(wanted)
     columns, occurrences = {name: column for column, name in enumerate(names)}, Counter(names)
+    wanted = [name if name in columns else unescaped(name) for name in as_names(wanted)]
     for name, times in Counter(wanted).items():
         if name not in columns:
             listed = ", ".join(map(repr, names if len(names) < 9 else [*names[:3], "…", *names[-5:]]))
@@ -126,9 +150,6 @@ def _read_xml(path: Path) -> list[str]:
     if not names or not all(names):
         raise InputError(f'{path} must list each label as <label name="..."/>.')
     return names
-
-
-TRUTH = {"1": 1, "1.0": 1, "+1": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "-1": -1, "false": 0, "no": 0}
 
 
 @dataclass(frozen=True)

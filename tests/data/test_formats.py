@@ -59,6 +59,15 @@ def npz(**arrays):
         ARFF.replace("numeric", "integer"),
         ARFF.replace("{0,1}", "{1,0}"),
         ARFF.replace("{0,1}", "numeric"),
+        ARFF.replace(",", "\t"),
+        ARFF.replace(",", " "),
+        ARFF.replace(",", ",,").replace("\n", ",\n"),
+        ARFF.replace("?", ""),
+        ARFF.replace("@data\n", "@data ").replace("1.5,red", "'1.5',\"red\""),
+        ARFF.replace("'dark green',0", r'"dark\40gr\145en",0'),
+        ARFF.replace("dark green", r"d\'a\tr\\k 5\% {g},"),
+        ARFF.replace("numeric", "real [-3000,2]").replace("1,0\n", "1,0,{1}\n"),
+        HEADER + "{0 1.5 1 red 2 1}\n{0,-2000.25,1,'dark green',3,1} {1.0}\n{ 0\t? }",
         HEADER + "{0 1.5,1 red,2 1}\n{0 -2000.25, 1 'dark green', 3 1}\n{0 ?}",
         HEADER + "1.5,red,1,0\n{0 -2000.25,1 'dark green',3 1}\n{0 ?}",
     ],
@@ -67,10 +76,66 @@ def test_arff_forms(read, text):
     assert_reads(read("a.arff", text))
 
 
-def test_meka_labels_come_first_even_when_counted(read):
-    text = "@relation 'a: -C 1 -split 3'\n@attribute y {0,1}\n@attribute x {0,1}\n@data\n1,0\n{}"
-    assert_reads(read("a.arff", text), [[0], [0]], [[1], [0]])
-    assert_reads(read("a.arff", text, 1), [[0], [0]], [[1], [0]])
+FIRST, LAST, MOVED = ["a", "b"], ["d", "e"], " -weka.filters.unsupervised.attribute.Reorder-R3-last,1,2"
+COLUMNS = {"a": [1, 0, 0], "b": [0, 1, 0], "c": [0, 0, 1], "d": [1, 1, 0], "e": [0, 1, 1]}
+
+
+@pytest.fixture
+def labels_of(read, tmp_path):
+    def names(options, xml, labels, **changes):
+        if xml:
+            listed = "".join(f'<label name="{name}"/>' for name in xml)
+            (tmp_path / "Notes.XML").write_text(f"<labels>{listed}</labels>")
+        columns = COLUMNS | changes
+        header = "".join(f"@attribute {name} numeric\n" for name in columns)
+        rows = "\n".join(",".join(map(str, row)) for row in zip(*columns.values(), strict=True))
+        _, y = read("notes-train.arff", f"@relation 'notes: {options}'\n{header}@data\n{rows}", labels)
+        return [name for found in y.T.tolist() for name in columns if columns[name] == found]
+
+    return names
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("options", "xml", "labels", "expected"),
+    [
+        ("-C 2", None, None, FIRST),
+        ("-C -2", None, None, LAST),
+        ("-C -2", None, 2, LAST),
+        ("-C 2", LAST, None, LAST),
+        ("-C 99", LAST, None, LAST),
+        ("-C -2", FIRST, None, FIRST),
+        ("-C 2", LAST, 2, LAST),
+        ("-C 3", LAST, 2, LAST),
+        ("-C 2", FIRST, 2, FIRST),
+        ("-C 2" + MOVED, None, 2, LAST),
+        ("-C 2", LAST, ["c"], ["c"]),
+        ("", ["unrelated"], 2, LAST),
+    ],
+)
+def test_the_user_outranks_the_xml_file_which_outranks_the_relation(
+    labels_of, options, xml, labels, expected
+):
+    assert labels_of(options, xml, labels) == expected
+
+
+@pytest.mark.parametrize(("options", "xml"), [("-C 3", None), ("", FIRST)])
+def test_a_count_that_overrules_the_file_says_so(labels_of, options, xml):
+    with pytest.warns(RuntimeWarning, match="last columns"):
+        assert labels_of(options, xml, 2) == LAST
+
+
+@pytest.mark.parametrize(("options", "labels"), [("-C 2", 2), ("-C 2" + MOVED, None)])
+def test_labels_that_could_be_at_either_end_are_refused(labels_of, options, labels):
+    with pytest.raises(InputError, match="first or the last"):
+        labels_of(options, None, labels)
+    assert labels_of(options, None, labels, e=[0.5, 1, 2]) == FIRST
+
+
+@pytest.mark.parametrize("spelling", [r"'l\'eau'", r"l\'eau", "l'eau", '"l\'eau"', r"'l\47eau'"])
+def test_every_spelling_of_a_name_matches_the_plain_one(read, spelling):
+    for name in ("l'eau", r"l\'eau"):
+        assert_reads(read("a.arff", ARFF.replace("café", spelling), [name, "Swainson's owl"]))
 
 
 def test_labels_by_xml_names_or_count(read, tmp_path):
@@ -184,11 +249,14 @@ REFUSALS = [
     ("a.xlsx", b"PK", 2, "workbook"),
     ("a.arff", CSV, 2, "no @data"),
     ("a.arff", HEADER, None, "no data rows"),
-    ("a.arff", ARFF, 1, "declares -C -2, but labels is 1"),
+    ("a.arff", ARFF.replace("-C -2", "-C 4"), None, "declares -C 4, but has 4"),
+    ("a.arff", ARFF + "1,5,red,1,0", None, "line 10: .* 4 declared"),
+    ("a.arff", ARFF + "1,'red,1,0", None, "line 10: .*quotes"),
+    ("a.arff", ARFF + "1_0,red,1,0", None, "line 10: '1_0'"),
     ("a.arff", ARFF.replace("numeric", "string"), None, "ignore=\\['wing size'\\]"),
     ("a.arff", ARFF.replace("colour", "").replace(" {blue", "\n{blue"), None, "line 3: expected"),
     ("a.arff", ARFF + "1,red,1", None, "line 10: .* 4 declared attributes"),
-    ("a.arff", ARFF + "1,'9%',1,0", None, "line 10: .*9% not found"),
+    ("a.arff", ARFF + "1,'9%',1,0", None, "line 10: .*9%. is not among"),
     ("a.arff", ARFF + "x,red,1,0", None, "line 10: .*not a number"),
     ("a.arff", ARFF + "1,red,?,0", None, "line 10: 'café' is missing"),
     ("a.arff", ARFF + "1,red,1,0,{2}", None, "line 10: .*instance weight"),

@@ -3,7 +3,7 @@ import pytest
 import torch
 from PIL import Image
 
-from ebmlab.data.image_files import ImageFile
+from ebmlab.data import ImageFile
 from ebmlab.errors import InputError
 
 X = np.random.default_rng(0).integers(256, size=(30, 12, 20, 3), dtype=np.uint8)
@@ -62,8 +62,9 @@ def test_an_untidy_folder_gives_the_same_data_as_an_npz_file(tmp_path):
     folder(root / ".thumbnails", X[:3, :4])
     for litter in (".DS_Store", "._IMG_0.PNG", "Thumbs.db", "labels.h5", "notes.txt", "logo.svg"):
         (root / litter).write_text("litter")
-    with pytest.warns(RuntimeWarning, match=r"1 images, such as .*logo\.svg, are skipped"):
+    with pytest.warns(RuntimeWarning, match=r"logo\.svg|\.thumbnails") as told:
         assert load(root).digest == load(npz(tmp_path, X)).digest
+    assert len(told) == 2
 
 
 def test_grey_images_get_one_channel_however_they_were_saved(tmp_path):
@@ -88,7 +89,8 @@ def test_mixed_and_large_sizes_are_scaled_and_cropped(tmp_path):
     wide = np.zeros((600, 1800, 3), np.uint8)
     wide[:, 500:1300] = (200, 100, 50)
     root = folder(folder(tmp_path / "mine", X), [wide], "photo.jpg")
-    data = load(root)
+    with pytest.warns(RuntimeWarning, match=r"almost blank.*photo\.jpg"):
+        data = load(root)
     images = torch.cat([data.train, data.validation, data.test]).int()
     assert images.shape == (31, 3, 32, 32)
     assert (images - torch.tensor([200, 100, 50])[:, None, None]).abs().amax((1, 2, 3)).min() <= 2
@@ -110,7 +112,7 @@ def test_given_splits_are_kept(tmp_path):
     with pytest.raises(InputError, match="test_share has no effect"):
         load(tmp_path / "mine", test_share=0.3)
     folder(tmp_path / "mine" / "extra", X[:1])
-    with pytest.warns(RuntimeWarning, match="extra is skipped"):
+    with pytest.warns(RuntimeWarning, match="not read.*extra"):
         assert load(tmp_path / "mine").digest == data.digest
 
 
@@ -119,9 +121,11 @@ def test_given_splits_are_kept(tmp_path):
     [
         ({"a": X, "b": X}, "but holds a, b"),
         ({"images": X.reshape(30, -1)}, "has shape"),
-        ({"images": X[:0]}, "must hold numbers"),
-        ({"images": X / 50 - 2}, "runs from -2 to 3.1"),
-        ({"images": X * np.nan}, "runs from nan"),
+        ({"images": X[:0]}, "at least one image"),
+        ({"images": X / 50 - 2}, "from -2 to 3.1"),
+        ({"images": X * np.nan}, "NaN"),
+        ({"images": X[0].repeat(2, 0)}, "first axis"),
+        ({"images": GREY.repeat(2, 0)[..., :12].T}, "first axis"),
         ({"images": X.astype(object)}, "plain arrays"),
         ({"images": X[:5]}, "too few images"),
         ({"images": X * 0}, "all the same"),
@@ -142,9 +146,9 @@ def test_bad_paths_and_settings_are_refused(tmp_path, monkeypatch):
             load(tmp_path, **settings)
     cut = folder(tmp_path / "mine", X) / "7.png"
     cut.write_bytes(cut.read_bytes()[:200])
-    with pytest.raises(InputError, match=r"7\.png cannot be read"):
+    with pytest.raises(InputError, match=r"7\.png"):
         load(cut.parent)
-    with pytest.raises(InputError, match="neither a folder nor an npz"):
+    with pytest.raises(InputError, match="npz file"):
         load(cut)
     monkeypatch.setattr("ebmlab.data.images.MAX_BYTES", 1000)
     for path in (npz(tmp_path, X), folder(tmp_path / "whole", X)):
