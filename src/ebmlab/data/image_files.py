@@ -260,7 +260,7 @@ class _Search:
 
     def classes(self, folders: Sequence[Path]) -> dict[Path, str]:
         """Each image file, with the name of its class's folder."""
-        labels = {}
+        labels: dict[Path, str] = {}
         for folder in folders:
             loose, classes = self._entries(folder)
             if not classes:

@@ -183,7 +183,7 @@ class PixelReader:
             small = ImageOps.fit(image, size)
             if _contrast(small) < FAINT * 255 and _contrast(small) < FAINT * _contrast(image):
                 found.faded.append(name)
-            fitted[row] = np.atleast_3d(small)
+            fitted[row] = np.atleast_3d(np.asarray(small))
         return fitted
 
     def _flatten(self, name: str, image: Image.Image, alpha: NDArray, found: _Findings) -> Image.Image:
@@ -259,7 +259,7 @@ def _upright(name: str, image: Image.Image) -> Stack:
     deep = image.mode[0] in "IF"
     if not deep and (image.mode not in ("L", "RGB") or clear is not None):
         image = image.convert("RGBA")
-    array = np.atleast_3d(image)[None]
+    array = np.atleast_3d(np.asarray(image))[None]
     if halved:
         return Stack.of(name, DEEP_COLOUR, array * np.uint16(257))
     alpha = np.uint8(255) * (array != clear) if deep and clear is not None else None
@@ -283,7 +283,7 @@ def _to_bytes(array: NDArray, bounds: Range) -> NDArray[np.uint8]:
         return array
     if array.dtype.name == "uint16" and bounds == SIXTEEN_BITS:
         return (array >> 8).astype(np.uint8)
-    values = array.astype(np.float32 if abs(low) <= 1 <= high else np.float64)
+    values: NDArray = array.astype(np.float32 if abs(low) <= 1 <= high else np.float64)
     values -= low
     values *= 255 / (high - low)
     return values.round(out=values).clip(0, 255, out=values).astype(np.uint8)
