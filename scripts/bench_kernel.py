@@ -20,7 +20,7 @@ from torch import Tensor
 
 from ebmlab.console import make_console
 from ebmlab.energies import MlpEnergy, MnistEnergy
-from ebmlab.runs.provenance import hardware
+from ebmlab.runs.execute import hardware
 from ebmlab.sampling import Langevin
 from ebmlab.sampling.native import library
 from ebmlab.sampling.native.kernel import run_chains

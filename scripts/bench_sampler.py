@@ -14,7 +14,7 @@ from torchebm.samplers import LangevinDynamics
 
 from ebmlab.console import make_console
 from ebmlab.energies import MnistEnergy
-from ebmlab.runs.provenance import hardware
+from ebmlab.runs.execute import hardware
 from ebmlab.sampling import Langevin
 
 CHAINS, STEPS, STEP_SIZE, NOISE, CLIP = 128, 60, 10.0, 0.005, 0.03

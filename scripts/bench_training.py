@@ -12,16 +12,16 @@ from unittest.mock import patch
 
 import torch
 from bench_sampler import CHAINS, THREADS, textbook, with_swish
+from ebmlab.experiments.generation.learner import ContrastiveLearner
+from ebmlab.runs.driver import TrainingDriver
 from rich.table import Table
 
 from ebmlab.console import make_console
 from ebmlab.data.images import to_pixels
 from ebmlab.energies import MnistEnergy
-from ebmlab.experiments.generation.learner import ContrastiveLearner
+from ebmlab.runs.checks import Checker, load_data, make_setup
 from ebmlab.runs.config import compose, plain, search_path
-from ebmlab.runs.driver import TrainingDriver
-from ebmlab.runs.planning import Planner, load_data, make_setup
-from ebmlab.runs.provenance import hardware
+from ebmlab.runs.execute import hardware
 from ebmlab.runs.settings import Settings
 from ebmlab.sampling import Langevin
 
@@ -96,7 +96,7 @@ class Stopwatch:
 
 def train(folder: str) -> Stopwatch:
     with search_path(folder):
-        plan = Planner().plan(plain(compose([*RUN, "logger=wandb", f"runs_dir={folder}"])))
+        plan = Checker().check(plain(compose([*RUN, "logger=wandb", f"runs_dir={folder}"])))
     settings = Settings.of(plan.config)
     setup = make_setup(settings, load_data(settings))
     watch = Stopwatch(textbook_step(setup.data.train))

@@ -33,9 +33,9 @@ from threadpoolctl import threadpool_limits
 
 from ebmlab.records import RunFolder, write_curves
 from ebmlab.runs import checkpoints, driver
+from ebmlab.runs.checks import Checker
 from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.runs.execute import execute
-from ebmlab.runs.planning import Planner
 from ebmlab.runs.run import Run
 
 IMAGES = "experiment=continual data=file data.path=tints.npz experiment.tasks=3 experiment.log_every=2"
@@ -241,7 +241,7 @@ def main() -> int:
         for name in given.cases:
             with search_path(None):
                 config = compose(["budget=smoke", "logger=csv", *CASES[name].split()])
-                cases.append(Case(name, Planner().plan(plain(config))))
+                cases.append(Case(name, Checker().check(plain(config))))
             cases[-1].clear()
         phases = [*sorted({phase for case in cases for phase in case.counts}), "training", ANY_TIME]
         pairs = zip(itertools.cycle(cases), itertools.chain.from_iterable(_shuffles(phases, chance)))

@@ -99,12 +99,12 @@ def command(workspace, capfd):
 @pytest.fixture
 def plan(workspace):
     """Run a smoke run, by default of mnist on the bundled digits."""
+    from ebmlab.runs.checks import Checker
     from ebmlab.runs.config import compose, plain, search_path
-    from ebmlab.runs.planning import Planner
 
     def make(*overrides, base=("data=digits",)):
         with search_path(str(workspace)):
-            return Planner().plan(plain(compose(["budget=smoke", "logger=csv", *base, *overrides])))
+            return Checker().check(plain(compose(["budget=smoke", "logger=csv", *base, *overrides])))
 
     return make
 
@@ -122,3 +122,74 @@ def user_module(workspace):
 
     yield write
     sys.modules.pop("mine", None)
+
+
+@pytest.fixture
+def hook(user_module):
+    """A user's callback. Select it with `hook.option`; it lists `steps`, and does `actions[step]` once."""
+    user_module(
+        """
+        from pytorch_lightning import Callback
+
+        steps, actions, option = [], {}, "+callbacks.hook._target_=hooks.Hook"
+
+        class Hook(Callback):
+            def on_train_batch_start(self, trainer, *_):
+                steps.append(trainer.fit_loop.total_batch_idx)
+
+            def on_train_batch_end(self, *_):
+                actions.pop(steps[-1], lambda: None)()
+        """,
+        "hooks",
+    )
+    return importlib.import_module("hooks")
+
+
+@pytest.fixture
+def every_step_saved(monkeypatch):
+    monkeypatch.setattr("ebmlab.training.checkpoints.CHECKPOINT_SECONDS", 0)
+
+
+@pytest.fixture
+def small_files(workspace):
+    """tints.npz has six classes of images, tags.npz three labels, and walks.npz ten episodes."""
+    import numpy as np
+
+    random, labels = np.random.default_rng(0), np.arange(240) % 6
+    images = random.integers(200, size=(6, 16, 16, 3))[labels] + random.integers(50, size=(240, 16, 16, 3))
+    x_train, x_test = np.split(images.astype("u1"), [180])
+    np.savez("tints.npz", x_train=x_train, y_train=labels[:180], x_test=x_test, y_test=labels[180:])
+    x = np.random.default_rng(0).normal(size=(300, 12))
+    np.savez("tags.npz", X=x, Y=(x[:, :3] > 0).astype(int))
+    np.savez("walks.npz", observations=x, actions=np.tanh(x[:, :2]), episode_ends=np.arange(30, 301, 30))
+
+
+@pytest.fixture
+def built(plan):
+    """A checked run's config, its data and its untrained module."""
+    from ebmlab.runs.fit import load_data, make_experiment
+
+    def build(*overrides, **options):
+        config = plan(*overrides, **options).config
+        dataset = load_data(config)
+        return config, dataset, make_experiment(config, dataset)
+
+    return build
+
+
+@pytest.fixture
+def assert_same_result():
+    import torch
+
+    def check(first, second):
+        models = [torch.load(run.folder.model, weights_only=True) for run in (first, second)]
+        assert exact(models[0]) == exact(models[1])
+        assert first.folder.curves.read_text() == second.folder.curves.read_text()
+        assert first.folder.read().evaluations == second.folder.read().evaluations
+
+    def exact(value):
+        if isinstance(value, dict):
+            return {name: exact(item) for name, item in value.items() if name != "loops"}
+        return (value.shape, value.numpy().tobytes()) if isinstance(value, torch.Tensor) else repr(value)
+
+    return check

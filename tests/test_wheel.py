@@ -53,7 +53,7 @@ def sdist(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sdist")
     for name in ("src", "configs"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.so", "*.egg-info"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
     run(sys.executable, "-c", "from setuptools import build_meta; build_meta.build_sdist('dist')", cwd=folder)
     return next(folder.glob("dist/*.tar.gz"))
@@ -77,9 +77,9 @@ def installed(sdist, tmp_path_factory):
 
 def test_every_file_is_installed(installed):
     def files(folder):
-        """But for the C sources and what is built."""
+        """But for what is built."""
         paths = (path.relative_to(folder) for path in folder.rglob("[!.]*.*"))
-        return {path for path in paths if path.suffix not in (".c", ".h", ".so", ".pyc")}
+        return {path for path in paths if path.suffix not in (".so", ".pyc")}
 
     (package,) = installed.glob("lib/*/site-packages/ebmlab")
     assert files(package) == files(ROOT / "src/ebmlab") | {"configs" / p for p in files(ROOT / "configs")}

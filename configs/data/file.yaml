@@ -1,3 +1,2 @@
-# Your own data, read as the experiment needs it: data=file data.path=...
-defaults:
-  - files@_here_: ${experiment}
+# Your own data: data=file data.path=... It is read as pairing/<module>_file.yaml says.
+path: ???

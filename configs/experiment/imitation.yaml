@@ -1,23 +1,11 @@
 # @package _global_
+# module/imitation.yaml has its settings.
 defaults:
+  - override /module: imitation
   - override /data: door
   - override /energy: pairwise
   - override /loss: fenchel_young
   - override /regulariser: spread
 
 experiment:
-  _target_: ebmlab.experiments.Imitation
   name: imitation
-  # Every pair is trained, as one batched model, and the best on the validation episodes is kept.
-  learning_rates: [1e-3, 3e-3, 1e-2, 3e-2]
-  l2_penalties: [1e-6, 1e-5, 1e-4, 1e-3, 1e-2]
-  steps: 10000
-  batch_size: 128
-  decay: true  # the learning rate falls linearly to zero
-  hidden: 128  # the width that our energies take here, as a third of a few observations is too narrow
-  log_every: 100
-
-evaluation:
-  rollouts: false  # true adds `return` and `success`, and needs the control extra
-  episodes: ${by_budget:100,{smoke:2}}
-  rollout_seed: 0  # every run starts from the same states

@@ -5,10 +5,12 @@ noise, and a resumed run needs no saved generator.
 """
 
 import hashlib
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -42,6 +44,14 @@ def seeded(seed: int, purpose: str, step: int = 0) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(stream_seed(seed, purpose, step))
         yield
+
+
+def seed_globals(seed: int, purpose: str, step: int = 0) -> None:
+    """Seed the global generators of torch, NumPy and Python, for code that is not ours."""
+    number = stream_seed(seed, purpose, step)
+    torch.manual_seed(number)
+    np.random.seed(number % 2**32)
+    random.seed(number)
 
 
 def batch_indices(size: int, batch_size: int, seed: int, step: int, purpose: str = "batches") -> Tensor:

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from ebmlab.atomic import replacing, write_text
 from ebmlab.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
+COLLAPSED_VARIETY, COLLAPSED = 0.25, "its samples are nearly all alike"
+Config = dict[str, Any]  # a run's resolved settings, as plain values
+Row = dict[str, float]  # the values that were logged at one step
 
 
 def explain(error: ValidationError, prefix: str = "") -> str:
@@ -81,6 +84,13 @@ class Evaluation(BaseModel):
     details: dict[str, Any] = {}  # results that are not single numbers
     image_columns: dict[str, list[str]] = {}  # each stored image, with labels for its columns
     declared: dict[str, Metric] = {}  # each metric's unit and direction
+    weights: str | None = None  # a digest of the extractor's; format 1 has none
+
+    @model_validator(mode="after")
+    def _collapse_in_format_1(self) -> Self:
+        if self.metrics.get("sample_variety", 1) < COLLAPSED_VARIETY:
+            self.collapsed = self.collapsed or COLLAPSED
+        return self
 
 
 class Provenance(BaseModel):
@@ -153,8 +163,9 @@ class RunFolder:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
-    def checkpoint(self, stage: str) -> Path:
-        return self.checkpoints / f"{stage}.pt"
+    @property
+    def checkpoint(self) -> Path:
+        return self.checkpoints / "train.pt"
 
     def image(self, evaluation: str, name: str) -> Path:
         return self.path / "evaluations" / evaluation / f"{name}.png"
@@ -177,7 +188,7 @@ def write_curves(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, columns)
         writer.writeheader()
-        writer.writerows(rows)
+        writer.writerows({"stage": "train"} | dict(row) for row in rows)
 
 
 def read_rows(path: Path) -> list[dict[str, float]]:

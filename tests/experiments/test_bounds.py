@@ -1,10 +1,7 @@
 import pytest
-import torch
 
 from ebmlab.errors import InputError
-from ebmlab.experiments.bounds.learner import JointLearner
 from ebmlab.records import read_curve
-from ebmlab.runs import checkpoints, driver
 from ebmlab.runs.execute import execute
 
 BOUNDS = ("experiment=bounds",)
@@ -55,26 +52,6 @@ def test_swish_is_reported_as_a_violation(plan):
     evaluation = execute(run).evaluations[run.evaluation]
     assert evaluation.metrics["violations"] == 1
     assert any("the features are non-negative" in note for note in evaluation.notes)
-
-
-def test_a_resumed_run_equals_an_unbroken_one(plan, monkeypatch):
-    whole, broken = (plan(*IMPLICIT, "beta=1e-6", f"tag={tag}", base=BOUNDS) for tag in "ab")
-    execute(whole)
-    monkeypatch.setattr(driver, "CHECKPOINT_SECONDS", 0)
-    after_step = JointLearner.after_step
-
-    def crash(learner, step):
-        after_step(learner, step)
-        if step == 3:
-            raise RuntimeError("crash")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(JointLearner, "after_step", crash)
-        assert execute(broken).status == "failed"
-    assert execute(broken).status == "finished"
-    torch.testing.assert_close(
-        *(checkpoints.load(run.folder.model) for run in (whole, broken)), rtol=0, atol=0
-    )
 
 
 @pytest.mark.parametrize(

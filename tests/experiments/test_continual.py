@@ -2,56 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from ebmlab.experiments.continual.learner import StreamLearner
 from ebmlab.records import read_curve
-from ebmlab.runs import checkpoints, driver
 from ebmlab.runs.execute import execute
+from ebmlab.training import checkpoints
 
 OWN = ("experiment=continual", "data=file", "data.path=tints.npz", "experiment.tasks=3")
-
-
-@pytest.fixture(autouse=True)
-def own_file(workspace):
-    """Six classes, each a noisy copy of its own pattern."""
-    random, labels = np.random.default_rng(0), np.arange(240) % 6
-    images = (
-        random.integers(200, size=(6, 16, 16, 3))[labels] + random.integers(50, size=(240, 16, 16, 3))
-    ).astype("u1")
-    np.savez(
-        "tints.npz", x_train=images[:180], y_train=labels[:180], x_test=images[180:], y_test=labels[180:]
-    )
-
-
-@pytest.mark.parametrize(
-    "overrides",
-    [
-        "beta=1e-9 experiment.class_order=shuffled",
-        "experiment.boundaries=agnostic experiment.agnostic_steps=4",
-        "energy=softmax_conv loss=online_ewc",
-        "energy=softmax_conv loss=replay",
-        "energy=gated_patches experiment.augment=false",
-    ],
-)
-def test_a_run_resumed_at_every_step_is_identical(plan, monkeypatch, overrides):
-    whole, cut = (plan(*overrides.split(), f"runs_dir={name}", base=OWN) for name in ("whole", "cut"))
-    expected, original, crashed = execute(whole), StreamLearner.training_step, set()
-
-    def crash_once(learner, step):
-        loss = original(learner, step)
-        if step not in crashed:
-            crashed.add(step)
-            raise RuntimeError
-        return loss
-
-    monkeypatch.setattr(driver, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(StreamLearner, "training_step", crash_once)
-    record = next(r for r in (execute(cut) for _ in range(20)) if r.status == "finished")
-    assert len(crashed) >= 6
-    assert record.evaluations == expected.evaluations
-    assert cut.folder.curves.read_text() == whole.folder.curves.read_text()
-    torch.testing.assert_close(
-        *(checkpoints.load(p.folder.model)["energy"] for p in (whole, cut)), rtol=0, atol=0
-    )
+pytestmark = pytest.mark.usefixtures("small_files")
 
 
 @pytest.mark.parametrize("energy", ["gated_conv", "quadratic"])

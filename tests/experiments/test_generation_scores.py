@@ -1,19 +1,17 @@
 import math
-from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from ebmlab.data.images import ImageSet
+from ebmlab.data.images import ImageSet, to_pixels
 from ebmlab.energies import MnistEnergy
 from ebmlab.errors import InputError
-from ebmlab.experiments.generation.chains import Chains
 from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.runs.execute import execute
-from ebmlab.runs.planning import load_data, make_setup
-from ebmlab.runs.settings import Settings
+from ebmlab.runs.score import make_scoring
 from ebmlab.sampling import Langevin
 from ebmlab.sampling.native import library
 
@@ -30,19 +28,17 @@ class Slope(nn.Sequential):
         nn.init.constant_(self[1].bias, 3.0)
 
 
-def setup_of(run):
-    settings = Settings.of(run.config)
-    return make_setup(settings, load_data(settings))
+def score(parts, energy, images=None):
+    config, data, module = parts
+    data = images or data
+    module.energy, module.sizes["input_shape"] = energy, tuple(data.train.shape[1:])
+    module.trained = {"buffer": data.train[:9], "selected_step": 0, "gradient_ratio": 0}
+    return make_scoring(config).score(module, data, Path("cache"))
 
 
-@torch.no_grad()
-def score(setup, energy):
-    return setup.evaluation.score(setup, energy, setup.data.train[:9], None)
-
-
-def test_a_constant_energy_costs_eight_bits_and_detects_nothing(plan):
+def test_a_constant_energy_costs_eight_bits_and_detects_nothing(plan, built):
     run = plan("evaluation.likelihood=true")
-    scores = score(setup_of(run), Slope(784, 0))
+    scores = score(built("evaluation.likelihood=true"), Slope(784, 0))
     assert scores.metrics["bits_per_dimension"] == pytest.approx(8, abs=1e-9)
     assert scores.metrics["effective_sample_size"] == pytest.approx(4)
     assert {value for name, value in scores.metrics.items() if name.startswith("auroc")} == {0.5}
@@ -52,11 +48,11 @@ def test_a_constant_energy_costs_eight_bits_and_detects_nothing(plan):
     assert "optimistic" in run.metrics["bits_per_dimension"].unit
 
 
-def test_the_likelihood_of_a_sloped_energy_matches_its_closed_form(plan):
+def test_the_likelihood_of_a_sloped_energy_matches_its_closed_form(built):
     changes = ("likelihood=true", "likelihood_chains=200", "likelihood_levels=40", "extractor=random_conv")
     dark = torch.from_numpy(COLOUR[:, None, :2, :2, 0] // 8)
-    setup = setup_of(plan(*(f"evaluation.{change}" for change in changes)))
-    scores = score(replace(setup, data=ImageSet("dark", dark, dark, dark)), Slope(4, 2))
+    parts = built(*(f"evaluation.{change}" for change in changes))
+    scores = score(parts, Slope(4, 2), ImageSet("dark", dark, dark, dark))
     # Each pixel's density is exp(-2x) / sinh(2), and its bin is 1/128 wide.
     nats = 2 * ((dark.numpy().mean() + 0.5) / 128 - 1) + math.log(math.sinh(2))
     assert scores.metrics["bits_per_dimension"] == pytest.approx(nats / math.log(2) + 7, abs=0.03)
@@ -65,10 +61,10 @@ def test_the_likelihood_of_a_sloped_energy_matches_its_closed_form(plan):
     )
 
 
-def test_a_model_that_copies_scores_well_but_is_flagged(plan, monkeypatch):
-    setup = setup_of(plan("evaluation.samples=200"))
-    monkeypatch.setattr(Chains, "draw", lambda _, energy, count: setup.data.train[:count])
-    scores = score(setup, Slope(784, 0))
+def test_a_model_that_copies_scores_well_but_is_flagged(built, monkeypatch):
+    parts = built("evaluation.samples=200")
+    monkeypatch.setattr(Langevin, "__call__", lambda _, energy, x, noise: to_pixels(parts[1].train[: len(x)]))
+    scores = score(parts, Slope(784, 0))
     assert scores.metrics["fid_digits"] == scores.metrics["fid_digits_floor"]
     assert scores.metrics["precision_digits"] == scores.details["real_images"]["precision_digits"] > 0.5
     assert (scores.metrics["copied_share"], scores.caveats) == (1, ["samples that copy training images"])
@@ -77,6 +73,11 @@ def test_a_model_that_copies_scores_well_but_is_flagged(plan, monkeypatch):
     picture = scores.pictures["nearest"].pixels
     np.testing.assert_array_equal(picture[:, :30], picture[:, 30:60])
     assert (picture[:, :30] != picture[:, 60:90]).any()
+
+
+def test_samples_that_are_all_alike_are_a_collapse(built):
+    steep, flat = (score(built("evaluation.step_size=1000"), Slope(784, slope)) for slope in (1, 0))
+    assert (bool(steep.collapsed), flat.collapsed) == (True, "")
 
 
 def test_the_last_snapshot_scores_as_the_model_does(plan):
@@ -107,13 +108,13 @@ def test_a_users_colour_images_train_and_score_with_no_download(plan):
         plan("evaluation.extractor=digits", base=own)
 
 
-def test_labelled_images_serve_with_their_last_tenth_held_out(plan):
+def test_labelled_images_serve_with_their_last_tenth_held_out(plan, built):
     labels = np.arange(120) % 2
     np.savez("mine.npz", x_train=COLOUR[:100], y_train=labels[:100], x_test=COLOUR[100:], y_test=labels[100:])
     source = ("data._target_=ebmlab.data.LabelledImageFile", "+data.path=mine.npz")
     run = plan("experiment.steps=2", "evaluation.extractor=random_conv", *source)
     assert execute(run).metrics.keys() == run.metrics.keys()
-    data = ImageSet.without_labels(setup_of(run).data)
+    data = ImageSet.without_labels(built("evaluation.extractor=random_conv", *source)[1])
     for split, rows in (("train", slice(90)), ("validation", slice(90, 100)), ("test", slice(100, 120))):
         np.testing.assert_array_equal(getattr(data, split), COLOUR[rows].transpose(0, 3, 1, 2))
 
@@ -122,5 +123,5 @@ def test_labelled_images_serve_with_their_last_tenth_held_out(plan):
 def test_cifar_needs_no_download_short_of_the_papers_budget(data):
     with search_path(None):
         configs = (plain(compose([f"data={data}", f"budget={budget}"])) for budget in ("quick", "paper"))
-        extractors = [Settings.of(config).evaluation.build().extractor for config in configs]
+        extractors = [config["evaluation"]["extractor"] for config in configs]
     assert extractors == ["random_conv", "inception"]

@@ -7,19 +7,18 @@ import torch
 from torch import nn
 
 from ebmlab.errors import InputError
-from ebmlab.experiments.plane.experiment import PointsLearner
 from ebmlab.records import read_curve
-from ebmlab.runs import checkpoints
 from ebmlab.runs.execute import execute
-from ebmlab.runs.planning import load_data, make_setup
-from ebmlab.runs.settings import Settings
+from ebmlab.runs.score import make_scoring
+from ebmlab.training import checkpoints
 
 TOY = ("experiment=toy",)
 
 
-def prepare(plan):
-    settings = Settings.of(plan.config)
-    return settings.experiment, make_setup(settings, load_data(settings))
+def score(built, energy, *overrides):
+    config, data, module = built(*overrides, base=TOY)
+    module.energy, module.trained = Known(lambda x: energy(x, data)), {"gradient_ratio": 0}
+    return make_scoring(config).score(module, data, None)
 
 
 class Known(nn.Module):
@@ -33,20 +32,20 @@ class Known(nn.Module):
         return self.energy(x) + 0 * self.head(x)[:, 0]
 
 
-def test_the_true_energy_scores_the_true_likelihood_and_the_floor(plan):
-    _, setup = prepare(plan("evaluation.grid=80", "data.held_out=2000", base=TOY))
-    truth = Known(lambda x: 3 - torch.from_numpy(setup.data.true_log_density(x.numpy())))
-    scores = setup.evaluation.score(setup, truth, None)
+def test_the_true_energy_scores_the_true_likelihood_and_the_floor(built):
+    def truth(x, data):
+        return 3 - torch.from_numpy(data.true_log_density(x.numpy()))
+
+    scores = score(built, truth, "evaluation.grid=80", "data.held_out=2000")
     assert scores.metrics["likelihood_gap"] == pytest.approx(0, abs=1e-4)
     assert scores.metrics["js_distance"] == pytest.approx(scores.metrics["js_distance_floor"], abs=0.015)
     assert np.exp(-scores.arrays["energy"]["values"]).sum() * 0.1**2 == pytest.approx(1, abs=1e-4)
 
 
-def test_a_users_points_are_scored_in_their_own_units(plan, workspace):
+def test_a_users_points_are_scored_in_their_own_units(built):
     np.save("points.npy", np.random.default_rng(0).uniform([0, 5], [100, 7], (50, 2)))
     file = ("data=file", "data.path=points.npy", "data.box=[0,100,5,7]", "experiment.batch_size=8")
-    _, setup = prepare(plan(*file, "evaluation.ais_levels=2", base=TOY))
-    scores = setup.evaluation.score(setup, Known(lambda x: 0 * x.sum(1)), None)
+    scores = score(built, lambda x, _: 0 * x.sum(1), *file, "evaluation.ais_levels=2")
     for name in ("log_likelihood", "log_likelihood_ais"):
         assert scores.metrics[name] == pytest.approx(-math.log(200))
     assert scores.arrays["density"]["values"].mean() == pytest.approx(1 / 200)
@@ -54,9 +53,8 @@ def test_a_users_points_are_scored_in_their_own_units(plan, workspace):
 
 
 @pytest.mark.parametrize(("sharpness", "warned"), [(1, False), (300, True)])
-def test_an_energy_too_sharp_for_the_grid_gets_a_note(plan, sharpness, warned):
-    _, setup = prepare(plan(base=TOY))
-    scores = setup.evaluation.score(setup, Known(lambda x: sharpness * (x - 0.07).square().sum(1)), None)
+def test_an_energy_too_sharp_for_the_grid_gets_a_note(built, sharpness, warned):
+    scores = score(built, lambda x, _: sharpness * (x - 0.07).square().sum(1))
     assert any("too sharp" in note for note in scores.notes) == warned
 
 
@@ -83,15 +81,9 @@ def test_each_choice_learns_more_than_a_flat_energy_knows(plan, choice):
     assert all(0 < rate <= 1 for rate in rates)
 
 
-def test_fitting_reads_only_training_points(plan):
-    experiment, setup = prepare(plan(base=TOY))
-    learner = PointsLearner(experiment, replace(setup, data=replace(setup.data, test=None, validation=None)))
-    assert all((setup.data.train == point).all(1).any() for point in learner._real_batch(3))
-
-
-def test_the_learning_rate_cools_down_linearly(plan):
-    experiment, _ = prepare(plan("experiment.learning_rate=1", base=TOY))
-    assert [experiment.rate_at(step) for step in range(8)] == [1, 1, 1, 1, 1, 0.75, 0.5, 0.25]
+def test_the_learning_rate_cools_down_linearly(built):
+    module = built(base=TOY)[2]
+    assert [module.rate_at(1, step) for step in range(8)] == [1, 1, 1, 1, 1, 0.75, 0.5, 0.25]
 
 
 def test_a_placebo_starts_an_ulp_away_and_the_sketches_follow_the_distance(plan):
@@ -133,3 +125,9 @@ def test_the_same_choices_train_on_images(plan, choice):
     run = plan(choice, "experiment.spectral_norm=true", "energy.width=4", "experiment.steps=3")
     assert execute(run).status == "finished"
     assert list(read_curve(run.folder.curves, "energy_sampled")) == [0, 2]
+
+
+def test_fitting_reads_only_training_points(built):
+    _, points, module = built(base=TOY)
+    for batch in module.datamodule(replace(points, test=None), {}).train_dataloader():
+        assert all((points.train == point).all(1).any() for point in batch)

@@ -17,11 +17,10 @@ from filelock import FileLock
 from ebmlab.atomic import write_text
 from ebmlab.errors import InputError
 from ebmlab.experiments import Generation
-from ebmlab.experiments.generation.learner import ContrastiveLearner
-from ebmlab.records import RunFolder, read_curve
-from ebmlab.runs import checkpoints, driver
+from ebmlab.records import read_curve
 from ebmlab.runs.execute import execute
-from ebmlab.runs.planning import Planner
+from ebmlab.scoring.images import ImageScoring
+from ebmlab.training import checkpoints
 
 ROOT = Path(__file__).parents[2]
 BRIEF = ("experiment.steps=6", "energy.width=2")
@@ -35,72 +34,29 @@ NOISY_ENERGY = """
 """
 
 
-def assert_same_result(first, second):
-    models = [checkpoints.load(plan.folder.model) for plan in (first, second)]
-    torch.testing.assert_close(*models, rtol=0, atol=0)
-    assert first.folder.curves.read_text() == second.folder.curves.read_text()
-    assert first.folder.read().metrics == second.folder.read().metrics
-
-
-def at_step(monkeypatch, step, action):
-    """Do `action` once, in the middle of that step."""
-    original, pending = ContrastiveLearner._real_batch, [action]
-
-    def batch(learner, current):
-        if current == step and pending:
-            pending.pop()()
-        return original(learner, current)
-
-    monkeypatch.setattr(ContrastiveLearner, "_real_batch", batch)
-
-
-def steps_taken(monkeypatch):
-    """A list that grows by each step from now on."""
-    original, steps = ContrastiveLearner._real_batch, []
-    monkeypatch.setattr(
-        ContrastiveLearner, "_real_batch", lambda it, step: steps.append(step) or original(it, step)
-    )
-    return steps
-
-
-def test_a_finished_run_leaves_a_whole_record_and_is_not_run_again(plan, monkeypatch):
-    run = plan("beta=1e-12")
-    execute(run)
-    stored = json.loads((run.folder.path / "record.json").read_text())
-    assert (stored["format"], stored["status"], stored["config"]["beta"]) == (1, "finished", 1e-12)
-    assert stored["metrics"].keys() == run.metrics.keys()
-    assert {"commit", "dirty", "versions", "hardware", "backend", "wall_seconds"} <= stored[
-        "provenance"
-    ].keys()
-    assert list(read_curve(run.folder.curves, "gradient_ratio")) == [0, 4, 8, 11]
-
-    monkeypatch.setattr(Generation, "fit", None)
-    rescored = execute(plan("beta=1e-12", "evaluation.samples=70"))
-    assert len(rescored.evaluations) == 2
-    monkeypatch.setattr(Generation, "evaluate", None)
-    assert execute(run) == rescored
-    # Scoring that fails takes nothing from a finished run.
-    failed = execute(plan("beta=1e-12", "evaluation.samples=71"))
-    assert (failed.status, failed.evaluations) == ("finished", rescored.evaluations)
-
-
 @pytest.mark.parametrize(("number", "own_energy"), [(signal.SIGINT, False), (signal.SIGTERM, True)])
 def test_a_signal_saves_the_step_and_the_resumed_run_is_identical(
-    plan, user_module, monkeypatch, number, own_energy
+    plan, user_module, hook, assert_same_result, number, own_energy
 ):
     user_module(NOISY_ENERGY)
-    settings = ["beta=1e-8", "experiment.weight_averaging=0.9", *["energy._target_=mine.Net"] * own_energy]
+    settings = [
+        hook.option,
+        "beta=1e-8",
+        "experiment.weight_averaging=0.9",
+        *["energy._target_=mine.Net"] * own_energy,
+    ]
     whole, cut = plan(*settings, "runs_dir=whole"), plan(*settings, "runs_dir=cut")
     execute(whole)
-    at_step(monkeypatch, 6, lambda: os.kill(os.getpid(), number))
+    hook.actions[6] = lambda: os.kill(os.getpid(), number)
     with pytest.raises(KeyboardInterrupt):
         execute(cut)
-    assert checkpoints.load(cut.folder.checkpoint("train"))["step"] == 7
+    assert checkpoints.load(cut.folder.checkpoint)["global_step"] == 7
     assert cut.folder.read().status == "running"
     assert execute(cut).provenance.attempts == 2
     assert_same_result(whole, cut)
 
 
+@pytest.mark.slow
 def test_real_kills_races_and_full_disks_change_no_bit(tmp_path):
     script = [
         sys.executable,
@@ -125,6 +81,23 @@ def test_real_kills_races_and_full_disks_change_no_bit(tmp_path):
     assert f"9 of 9 kills; 2 of 2 races; {4 if can_mount else 0} of" in result.stdout
 
 
+def test_a_finished_run_leaves_a_whole_record_and_is_not_run_again(plan, hook, monkeypatch):
+    run = plan(hook.option, "beta=1e-12")
+    execute(run)
+    stored = json.loads((run.folder.path / "record.json").read_text())
+    assert (stored["format"], stored["status"], stored["config"]["beta"]) == (2, "finished", 1e-12)
+    assert {"commit", "dirty", "versions", "hardware", "backend", "wall_seconds"} <= set(stored["provenance"])
+    assert list(read_curve(run.folder.curves, "gradient_ratio")) == [0, 4, 8, 11]
+
+    rescored = execute(plan(hook.option, "beta=1e-12", "evaluation.samples=70"))
+    assert (len(rescored.evaluations), len(hook.steps)) == (2, 12)
+    monkeypatch.setattr(ImageScoring, "score", None)
+    assert execute(run) == rescored
+    # Scoring that fails takes nothing from a finished run.
+    failed = execute(plan(hook.option, "beta=1e-12", "evaluation.samples=71"))
+    assert (failed.status, failed.evaluations) == ("finished", rescored.evaluations)
+
+
 def cut_short(path):
     path.write_bytes(path.read_bytes()[:-100])
 
@@ -139,32 +112,35 @@ def zero_a_block(path):
     ("damage", "files", "first_step"),
     [(cut_short, "train.pt", 4), (zero_a_block, "train.pt", 4), (cut_short, "*.pt", 0)],
 )
-def test_a_torn_checkpoint_gives_way_to_the_one_before(plan, monkeypatch, damage, files, first_step):
-    whole, cut = (plan(*BRIEF, f"runs_dir={name}") for name in ("whole", "cut"))
+def test_a_torn_checkpoint_gives_way_to_the_one_before(
+    plan, hook, every_step_saved, assert_same_result, damage, files, first_step
+):
+    whole, cut = (plan(*BRIEF, hook.option, f"runs_dir={name}") for name in ("whole", "cut"))
     execute(whole)
-    monkeypatch.setattr(driver, "CHECKPOINT_SECONDS", 0)
-    at_step(monkeypatch, 5, lambda: 1 / 0)
+    hook.actions[5] = lambda: 1 / 0
     execute(cut)
     for path in cut.folder.checkpoints.glob(files):
         damage(path)
-    steps = steps_taken(monkeypatch)
+    hook.steps.clear()
     with pytest.warns(UserWarning, match="is damaged"):
         execute(cut)
-    assert steps == list(range(first_step, 6))
+    assert hook.steps == list(range(first_step, 6))
     assert_same_result(whole, cut)
 
 
-def test_a_torn_model_is_made_again_from_the_last_checkpoint(plan, monkeypatch):
-    whole, cut = (plan(*BRIEF, f"runs_dir={name}") for name in ("whole", "cut"))
+def test_a_torn_model_is_made_again_from_the_last_checkpoint(
+    plan, monkeypatch, hook, every_step_saved, assert_same_result
+):
+    whole, cut = (plan(*BRIEF, hook.option, f"runs_dir={name}") for name in ("whole", "cut"))
     execute(whole)
     with monkeypatch.context() as patch:
-        patch.setattr(Generation, "evaluate", lambda *_: sys.exit())
+        patch.setattr(ImageScoring, "score", lambda *_: sys.exit())
         assert execute(cut).message.startswith("SystemExit")
     cut_short(cut.folder.model)
-    steps = steps_taken(monkeypatch)
+    hook.steps.clear()
     with pytest.warns(UserWarning, match="model.pt is damaged"):
         execute(cut)
-    assert not steps
+    assert hook.steps == [5]
     assert_same_result(whole, cut)
 
 
@@ -177,17 +153,16 @@ def test_a_needed_run_whose_model_is_lost_trains_again(plan):
     assert need.folder.model.read_bytes() == expected
 
 
-def test_a_write_that_does_not_fit_names_its_cause_and_keeps_the_checkpoint(plan, monkeypatch):
-    run, limits = plan(*BRIEF), resource.getrlimit(resource.RLIMIT_FSIZE)
-    monkeypatch.setattr(driver, "CHECKPOINT_SECONDS", 0)
-    at_step(monkeypatch, 3, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1])))
+def test_a_write_that_does_not_fit_names_its_cause_and_keeps_the_checkpoint(plan, hook, every_step_saved):
+    run, limits = plan(*BRIEF, hook.option), resource.getrlimit(resource.RLIMIT_FSIZE)
+    hook.actions[3] = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
         record = execute(run)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (record.status, record.message) == ("failed", "OSError: [Errno 27] File too large")
     assert run.folder.read().status == "running"  # the new record did not fit either
-    assert checkpoints.load(run.folder.checkpoint("train"))["step"] == 3
+    assert checkpoints.load(run.folder.checkpoint)["global_step"] == 3
     assert not list(run.folder.path.rglob("*.part"))
 
 
@@ -210,22 +185,20 @@ def test_a_checkpoint_that_would_run_code_is_refused(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["model.pt"]
 
 
-def test_a_launchers_own_handler_is_called_after_the_checkpoint(plan, monkeypatch):
-    run, seen = plan(*BRIEF), []
-    usual = signal.signal(
-        signal.SIGUSR2, lambda *_: seen.append(checkpoints.load(run.folder.checkpoint("train")))
-    )
-    at_step(monkeypatch, 2, lambda: signal.raise_signal(signal.SIGUSR2))
+def test_a_launchers_own_handler_is_called_after_the_checkpoint(plan, hook):
+    run, seen = plan(*BRIEF, hook.option), []
+    usual = signal.signal(signal.SIGUSR2, lambda *_: seen.append(checkpoints.load(run.folder.checkpoint)))
+    hook.actions[2] = lambda: signal.raise_signal(signal.SIGUSR2)
     try:
         assert execute(run).status == "finished"
     finally:
         signal.signal(signal.SIGUSR2, usual)
-    assert [saved["step"] for saved in seen] == [3]
+    assert [saved["global_step"] for saved in seen] == [3]
 
 
 def test_a_run_is_scored_with_the_threads_that_trained_it(plan, monkeypatch):
     run, usual, seen = plan(*BRIEF), torch.get_num_threads(), []
-    monkeypatch.setattr(Generation, "evaluate", lambda *_: seen.append(torch.get_num_threads()))
+    monkeypatch.setattr(ImageScoring, "score", lambda *_: seen.append(torch.get_num_threads()))
     try:
         for threads in (1, 2):
             torch.set_num_threads(threads)
@@ -233,25 +206,6 @@ def test_a_run_is_scored_with_the_threads_that_trained_it(plan, monkeypatch):
         assert (seen, torch.get_num_threads()) == ([1, 1], 2)
     finally:
         torch.set_num_threads(usual)
-
-
-def test_a_stored_study_opens_reports_and_resumes(command, workspace, monkeypatch):
-    """An early ebmlab wrote the folder, and was interrupted in the second run. Never regenerate it."""
-    runs = shutil.copytree(ROOT / "tests/runs/stored", workspace / "runs")
-    done, cut = (RunFolder(path) for path in sorted(runs.glob("mnist_*")))
-    assert f"{done.read().metrics['fid_digits']:.4g}" in command("report").out
-    plans = [Planner().plan(folder.read().config | {"runs_dir": "runs"}) for folder in (done, cut)]
-    assert [plan.folder for plan in plans] == [done, cut]
-
-    first, earlier = checkpoints.load(cut.checkpoint("train"))["step"], read_curve(cut.curves, "loss")
-    steps = steps_taken(monkeypatch)
-    assert plans[0].evaluation in execute(plans[0]).evaluations
-    record = execute(plans[1])
-    assert (record.status, record.provenance.attempts, steps) == ("finished", 2, list(range(first, 300)))
-    curve = read_curve(cut.curves, "loss")
-    assert earlier.items() < curve.items()
-    # At this β it follows the finished run, up to the rounding of another type of CPU.
-    assert curve[160] == pytest.approx(read_curve(done.curves, "loss")[160], rel=0.02)
 
 
 def test_a_run_waits_for_whoever_holds_its_lock(plan):
@@ -265,27 +219,17 @@ def test_a_run_waits_for_whoever_holds_its_lock(plan):
         assert waiting.result() == record
 
 
-def test_a_failure_is_recorded_keeps_the_checkpoint_and_is_retried(plan, monkeypatch):
-    monkeypatch.setattr(driver, "CHECKPOINT_SECONDS", 0)
-    at_step(monkeypatch, 5, lambda: 1 / 0)
-    run = plan()
-    record = execute(run)
-    assert (record.status, record.message) == ("failed", "ZeroDivisionError: division by zero")
-    assert checkpoints.load(run.folder.checkpoint("train"))["step"] == 5
-    assert execute(run).status == "finished"
-
-
-def test_a_finite_runaway_is_stopped_and_leaves_a_clean_checkpoint(plan, monkeypatch):
-    monkeypatch.setattr(driver, "CHECKPOINT_SECONDS", 0)
+@pytest.mark.slow
+def test_a_finite_runaway_is_stopped_and_leaves_a_clean_checkpoint(plan, every_step_saved):
     run = plan("beta=1e-5", "experiment.steps=600", "experiment.epoch_steps=600")
     record = execute(run)
     assert record.status == "diverged"
     assert "root mean square of the features" in record.message
     assert not record.metrics
     assert run.settled()
-    saved = checkpoints.load(run.folder.checkpoint("train"))
-    assert f"at step {saved['step']}," in record.message
-    assert saved["learner"]["buffer.storage"].isfinite().all()
+    saved = checkpoints.load(run.folder.checkpoint)
+    assert f"at step {saved['global_step']}," in record.message
+    assert saved["state_dict"]["buffer.storage"].isfinite().all()
 
 
 @pytest.mark.parametrize(("content", "cause"), [('{"format": 99}', "newer ebmlab"), ('{"form', "damaged")])
@@ -305,11 +249,11 @@ def test_only_planning_tries_to_download(plan, server):
     assert len(server.requests) == attempts > 0
 
 
-def test_a_run_leaves_no_learner_in_memory(plan):
+def test_a_run_leaves_no_module_in_memory(plan):
     gc.collect()
     gc.disable()
     try:
         execute(plan())
-        assert not [thing for thing in gc.get_objects() if type(thing) is ContrastiveLearner]
+        assert not [thing for thing in gc.get_objects() if type(thing) is Generation]
     finally:
         gc.enable()

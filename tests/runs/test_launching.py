@@ -14,10 +14,10 @@ from ebmlab.console import make_console
 from ebmlab.errors import InputError
 from ebmlab.records import RunFolder
 from ebmlab.runs import launch
+from ebmlab.runs.checks import Checker
 from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.runs.execute import execute
 from ebmlab.runs.launch import Engine, HydraLauncher, started
-from ebmlab.runs.planning import Planner
 from ebmlab.runs.run import Run
 from ebmlab.runs.workers import Workers
 
@@ -200,7 +200,7 @@ def test_a_plan_for_another_machine_needs_no_gpu_and_is_checked_again_there(plan
     def remote(*overrides):
         with search_path(None):
             words = ["budget=smoke", "data=digits", "logger=csv", "energy._target_=mine.Net", *overrides]
-            return Planner(elsewhere=True).plan(plain(compose(words)))
+            return Checker(elsewhere=True).plan(plain(compose(words)))
 
     on_gpu, queued = remote("device=cuda:99"), remote("seed=1")
     assert (on_gpu.config["device"], on_gpu.key) == ("cuda:99", plan("energy._target_=mine.Net").key)

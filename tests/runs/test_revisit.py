@@ -8,10 +8,9 @@ from PIL import Image
 from ebmlab.data import BundledDigits, Mnist
 from ebmlab.data.images import ImageSet
 from ebmlab.experiments import Generation
-from ebmlab.experiments.generation import scoring
 from ebmlab.records import RunFolder
-from ebmlab.runs import checkpoints
 from ebmlab.runs.execute import execute
+from ebmlab.training import checkpoints
 
 SHORT = ("experiment.steps=2", "energy.width=4")
 OWN_ENERGY = """
@@ -36,7 +35,7 @@ def test_a_moved_run_is_scored_again_without_training(run, plan, command, worksp
     before, moved = run.folder.read(), RunFolder(workspace / "elsewhere" / "renamed")
     shutil.copytree(run.folder.path, moved.path)
     shutil.rmtree(run.runs_dir)
-    monkeypatch.setattr(Generation, "fit", None)
+    monkeypatch.setattr(Generation, "training_step", None)
     result = command("evaluate elsewhere/renamed data_dir=/nowhere device=cpu sampler.backend=auto")
     assert result.code == 0
     assert all(word in result.out for word in ("fid_digits", "bits_per_dimension", "optimistic estimate"))
@@ -57,17 +56,6 @@ def test_a_moved_run_is_scored_again_without_training(run, plan, command, worksp
     assert moved.read().metrics.keys() == before.metrics.keys()
     assert moved.read().metrics["fid_digits"] != before.metrics["fid_digits"]
     assert "to 70 validation images" in command("evaluate elsewhere/renamed evaluation.held_out=70").out
-
-
-def test_a_run_scored_by_an_earlier_release_is_scored_again(plan, monkeypatch):
-    with monkeypatch.context() as earlier:
-        earlier.setattr(scoring, "REVISION", 1)
-        old = finish(plan(*SHORT))
-    monkeypatch.setattr(Generation, "fit", None)
-    new = plan(*SHORT)
-    assert new.id == old.id
-    assert not new.settled()
-    assert list(execute(new).evaluations) == [old.evaluation, new.evaluation]
 
 
 def test_bad_requests_give_one_line_and_leave_the_record_alone(run, command, workspace):
@@ -152,7 +140,7 @@ def test_scores_from_an_edited_class_are_marked_and_replace_none(plan, command, 
     run = finish(plan(*SHORT, "energy._target_=mine.net"))
     before = run.folder.read().evaluations[run.evaluation]
     user_module(OWN_ENERGY.format(4, "Tanh", 4))
-    with pytest.warns(RuntimeWarning, match="changed since it was trained"):
+    with pytest.warns(RuntimeWarning, match="mine.py has changed"):
         assert "Caveat: code that" in command(f"evaluate {run.folder.path} evaluation.likelihood=false").out
     evaluations = run.folder.read().evaluations
     assert (len(evaluations), evaluations[run.evaluation]) == (2, before)

@@ -6,7 +6,7 @@ import torch
 import wandb
 
 import ebmlab
-from ebmlab.runs.provenance import source_state
+from ebmlab.runs.execute import source_state
 
 SMOKE = "train budget=smoke data=digits"
 
@@ -85,7 +85,7 @@ def test_online_without_a_key_fails_at_once(command, online):
 
 def test_an_energy_of_the_wrong_shape_is_found_by_the_trial(command, user_module):
     user_module("from torch import nn\ndef net(width): return nn.Sequential(nn.Flatten(), nn.Linear(784, 2))")
-    assert "one number for each example" in command(SMOKE, "energy._target_=mine.net").err
+    assert "one number a row" in command(SMOKE, "energy._target_=mine.net").err
 
 
 @pytest.mark.slow

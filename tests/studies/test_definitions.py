@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from ebmlab.runs.config import compose, plain, search_path
-from ebmlab.runs.settings import Settings
+from ebmlab.runs.settings import checked_config
 from ebmlab.studies.expansion import expand, load_study
 
 STUDIES = sorted(path.stem for path in (Path(__file__).parents[2] / "configs/study").glob("*.yaml"))
@@ -24,7 +24,7 @@ def test_every_cell_is_a_valid_and_distinct_run_at_the_papers_budget(name):
         latest = {line.partition("=")[0]: line for line in (*loaded.cell_overrides(row, column), *chosen)}
         cells.add(tuple(latest.values()))
     with search_path(None):
-        configs = {repr(Settings.of(plain(compose([*cell, "budget=paper"]))).config()) for cell in cells}
+        configs = {repr(checked_config(plain(compose([*cell, "budget=paper"])))) for cell in cells}
     assert len(configs) == len(cells)
 
 

@@ -72,7 +72,17 @@ class ContinualLearner(nn.Module):
     def trained_parameters(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.energy.parameters() if parameter.requires_grad]
 
-    def loss(self, step: int, diagnose: bool = False) -> tuple[Tensor, dict[str, float]]:
+    def draw(self, step: int) -> dict[int, Tensor]:
+        """The step's images, as positions within each task."""
+        sizes = [len(rows) for rows in self.split.train_rows]
+        if not self.method.sees_all_tasks:
+            return self.stream.draw(sizes, self.seed, step)
+        weights = torch.tensor(sizes, dtype=torch.float64)
+        return draw_mixture(sizes, weights, self.stream.batch_size, self.seed, step)
+
+    def loss(
+        self, step: int, diagnose: bool = False, drawn: dict[int, Tensor] | None = None
+    ) -> tuple[Tensor, dict[str, float]]:
         """The loss of step `step` and, with `diagnose`, its `diversity` and `gradient_ratio`."""
         if not 0 <= step < self.steps:
             raise InputError(f"this stream has steps 0 to {self.steps - 1}, not {step}")
@@ -80,7 +90,7 @@ class ContinualLearner(nn.Module):
             self.energy.prepare(self.split.data.x_train[self.split.train_rows[0]], self.seed)
         latest = bisect_right(self.task_ends, step)
         self._close_tasks_before(latest)
-        batch = self.method.extend(self._batch(step, latest))
+        batch = self.method.extend(self._batch(drawn or self.draw(step), step, latest))
         if self.augment:
             batch = replace(batch, x=crop_and_flip(batch.x, random_stream(self.seed, "augmentation", step)))
         watching = capture_features(self.energy, self.feature_layer) if self.beta or diagnose else None
@@ -88,7 +98,7 @@ class ContinualLearner(nn.Module):
             loss, columns = self.method.loss(self.inputs, batch)
         if watching is None:
             return loss, {}
-        features = _true_label_features(captured, columns)
+        features = _true_label_features(captured, columns).to(loss.dtype)
         require_bounded(features)
         parameters = self.trained_parameters() if diagnose else None
         return regularise(loss, features, self.regulariser, self.beta, parameters)
@@ -133,14 +143,9 @@ class ContinualLearner(nn.Module):
                 self.inputs.forget_before(task + self.stream.reveals_tasks)
             self.tasks_closed += 1
 
-    def _batch(self, step: int, latest: int) -> Batch:
-        split, sizes = self.split, [len(rows) for rows in self.split.train_rows]
-        if self.method.sees_all_tasks:
-            weights = torch.tensor(sizes, dtype=torch.float64)
-            drawn = draw_mixture(sizes, weights, self.stream.batch_size, self.seed, step)
-            latest = split.tasks - 1
-        else:
-            drawn = self.stream.draw(sizes, self.seed, step)
+    def _batch(self, drawn: dict[int, Tensor], step: int, latest: int) -> Batch:
+        split = self.split
+        latest = split.tasks - 1 if self.method.sees_all_tasks else latest
         x = torch.cat([self.inputs.train(task, positions) for task, positions in drawn.items()])
         rows = torch.cat([split.train_rows[task][positions] for task, positions in drawn.items()])
         labels = split.data.y_train[rows]

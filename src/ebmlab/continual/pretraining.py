@@ -5,13 +5,43 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ebmlab.continual.energies import logit_layers
-from ebmlab.continual.trunks import CIFAR10_MEAN, StridedTrunk, crop_and_flip, to_unit_range
+from ebmlab.continual.trunks import CIFAR10_MEAN, ImageShape, StridedTrunk, crop_and_flip, to_unit_range
 from ebmlab.data.images import LabelledImages
 from ebmlab.errors import require_positive
 from ebmlab.randomness import batch_indices, seeded, stream
 
 
-class Pretraining(nn.Module):
+class TrunkClassifier(nn.Module):
+    def __init__(self, image_shape: ImageShape, classes: int, seed: int, channels: int, width: int) -> None:
+        super().__init__()
+        with seeded(seed, "pretraining weights"):
+            self.trunk = StridedTrunk(image_shape, channels, (CIFAR10_MEAN, (0.2470, 0.2435, 0.2616)))
+            self.logits = logit_layers(self.trunk.size, width, classes)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """The logits of uint8 images."""
+        return self.logits(self.trunk(to_unit_range(images.to(next(self.parameters()).device))))
+
+    @torch.no_grad()
+    def accuracy_on(self, data: LabelledImages) -> float:
+        training = self.training
+        self.eval()
+        predictions = torch.cat([self(images).argmax(1).cpu() for images in data.x_test.split(128)])
+        self.train(training)
+        return 100 * float((predictions == data.y_test).double().mean())
+
+
+def pretraining_batch(
+    data: LabelledImages, batch_size: int, augment: bool, seed: int, step: int
+) -> tuple[Tensor, Tensor]:
+    rows = batch_indices(len(data.y_train), batch_size, seed, step)
+    images = data.x_train[rows]
+    if augment:
+        images = crop_and_flip(images, stream(seed, "augmentation", step), symmetric=True)
+    return images, data.y_train[rows]
+
+
+class Pretraining(TrunkClassifier):
     """A classifier of all of `data` at once. Pass its `state_dict()` to an energy's `load_trunk`.
 
     The defaults are van de Ven's, who trains on CIFAR-10 for 19,500 steps with Adam at 1e-4.
@@ -26,30 +56,15 @@ class Pretraining(nn.Module):
         batch_size: int = 256,
         augment: bool = True,
     ) -> None:
-        super().__init__()
         require_positive(batch_size=batch_size)
+        super().__init__(data.image_shape, data.classes, seed, channels, width)
         self.data, self.seed, self.batch_size, self.augment = data, seed, batch_size, augment
-        with seeded(seed, "pretraining weights"):
-            self.trunk = StridedTrunk(data.image_shape, channels, (CIFAR10_MEAN, (0.2470, 0.2435, 0.2616)))
-            self.logits = logit_layers(self.trunk.size, width, data.classes)
-
-    def forward(self, images: Tensor) -> Tensor:
-        """The logits of uint8 images."""
-        return self.logits(self.trunk(to_unit_range(images.to(next(self.parameters()).device))))
 
     def loss(self, step: int) -> Tensor:
-        rows = batch_indices(len(self.data.y_train), self.batch_size, self.seed, step)
-        images = self.data.x_train[rows]
-        if self.augment:
-            images = crop_and_flip(images, stream(self.seed, "augmentation", step), symmetric=True)
+        images, labels = pretraining_batch(self.data, self.batch_size, self.augment, self.seed, step)
         logits = self(images)
-        return functional.cross_entropy(logits, self.data.y_train[rows].to(logits.device))
+        return functional.cross_entropy(logits, labels.to(logits.device))
 
-    @torch.no_grad()
     def accuracy(self) -> float:
         """The accuracy on the test images, in %."""
-        training = self.training
-        self.eval()
-        predictions = torch.cat([self(images).argmax(1).cpu() for images in self.data.x_test.split(128)])
-        self.train(training)
-        return 100 * float((predictions == self.data.y_test).double().mean())
+        return self.accuracy_on(self.data)

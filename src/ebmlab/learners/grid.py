@@ -226,14 +226,26 @@ class GridSearch(nn.Module):
                 optimiser.step()
         return self.model
 
-    def loss(self, step: int, diagnose: bool = False) -> tuple[Tensor, dict[str, float]]:
+    def batch(self, step: int) -> tuple[Tensor, Tensor]:
+        """The x and y that a step trains on."""
+        if step >= self.search_steps:
+            rows = batch_indices(len(self.y), self.grid.batch_size, self.seed, step - self.search_steps)
+        else:
+            size = self.grid.batch_size
+            rows = self.fit_rows[batch_indices(len(self.fit_rows), size, self.seed, step, "search batches")]
+        return self._batch(rows)
+
+    def loss(
+        self, step: int, diagnose: bool = False, batch: Sequence[Tensor] | None = None
+    ) -> tuple[Tensor, dict[str, float]]:
         """The scalar to minimise at a step and, during the refit, `regularise`'s diagnosis if asked."""
+        x, y = batch or self.batch(step)
         with seeded(self.seed, "forward", step):
             if step < self.search_steps:
-                return self._search_loss(step), {}
-            if step == self.search_steps > 0:
-                self._validate()
-            return self._refit_loss(step - self.search_steps, diagnose)
+                return self._search_loss(x, y), {}
+            if step == self.search_steps > 0 and self.validation_errors.isnan().any():
+                self.validate()
+            return self._refit_loss(x, y, step - self.search_steps, diagnose)
 
     def optimiser(self) -> torch.optim.Optimizer:
         """One Adam for both halves. Parameters whose name ends in `bias` have no penalty."""
@@ -262,17 +274,14 @@ class GridSearch(nn.Module):
         like, (x, y) = next(self.model.parameters()), self.validation if validating else (self.x, self.y)
         return x[rows].to(like), y[rows].to(like)
 
-    def _search_loss(self, step: int) -> Tensor:
-        positions = batch_indices(len(self.fit_rows), self.grid.batch_size, self.seed, step, "search batches")
-        x, y = self._batch(self.fit_rows[positions])
+    def _search_loss(self, x: Tensor, y: Tensor) -> Tensor:
         v, features = self.candidates(self.model, x, bool(self.beta))
         loss = self.criterion(self._quiet_argmax, v, y).mean(-1)
         losses = regularise(loss, features, self.regulariser, self.beta)[0]
-        # The sum gives each copy its own gradient. One that blew up must not stop the driver.
+        # The sum gives each copy its own gradient. One that blew up must not stop the others.
         return losses.nan_to_num(0, 0, 0).clamp(-1e30, 1e30).sum()
 
-    def _refit_loss(self, step: int, diagnose: bool) -> tuple[Tensor, dict[str, float]]:
-        x, y = self._batch(batch_indices(len(self.y), self.grid.batch_size, self.seed, step))
+    def _refit_loss(self, x: Tensor, y: Tensor, step: int, diagnose: bool) -> tuple[Tensor, dict[str, float]]:
         v, features = run(self.model, x, bool(self.beta) or diagnose)
         if self.beta:
             require_bounded(features)
@@ -287,7 +296,8 @@ class GridSearch(nn.Module):
         return total, diagnosis
 
     @torch.no_grad()
-    def _validate(self) -> None:
+    def validate(self) -> Tensor:
+        """End the search, and return each setting's error on the held-out rows."""
         total, worst = torch.zeros_like(self.validation_errors), torch.zeros_like(self.validation_errors)
         training = self.model.training
         self.model.eval()
@@ -304,6 +314,7 @@ class GridSearch(nn.Module):
         self.validation_residuals.copy_(worst)
         if not errors.isfinite().any():
             raise DivergenceError("every setting diverged. Try lower rates or standardised features")
+        return errors
 
     def _check(self, size: int) -> None:
         x, y, model = self.x, self.y, self.model

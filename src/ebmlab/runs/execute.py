@@ -1,66 +1,89 @@
-"""Carrying out a plan: train if need be, score, and keep the record true at every point."""
+"""Carrying out a run: train if need be, score, and keep the record true at every point."""
 
 import gc
-import math
+import json
+import os
+import platform
 import shutil
+import subprocess
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from importlib.metadata import PackageNotFoundError, distributions, version
+from pathlib import Path
 
-import numpy as np
 import torch
-from PIL import Image
+from pytorch_lightning import loggers
 
-from ebmlab.atomic import remove_drafts, replacing, write_text
+import ebmlab
+from ebmlab.atomic import remove_drafts, write_text
 from ebmlab.errors import DivergenceError, InputError
-from ebmlab.experiments.contract import Scores, Setup
-from ebmlab.network import no_downloads
-from ebmlab.records import Evaluation, Record
-from ebmlab.runs import checkpoints, provenance
-from ebmlab.runs.driver import TrainingDriver
-from ebmlab.runs.identity import sources_digest
-from ebmlab.runs.planning import confirm, load_data, make_setup
+from ebmlab.network import no_downloads, offline
+from ebmlab.records import Evaluation, Provenance, Record
+from ebmlab.runs import code, identity
+from ebmlab.runs.checks import try_run
+from ebmlab.runs.fit import Dataset, device_of, fit, load_data
 from ebmlab.runs.run import Run
-from ebmlab.runs.settings import Settings
-from ebmlab.runs.signals import is_stop_request
+from ebmlab.runs.score import score, write_files
+from ebmlab.scoring import Scores
+from ebmlab.tracking.logger import CsvLogger
+from ebmlab.training import checkpoints
+from ebmlab.training.parts import build, nodes_in
 
 FITTING_SHARE = 0.9  # of a run's progress; scoring is the rest
 REMEDIES = "A smaller beta or learning rate, a larger energy penalty or longer chains may help."
+CHANGED_CODE = "code that has changed since training"
+PACKAGES = ("torch", "pytorch-lightning", "hydra-core", "numpy", "scikit-learn")
 
 
-def execute(plan: Run) -> Record:
+def execute(run: Run, model_wanted: bool = False) -> Record:
     """Return the run's record. A failure is recorded, not raised, so that a sweep goes on."""
-    return _execute(plan, model_wanted=False)
-
-
-def _execute(plan: Run, model_wanted: bool) -> Record:
-    plan.folder.path.mkdir(parents=True, exist_ok=True)
-    with plan.lock():
+    run.folder.path.mkdir(parents=True, exist_ok=True)
+    with run.lock():
         threads = torch.get_num_threads()
         try:
-            record, settled = plan.folder.read(), plan.settled()
+            record, settled = run.folder.read(), run.settled()
             if record and settled and not (model_wanted and record.status == "finished"):
                 return record
-            has_model = checkpoints.recover(plan.folder.model) is not None
+            has_model = checkpoints.recover(run.folder.model) is not None
             if record and settled and has_model:
                 return record
-            plan.folder.progress.touch()  # if it outlasts the lock, the process was killed
-            remove_drafts(plan.folder.path)
+            run.folder.progress.touch()  # if it outlasts the lock, the process was killed
+            remove_drafts(run.folder.path)
             if record and record.status != "finished" and has_model:
                 torch.set_num_threads(record.provenance.threads)  # sums round differently at another count
-            return _recorded_attempt(plan, record)
+            return _recorded_attempt(run, record)
         finally:
-            plan.folder.progress.unlink(missing_ok=True)
+            run.folder.progress.unlink(missing_ok=True)
             torch.set_num_threads(threads)
             # A Trainer and its module form a cycle, which would hold this run's data through the next ones.
             gc.collect()
 
 
-def _recorded_attempt(plan: Run, earlier: Record | None) -> Record:
-    settings = Settings.of(plan.config)
-    record = _next_attempt(plan, settings, earlier)
+def add_evaluation(run: Run, record: Record, scores: Scores) -> None:
+    """Write the scores' files, and make them the record's latest."""
+    write_files(scores, run.folder, run.evaluation)
+    metrics = {name: float(value) for name, value in scores.metrics.items()}
+    trained_as_now = all(record.code.get(file, "").endswith(digest) for file, digest in run.code.items())
+    record.evaluations[run.evaluation] = Evaluation(
+        settings=run.config["evaluation"],
+        metrics=metrics,
+        notes=scores.notes,
+        caveats=scores.caveats + [CHANGED_CODE] * (not trained_as_now),
+        collapsed=scores.collapsed,
+        code=run.scoring_code,
+        details=scores.details,
+        declared=run.metrics,
+        weights=run.weights,
+        image_columns={name: picture.columns for name, picture in scores.pictures.items()},
+    )
+    record.status, record.message, record.metrics = "finished", "", metrics
+
+
+def _recorded_attempt(run: Run, earlier: Record | None) -> Record:
+    record = _next_attempt(run, earlier)
     # Scoring a finished run anew must not cost it its status.
     rescoring, started, spent = record.status == "finished", time.monotonic(), record.provenance.wall_seconds
 
@@ -68,31 +91,31 @@ def _recorded_attempt(plan: Run, earlier: Record | None) -> Record:
         if not rescoring:
             record.provenance.wall_seconds = round(spent + time.monotonic() - started, 1)
             record.provenance.threads = torch.get_num_threads()
-        plan.folder.write(record)
+        run.folder.write(record)
 
     try:
         store()
-        for name, needed in plan.needs.items():
-            need, started = _execute(needed, model_wanted=True), time.monotonic()
+        for name, needed in run.needs.items():
+            need, started = execute(needed, model_wanted=True), time.monotonic()
             if need.status != "finished":
                 raise InputError(f"the {name} run that it needs has {need.status}: {need.message}")
-        _attempt(plan, settings, record, store)
+        _attempt(run, record, store)
         # Before the record says so, as nothing comes back to a finished run.
-        shutil.rmtree(plan.folder.checkpoints, ignore_errors=True)
-        plan.folder.traceback.unlink(missing_ok=True)
+        shutil.rmtree(run.folder.checkpoints, ignore_errors=True)
+        run.folder.traceback.unlink(missing_ok=True)
         store()
         return record
     except DivergenceError as error:
         record.status, record.message = "diverged", f"{error}. {REMEDIES}"
     except BaseException as error:
-        if is_stop_request(error):
+        if checkpoints.is_stop_request(error):
             with suppress(OSError):
                 store()
             raise
         record.status, record.message = "failed", f"{type(error).__name__}: {error}"
         record.evaluations, record.metrics = (earlier.evaluations, earlier.metrics) if earlier else ({}, {})
         with suppress(OSError):
-            write_text(plan.folder.traceback, traceback.format_exc())
+            write_text(run.folder.traceback, traceback.format_exc())
     if rescoring:
         record.status = "finished"
     with suppress(OSError):  # on a full disk the last record stands, and the caller still learns the cause
@@ -100,95 +123,144 @@ def _recorded_attempt(plan: Run, earlier: Record | None) -> Record:
     return record
 
 
-def _next_attempt(plan: Run, settings: Settings, earlier: Record | None) -> Record:
-    if earlier and earlier.status == "finished" and plan.folder.model.exists():
+def _next_attempt(run: Run, earlier: Record | None) -> Record:
+    trained = run.folder.model.exists()
+    if earlier and earlier.status == "finished" and trained:
         return earlier.model_copy(update={"message": ""}, deep=True)
-    observed = provenance.observe(settings.device(), plan.backend)
+    observed, digests = _provenance(run), run.code
     if earlier:
         observed.attempts = earlier.provenance.attempts + 1
         observed.training_core_seconds = earlier.provenance.training_core_seconds
         observed.wall_seconds, observed.started = earlier.provenance.wall_seconds, earlier.provenance.started
+        digests = earlier.code if trained else code.combined(earlier.code, run.code)
     return Record(
-        id=plan.id,
+        id=run.id,
         status="running",
-        config=plan.config,
-        revision=settings.experiment.revision,
-        data={"name": plan.data_name, "digest": plan.data_digest},
-        needs={name: need.name for name, need in plan.needs.items()},
+        config=run.config,
+        data={"name": run.data_name, "digest": run.data_digest},
+        needs={name: need.name for name, need in run.needs.items()},
         evaluations=dict(earlier.evaluations) if earlier else {},
-        sources=sources_digest(settings.training.values()),
-        provenance_keys=sorted(plan.provenance_keys),
+        code=digests,
+        files=run.files,
+        provenance_keys=sorted(run.provenance_keys),
         provenance=observed,
     )
 
 
-def _attempt(plan: Run, settings: Settings, record: Record, store: Callable[[], None]) -> None:
-    setup = _load_setup(plan, settings)
-    if not plan.backend:
-        backend = confirm(plan, settings, setup).backend
-        record.provenance.backend = record.provenance.backend or backend
-    with settings.logger.build().open(plan.folder.path, plan.group, plan.config) as log:
-        if not plan.folder.model.exists():
-            driver = TrainingDriver(plan.folder, setup.seed, setup.device, log, _progress_writer(plan, store))
-            model = settings.experiment.fit(setup, driver)
-            record.provenance.training_core_seconds = round(driver.core_seconds, 1)
-            store()
-            checkpoints.save(plan.folder.model, model)
-        scores = settings.experiment.evaluate(setup, checkpoints.load(plan.folder.model))
-        record.evaluations[plan.evaluation] = store_scores(plan, scores)
-        record.status, record.message, record.metrics = (
-            "finished",
-            "",
-            record.evaluations[plan.evaluation].metrics,
-        )
-        pictures = {name: picture.pixels for name, picture in scores.pictures.items()}
-        log({f"final/{name}": value for name, value in (record.metrics | pictures).items()})
+def _attempt(run: Run, record: Record, store: Callable[[], None]) -> None:
+    config, folder, written, stored = run.config, run.folder, time.monotonic(), time.monotonic()
 
-
-def _load_setup(plan: Run, settings: Settings) -> Setup:
-    # Planning has fetched what can be fetched; a dead mirror should not cost each run its timeout.
-    with no_downloads():
-        data = load_data(settings)
-    if data.digest != plan.data_digest:
-        raise InputError("the data changed after the run was planned. Run the command again.")
-    needed = {name: checkpoints.load(need.folder.model) for name, need in plan.needs.items()}
-    return replace(make_setup(settings, data), needed=needed)
-
-
-def store_scores(plan: Run, scores: Scores) -> Evaluation:
-    if unsound := [name for name, value in scores.metrics.items() if not math.isfinite(value)]:
-        raise DivergenceError(f"{', '.join(unsound)} came out not finite")
-    for name, picture in scores.pictures.items():
-        with replacing(plan.folder.image(plan.evaluation, name)) as draft:
-            Image.fromarray(picture.pixels).save(draft, format="png")
-    for name, values in scores.per_example.items():
-        with replacing(plan.folder.example_scores(plan.evaluation, name)) as draft, draft.open("wb") as file:
-            np.save(file, np.asarray(values, np.float32))
-    for name, arrays in scores.arrays.items():
-        with replacing(plan.folder.arrays(plan.evaluation, name)) as draft, draft.open("wb") as file:
-            np.savez_compressed(file, allow_pickle=False, **arrays)
-    return Evaluation(
-        settings=plan.config["evaluation"],
-        metrics={name: float(value) for name, value in scores.metrics.items()},
-        notes=scores.notes,
-        caveats=scores.caveats,
-        details=scores.details,
-        declared=plan.metrics,
-        image_columns={name: picture.columns for name, picture in scores.pictures.items()},
-    )
-
-
-def _progress_writer(plan: Run, store: Callable[[], None]) -> Callable[[float], None]:
-    """Show other processes how far the run is, and keep its wall time current in case it is killed."""
-    written = stored = time.monotonic()
-
-    def progress(share: float) -> None:
+    def on_progress(share: float) -> None:
+        """Show other processes how far the run is, and keep its wall time current in case it is killed."""
         nonlocal written, stored
         if (now := time.monotonic()) - written > 1:
-            plan.folder.progress.write_text(f"{FITTING_SHARE * share:.5f}")
+            folder.progress.write_text(f"{FITTING_SHARE * share:.5f}")
             written = now
         if now - stored > 30:
             store()
             stored = now
 
-    return progress
+    def on_trained(core_seconds: float) -> None:
+        record.provenance.training_core_seconds = round(core_seconds, 1)
+        store()
+
+    with no_downloads():  # the check has fetched what it could; a dead mirror should not cost each run a wait
+        dataset = load_data(config)
+    _require_unchanged(run, dataset)
+    if not run.backend:
+        backend = _confirm(run, dataset)
+        record.provenance.backend = record.provenance.backend or backend
+    with _logging(run) as logger:
+        if not folder.model.exists():
+            needed = {name: checkpoints.load(need.folder.model) for name, need in run.needs.items()}
+            fit(config, dataset, needed, folder, logger, on_progress, on_trained)
+        scores = score(config, dataset, folder.model, run.runs_dir / "cache")
+        add_evaluation(run, record, scores)
+        logger.log_metrics({f"final/{name}": value for name, value in record.metrics.items()})
+        for name, picture in scores.pictures.items() if hasattr(logger, "log_image") else ():
+            logger.log_image(f"final/{name}", [picture.pixels])
+
+
+@contextmanager
+def _logging(run: Run) -> Iterator[loggers.Logger]:
+    """The selected logger, for one attempt at the run. By default it writes to the run's folder."""
+    kept_offline = {"offline": True} if offline() else {}
+    logger = build(run.config["logger"], "logger", save_dir=str(run.folder.path), **kept_offline)
+    if isinstance(logger, CsvLogger):
+        with logger.open(run.folder.path, run.group, run.config):
+            yield logger
+        return
+    status = "failed"
+    try:
+        logger.log_hyperparams(run.config)
+        yield logger
+        status = "success"
+    finally:
+        logger.finalize(status)
+        if isinstance(logger, loggers.WandbLogger):  # or the process's next run would be added to this one
+            logger.experiment.finish(exit_code=int(status == "failed"))
+
+
+def _require_unchanged(run: Run, dataset: Dataset) -> None:
+    """A run may start days after its check, in another process or on another machine."""
+    config = run.config
+    changes = ["the data"] * (dataset.digest != run.data_digest)
+    changes += code.changed(run.files, identity.named_files(config))
+    changes += code.changed(run.code, identity.training_code(config))
+    changes += code.changed(run.scoring_code, identity.scoring_code(config))
+    if changes:
+        raise InputError(f"{changes[0]} changed after the run was checked. Run the command again.")
+
+
+def _confirm(run: Run, dataset: Dataset) -> str:
+    """Try a run that was checked on another machine, and return its backend here."""
+    here, _ = try_run(run.config, dataset)
+    if here.weights != run.weights:
+        raise InputError("the extractor changed after the run was checked. Run the command again.")
+    return here.backend
+
+
+def _provenance(run: Run) -> Provenance:
+    device, (commit, dirty) = device_of(run.config), source_state()
+    versions = {"ebmlab": ebmlab.__version__, "python": platform.python_version()}
+    for name in (*PACKAGES, *(node["_target_"].partition(".")[0] for node in nodes_in(run.config))):
+        with suppress(PackageNotFoundError):
+            versions.setdefault(name.replace("_", "-"), version(name))
+    return Provenance(
+        commit=commit,
+        dirty=dirty,
+        versions=versions,
+        hardware=hardware(device),
+        device=str(device),
+        threads=torch.get_num_threads(),
+        backend=run.backend,
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+    )
+
+
+def source_state() -> tuple[str | None, bool | None]:
+    """Our commit, and whether the checkout has changes. A copy installed from git has the first."""
+    package = str(Path(ebmlab.__file__).parent)
+    # A virtual environment may lie inside some other repository, which does not track our files.
+    if not _output("git", "-C", package, "ls-files", "__init__.py"):
+        installed = next(iter(distributions(name="ebmlab", path=[str(Path(package).parent)])), None)
+        origin = json.loads((installed and installed.read_text("direct_url.json")) or "{}")
+        return origin.get("vcs_info", {}).get("commit_id"), None
+    changes = _output("git", "-C", package, "--no-optional-locks", "status", "--porcelain", "-uno")
+    return _output("git", "-C", package, "rev-parse", "HEAD"), bool(changes)
+
+
+def hardware(device: torch.device) -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    cpu = names[0] if names else _output("sysctl", "-n", "machdep.cpu.brand_string") or "CPU"
+    gpu = f", {torch.cuda.get_device_name(device)}" if device.type == "cuda" else ""
+    return f"{cpu} ({os.cpu_count()} cores, {platform.system()} {platform.machine()}){gpu}"
+
+
+def _output(*command: str) -> str:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return ""

@@ -1,76 +1,148 @@
-"""A run's id: a hash of everything that decides its result, and of nothing else."""
+"""A run's id: a hash of its settings, its data, the files that its settings name, and its code."""
 
 import hashlib
-import inspect
 import json
+import os
 import re
-import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from ebmlab.runs.parts import Part
-from ebmlab.runs.settings import Settings
+from ebmlab.errors import InputError
+from ebmlab.records import Config
+from ebmlab.runs import code
+from ebmlab.runs.fit import GROUPS, SHARED_SETTINGS, fit, is_ours
+from ebmlab.runs.score import score, scoring_node
+from ebmlab.runs.settings import provenance_keys
+from ebmlab.training.parts import Node, is_node, nodes_in, parameters, target
 
-# Code whose changes an experiment's revision or the recorded versions cover.
-_NOT_THE_USERS = {"ebmlab", "torch", "torchvision", "sklearn", "pytorch_lightning", *sys.stdlib_module_names}
+# Their arguments name no inputs, or else data, which has a digest of its values.
+_NAME_NO_FILES = ("ebmlab.", "pytorch_lightning.", "torch.")
 
 
-def fingerprint(**facts: Any) -> str:
+def fingerprint(**facts: object) -> str:
     text = json.dumps(to_jsonable_python(facts, fallback=str), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def run_id(settings: Settings, data_digest: str, needed_ids: dict[str, str]) -> str:
-    return fingerprint(
-        settings={key: essence(part) for key, part in settings.training.items()},
-        **settings.root.model_dump(include={"budget", "beta", "seed", "tag"}),
-        revision=settings.experiment.revision,
-        data=data_digest,
-        needs=needed_ids,
-    )
-
-
-def evaluation_id(settings: Settings, files_digest: str, **more: str) -> str:
-    return fingerprint(settings=essence(settings.evaluation), files=files_digest, **more)
-
-
-def essence(part: Part) -> dict[str, Any]:
-    """What of a part enters the hash.
-
-    An argument at its constructor's default is left out, so a setting added later keeps old ids.
-    """
-    facts = {name: essence(v) if isinstance(v, Part) else v for name, v in part.changed_arguments().items()}
-    sources = _user_sources(part)
-    return facts | {"_target_": part.path} | ({"_source_": sources} if sources else {})
-
-
-def sources_digest(parts: Iterable[Part]) -> str:
-    """Of the user's own classes among the parts, so that reports can tell edits apart. Empty if none."""
-    sources: list[str] = []
-    for part in parts:
-        inner = sources_digest(value for value in part.arguments.values() if isinstance(value, Part))
-        sources += filter(None, [*_user_sources(part), inner])
-    return fingerprint(sources=sources) if sources else ""
-
-
-def folder_name(name: str, budget: str, tag: str, beta: float, seed: int, identity: str) -> str:
+def folder_name(config: Config, identity: str) -> str:
     """A readable prefix and the id, with nothing that Hydra's parser or a shell would trip on."""
-    words = (name[:40], budget[:20], tag[:40], f"beta{beta:g}", f"seed{seed}", identity)
-    return re.sub(r"[^A-Za-z0-9.-]+", "_", "_".join(filter(None, words))).lstrip(".-")
+    name = str(config["experiment"].get("name") or config["experiment"]["_target_"].rpartition(".")[2])
+    words = (name[:40], config["budget"][:20], config["tag"][:40], f"beta{config['beta']:g}")
+    joined = "_".join(filter(None, (*words, f"seed{config['seed']}", identity)))
+    return re.sub(r"[^A-Za-z0-9.-]+", "_", joined).lstrip(".-")
 
 
-def _user_sources(part: Part) -> list[str]:
-    """Digests of the files that define a user's class and its bases: helpers beside it matter too."""
-    owners = part.target.__mro__ if isinstance(part.target, type) else (part.target,)
-    modules = {inspect.getmodule(owner) for owner in owners}
-    paths = [
-        path
-        for module in modules
-        if module and module.__name__.partition(".")[0] not in _NOT_THE_USERS
-        if (path := getattr(module, "__file__", None))
-    ]
-    # Line ends differ between checkouts of the same code.
-    return sorted(hashlib.sha256(b"\n".join(Path(p).read_bytes().splitlines())).hexdigest() for p in paths)
+def settings_id(config: Config, file_keys: Collection[str]) -> str:
+    """Of all that training is told. Where a setting names a file, its folder does not count."""
+    unused = provenance_keys(config)
+    nodes = {key: _essence(node, key, unused, file_keys) for key, node in _training_nodes(config).items()}
+    return fingerprint(**nodes, **{key: config[key] for key in ("budget", "beta", "seed", "tag")})
+
+
+def scoring_id(config: Config) -> str:
+    """Of all that scoring is told."""
+    if not is_ours(config):
+        return ""
+    return fingerprint(settings=_essence(scoring_node(config), "evaluation", provenance_keys(config), ()))
+
+
+def training_code(config: Config) -> code.Digests:
+    return code.digests([fit.__module__, *_modules(list(_training_nodes(config).values()))])
+
+
+def scoring_code(config: Config) -> code.Digests:
+    """What scoring runs beyond the training code."""
+    nodes = [*_training_nodes(config).values(), *([scoring_node(config)] if is_ours(config) else [])]
+    everything = code.digests([score.__module__, *_modules(nodes)], scoring=True)
+    return dict(sorted(everything.items() - training_code(config).items()))
+
+
+def named_files(config: Config) -> dict[str, str]:
+    """A digest of each file or folder that a training setting names, under that setting's dotted key."""
+    skipped = provenance_keys(config) | {f"experiment.{name}" for name in SHARED_SETTINGS}
+    runs_dir, digests = Path(config["runs_dir"]).resolve(), {}
+    for key, text in (found for item in _training_nodes(config).items() for found in _texts(*item)):
+        path = Path(os.path.expanduser(text))  # noqa: PTH111  Path's raises for an unknown user
+        is_word = not re.search(r"\w", text) and not re.search(r"dir|path|root|folder", key)  # such as "/"
+        if key in skipped or not text or is_word or not os.path.exists(path):  # noqa: PTH110  too long a name
+            continue
+        if runs_dir.is_relative_to(path.resolve()):
+            raise InputError(
+                f"{key}={text} holds runs_dir. A run depends on every file that its settings name, "
+                "so give a folder that holds only its inputs."
+            )
+        digests[key] = _path_digest(path)
+    return digests
+
+
+def _training_nodes(config: Config) -> dict[str, Node]:
+    nodes = {key: config[key] for key in ("experiment", "trainer", *GROUPS) if key in config}
+    nodes |= {f"callbacks.{name}": node for name, node in config["callbacks"].items()}
+    unused = provenance_keys(config)
+    return {key: node for key, node in nodes.items() if f"{key}._target_" not in unused}
+
+
+def _essence(value: Any, key: str, unused: Collection[str], file_keys: Collection[str]) -> Any:
+    """An argument at its constructor's default is left out, so that a setting added later changes nothing."""
+    if key in file_keys:
+        return Path(value).name
+    if isinstance(value, list):
+        return [_essence(item, f"{key}.{i}", unused, file_keys) for i, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    # What an optimiser or a scheduler is not given comes from the experiment, and not from its defaults.
+    known = parameters(target(value, key)) if is_node(value) and key not in ("optimizer", "scheduler") else {}
+    defaults = {"placebo": False} | {n: to_jsonable_python(p.default, fallback=str) for n, p in known.items()}
+    return {
+        name: _essence(item, f"{key}.{name}", unused, file_keys)
+        for name, item in value.items()
+        if f"{key}.{name}" not in unused and (name not in defaults or item != defaults[name])
+    }
+
+
+def _modules(nodes: list[Node]) -> Iterator[str]:
+    for node in nodes_in(nodes):
+        path = node["_target_"]
+        yield getattr(target(node, path), "__module__", None) or path
+        if not path.startswith("ebmlab."):  # where it is imported from may have changed it
+            yield from (path.rsplit(".", depth)[0] for depth in range(1, path.count(".") + 1))
+
+
+def _texts(key: str, value: object, counts: bool = True) -> Iterator[tuple[str, str]]:
+    if is_node(value):
+        counts = not value["_target_"].startswith(_NAME_NO_FILES)
+        defaults = {name: p.default for name, p in parameters(target(value, key)).items() if counts}
+        files = {n: str(d) for n, d in defaults.items() if isinstance(d, str | Path) and os.path.isfile(d)}  # noqa: PTH113
+        value = files | {name: item for name, item in value.items() if name != "_target_"}
+    if isinstance(value, dict | list):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts(f"{key}.{name}", item, counts)
+    elif isinstance(value, str) and counts:
+        yield key, value
+
+
+def _path_digest(path: Path) -> str:
+    files, seen = [path] * path.is_file(), set()
+    for parent, folders, names in os.walk(path, followlinks=True):
+        looped = (real := os.path.realpath(parent)) in seen
+        seen.add(real)
+        folders[:] = [] if looped else sorted(f for f in folders if not f.startswith((".", "__pycache__")))
+        files += [] if looped else [Path(parent, name) for name in names if not name.startswith(".")]
+    statuses = {file: file.stat() for file in files if file.is_file()}
+    contents = {
+        file.relative_to(path).as_posix(): _file_digest(
+            file.absolute(), s.st_size, s.st_mtime_ns, s.st_ctime_ns
+        )
+        for file, s in statuses.items()
+    }
+    return fingerprint(contents=contents)
+
+
+@lru_cache(maxsize=2**20)
+def _file_digest(path: Path, *_: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

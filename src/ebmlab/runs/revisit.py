@@ -1,97 +1,174 @@
-"""`ebmlab evaluate` and `ebmlab sample`: using a finished run again, from its own stored config."""
+"""`ebmlab evaluate` and `ebmlab sample`: using a finished run again, wherever its folder now is.
 
+They go by the run's own stored config. Today's configs play no part.
+"""
+
+import copy
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
-import numpy as np
 from filelock import FileLock
-from PIL import Image
+from omegaconf import OmegaConf
 from rich.table import Table
 
-from ebmlab.atomic import replacing, require_writable
+from ebmlab.atomic import require_writable
 from ebmlab.console import make_console
+from ebmlab.data.images import ImageSet
 from ebmlab.errors import EXIT_DIVERGED, DivergenceError, InputError
-from ebmlab.experiments.contract import Experiment
-from ebmlab.records import Evaluation, Metric
-from ebmlab.runs import checkpoints
-from ebmlab.runs.execute import store_scores
-from ebmlab.runs.finished import FinishedRun
-from ebmlab.runs.planning import make_setup
+from ebmlab.network import no_downloads
+from ebmlab.records import Config, Evaluation, Metric, Record, RunFolder
+from ebmlab.runs import code
+from ebmlab.runs.checks import try_run
+from ebmlab.runs.config import parse, plain, search_path
+from ebmlab.runs.execute import add_evaluation
+from ebmlab.runs.fit import Dataset, device_of, is_ours, load_data, make_experiment
+from ebmlab.runs.identity import fingerprint, training_code
+from ebmlab.runs.score import make_scoring, score, write_arrays, write_picture
+from ebmlab.runs.settings import checked_config, provenance_keys
+from ebmlab.scoring.images import ImageScoring
+from ebmlab.training import checkpoints
 
-CHANGED_CODE = "code that has changed since training"
+SHOWN_SAMPLES = 64
 
 
-def evaluate(run: Path, overrides: Sequence[str]) -> int:
+def evaluate(path: Path, overrides: Sequence[str]) -> int:
     """Score the run's model, and add that evaluation to its record."""
-    finished = FinishedRun.at(run)
-    folder, experiment = finished.folder, finished.experiment
-    settings = finished.settings(finished.changes(overrides), experiment.thorough)
+    folder, record, stored = _open(path)
+    thorough = make_scoring(stored).thorough if is_ours(stored) else {}
+    config = _changed(stored, thorough, _changes(stored, overrides))
     if not os.access(folder.path, os.W_OK):
-        raise InputError(f"{run} cannot be written, so its record cannot take the scores. Copy it first.")
-    errors, model = make_console(stderr=True), checkpoints.load(folder.model)
-    with TemporaryDirectory() as scratch, FileLock(folder.lock), _explained(run):
-        setup = make_setup(settings, finished.data(settings))
+        raise InputError(f"{path} cannot be written, so its record cannot take the scores. Copy it first.")
+    errors = make_console(stderr=True)
+    with TemporaryDirectory() as scratch, FileLock(folder.lock), _explained(path):
+        dataset = _training_data(config, record)
+        run = replace(try_run(config, dataset, training=False)[0], folder=folder)
+        if record.code and run.files != record.files:
+            raise InputError(
+                f"the file that {code.changed(record.files, run.files)[0]} names has changed or gone"
+            )
+        if run.code != record.code:  # with another id, it replaces no evaluation that a table shows
+            run = replace(run, evaluation=fingerprint(scoring=run.evaluation, code=run.code))
         # A run that was copied out of its runs folder should leave nothing beside itself.
-        cache = setup.cache_dir if os.access(setup.cache_dir, os.W_OK) else Path(scratch)
-        setup = replace(setup, cache_dir=cache)
-        plan = finished.plan(settings, setup, experiment.check(setup))
-        errors.print(f"{run}: scoring on {plan.data_name}")
+        cache = run.runs_dir / "cache"
+        errors.print(f"{path}: scoring on {dataset.name}")
         try:
-            scores = experiment.evaluate(replace(setup, needed=finished.needed()), model)
-            if plan.id != finished.record.id:
-                scores.caveats.append(CHANGED_CODE)
-            evaluation = store_scores(plan, scores)
+            scores = score(
+                config, dataset, folder.model, cache if os.access(cache, os.W_OK) else Path(scratch)
+            )
         except DivergenceError as error:
             errors.print(f"diverged: {error}. The record is as it was.")
             return EXIT_DIVERGED
-        record = folder.read() or finished.record  # another process may have added to it
-        record.evaluations[plan.evaluation] = evaluation
-        record.metrics, record.message = evaluation.metrics, ""
+        record = folder.read() or record  # another process may have added to it
+        add_evaluation(run, record, scores)
         folder.write(record)
-    _show(evaluation, plan.metrics)
+    _show(record.evaluations[run.evaluation])
     console = make_console()
-    console.print(f"Stored as evaluation {plan.evaluation} in {folder.record}", soft_wrap=True)
+    console.print(f"Stored as evaluation {run.evaluation} in {folder.record}", soft_wrap=True)
     for name in scores.pictures:
-        console.print(str(folder.image(plan.evaluation, name)), soft_wrap=True)
+        console.print(str(folder.image(run.evaluation, name)), soft_wrap=True)
     return 0
 
 
-def sample(run: Path, overrides: Sequence[str], output: Path | None = None) -> int:
+def sample(path: Path, overrides: Sequence[str], output: Path | None = None) -> int:
     """Write pictures of the run's samples. It needs neither the data nor a writable run."""
-    finished = FinishedRun.at(run)
-    experiment, changes = finished.experiment, finished.changes(overrides)
-    if type(experiment).sample is Experiment.sample:
-        raise InputError(f"{run} is a {experiment.name} run, which draws no samples. Try ebmlab evaluate.")
-    settings = finished.settings(changes, experiment.sample_defaults)
-    usable = ["device", "sampler.backend", *(f"evaluation.{key}" for key in experiment.sample_settings)]
+    folder, _, stored = _open(path)
+    changes = _changes(stored, overrides)
+    if not (is_ours(stored) and isinstance(make_scoring(stored), ImageScoring)):
+        name = stored["experiment"].get("name", "LightningModule's")
+        raise InputError(f"{path} is a {name} run, which draws no samples. Try ebmlab evaluate.")
+    usable = ["device", "sampler.backend", *(f"evaluation.{key}" for key in ImageScoring.sample_settings)]
     if ignored := [key for key in changes if key not in usable]:
         raise InputError(f"{ignored[0]} has no effect on samples. These have: {', '.join(usable)}")
-    output = (output or finished.folder.path / "samples").expanduser().absolute()
+    config = _changed(stored, {"samples": SHOWN_SAMPLES}, changes)
+    output = (output or folder.path / "samples").expanduser().absolute()
     require_writable(output, "-o ")
     console = make_console()
-    with _explained(run):
+    with _explained(path):
+        model = checkpoints.load(folder.model)
+        # Only the images' shape matters here, and the buffer has it.
+        module = make_experiment(config, ImageSet("buffer", *[model["buffer"]] * 3))
         try:
-            drawn = experiment.sample(make_setup(settings, None), checkpoints.load(finished.folder.model))
+            drawn = make_scoring(config).sample(module.load_model(model).to(device_of(config)).eval())  # type: ignore[attr-defined,operator]
         except DivergenceError as error:
             make_console(stderr=True).print(f"diverged: {error}")
             return EXIT_DIVERGED
         for note in drawn.notes:
             console.print(note, soft_wrap=True)
         for name, picture in drawn.pictures.items():
-            with replacing(path := output / f"{name}.png") as draft:
-                Image.fromarray(picture.pixels).save(draft, format="png")
+            write_picture(file := output / f"{name}.png", picture.pixels)
             columns = f" (columns: {', '.join(picture.columns)})" if picture.columns else ""
-            console.print(f"{path}{columns}", soft_wrap=True)
+            console.print(f"{file}{columns}", soft_wrap=True)
         for name, arrays in drawn.arrays.items():
-            with replacing(path := output / f"{name}.npz") as draft, draft.open("wb") as file:
-                np.savez_compressed(file, allow_pickle=False, **arrays)
-            console.print(str(path), soft_wrap=True)
+            write_arrays(file := output / f"{name}.npz", arrays)
+            console.print(str(file), soft_wrap=True)
     return 0
+
+
+def _open(path: Path) -> tuple[RunFolder, Record, Config]:
+    folder = RunFolder(path.expanduser().resolve())
+    if (record := folder.read()) is None:
+        raise InputError(f"{path} is not a run's folder: it has no record.json. See ebmlab list.")
+    if record.status != "finished":
+        cause = f" ({record.message})" if record.message else ""
+        raise InputError(f"{path} is not a finished run: its status is {record.status}{cause}")
+    if not folder.model.exists():
+        raise InputError(f"{path} has its record, but not its {folder.model.name}")
+    here = {"runs_dir": str(folder.path.parent), "logger": {"_target_": "ebmlab.runs.CsvLogger"}}
+    if not Path(record.config["data_dir"]).is_dir():  # it was trained on another machine
+        here |= plain(OmegaConf.create({"data_dir": "${default_data_dir:}"}))
+    config = checked_config(record.config | here)
+    if files := code.changed(record.code, training_code(config)):
+        what = files[0] if record.code else "ebmlab"
+        message = f"{what} has changed since {path} was trained, so its model may act differently"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return folder, record, config
+
+
+def _changes(stored: Config, overrides: Sequence[str]) -> dict[str, object]:
+    """The overrides by their dotted keys. Any that would ask for another model is refused."""
+    free = sorted(key for key in provenance_keys(stored) if key.startswith(("data.", "sampler.", "energy.")))
+    free = ["data_dir", "device", *free]
+    with search_path(None):
+        parsed = parse(overrides)
+    for override in parsed:
+        key = override.key_or_group
+        if not (key in free or (key.startswith("evaluation.") and key.count(".") == 1)):
+            raise InputError(
+                f"{key} cannot change, as the model is already trained: use ebmlab train for that. "
+                f"These can: evaluation.*, {', '.join(free)}"
+            )
+        if override.is_sweep_override() or override.is_delete():
+            raise InputError(f"{override.input_line}: give one value, and quote it if it has a comma")
+    return {override.key_or_group: override.value() for override in parsed}
+
+
+def _changed(stored: Config, evaluation: Mapping[str, object], changes: Mapping[str, object]) -> Config:
+    config = copy.deepcopy(stored)
+    config["evaluation"] |= evaluation
+    for key, value in changes.items():
+        group, _, name = key.rpartition(".")
+        (config[group] if group else config)[name] = value
+    return checked_config(config)
+
+
+def _training_data(config: Config, record: Record) -> Dataset:
+    wanted, dataset = record.data, load_data(config)
+    if dataset.digest == wanted["digest"]:
+        return dataset
+    # The run may have had a stand-in, for data that has arrived since.
+    with suppress(InputError), no_downloads(), TemporaryDirectory() as empty:
+        if (stand_in := load_data(config | {"data_dir": empty})).digest == wanted["digest"]:
+            return stand_in
+    found = "has changed" if dataset.name == wanted["name"] else f"is not at hand, and {dataset.name} is"
+    raise InputError(
+        f"the run was trained on {wanted['name']}, which {found}. "
+        "Say where the original is, with data_dir= or data.path="
+    )
 
 
 @contextmanager
@@ -105,12 +182,12 @@ def _explained(run: Path) -> Iterator[None]:
         raise InputError(f"{run} cannot be used: {type(error).__name__}: {cause}") from error
 
 
-def _show(evaluation: Evaluation, declared: dict[str, Metric]) -> None:
+def _show(evaluation: Evaluation) -> None:
     console, table = make_console(), Table(box=None, pad_edge=False)
     for heading in ("metric", "value", "unit", "better"):
         table.add_column(heading, overflow="fold")
     for name, value in evaluation.metrics.items():
-        metric = declared.get(name, Metric())
+        metric = evaluation.declared.get(name, Metric())
         table.add_row(name, f"{value:.5g}", metric.unit, metric.better)
     console.print(table)
     lines = [f"{name}: {_brief(value)}" for name, value in evaluation.details.items()]
@@ -118,7 +195,7 @@ def _show(evaluation: Evaluation, declared: dict[str, Metric]) -> None:
         console.print(line, soft_wrap=True)
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{key} {_brief(item)}" for key, item in value.items())
     if isinstance(value, list | tuple):

@@ -24,6 +24,10 @@ class Run:
     group: str  # for wandb: the table cell
     needs: dict[str, "Run"] = field(default_factory=dict)
     overrides: tuple[str, ...] = ()  # of a needed run: how it was asked for
+    code: dict[str, str] = field(default_factory=dict)  # as in its record, if today's code trains it
+    files: dict[str, str] = field(default_factory=dict)
+    scoring_code: dict[str, str] = field(default_factory=dict)
+    weights: str = ""  # a digest of the extractor's
     other_code: bool = False  # whether its folder was made by other code, and `reuse=any_code` took it
     reason: str = ""  # which files have changed, if an earlier run had these settings
 

@@ -1,22 +1,55 @@
-"""A run's config, checked for keys, types and kinds."""
+"""A run's config, checked for keys, types and kinds, and for settings that could not work."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-import torch
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, ValidationError
+from pytorch_lightning import LightningDataModule, LightningModule
+from pytorch_lightning.callbacks import (
+    DeviceStatsMonitor,
+    LearningRateMonitor,
+    ModelCheckpoint,
+    ModelSummary,
+    RichModelSummary,
+    RichProgressBar,
+    TQDMProgressBar,
+)
 
 from ebmlab.errors import InputError
-from ebmlab.experiments.contract import Experiment
-from ebmlab.records import explain
-from ebmlab.runs.config import Config, shipped_targets
-from ebmlab.runs.parts import Part, locate
+from ebmlab.experiments.base import ADAM, Experiment
+from ebmlab.records import Config, explain
+from ebmlab.runs.config import shipped_targets
+from ebmlab.runs.fit import GROUPS, OURS_TO_SET, SHARED_SETTINGS, TRAINER, is_ours
+from ebmlab.runs.score import scoring_node
+from ebmlab.training.callbacks import Beta
+from ebmlab.training.parts import Node, checked, parameters, target
 
-GROUPS = ("data", "energy", "loss", "sampler", "regulariser")
+_GIVEN_BY_THE_RUN = ("beta", "seed", "parts", "sizes")
+_ONLY_WATCHING = (
+    *(DeviceStatsMonitor, LearningRateMonitor, ModelCheckpoint),
+    *(ModelSummary, RichModelSummary, RichProgressBar, TQDMProgressBar),
+)
+_ONLY_SHOWING = ("enable_progress_bar", "enable_model_summary", "profiler", "detect_anomaly")
+_FOR_ANY_EXPERIMENT = (
+    *("_target_", "precision", "gradient_clip_val", "gradient_clip_algorithm", "val_check_interval"),
+    *("deterministic", "benchmark", *_ONLY_SHOWING),
+)
+_ONE_DEVICE = "a run is one process on one device, which device= chooses"
+_TRAINER_REFUSALS = dict.fromkeys(OURS_TO_SET, "ebmlab sets it") | {
+    **dict.fromkeys(("accelerator", "devices", "strategy", "num_nodes"), _ONE_DEVICE),
+    **dict.fromkeys(("fast_dev_run", "barebones"), "it leaves no checkpoint or curves: try budget=smoke"),
+    "logger": "choose one with logger=",
+    "callbacks": "add one with +callbacks.NAME._target_=",
+    "max_time": "the result would depend on the clock",
+}
+_STEP_REFUSALS = {
+    "accumulate_grad_batches": "the buffer, the averages and the schedule move with each batch",
+    "log_every_n_steps": "set experiment.log_every",
+}
 
 
-class Root(BaseModel):
+class _Values(BaseModel):
     """The top-level keys that are plain values."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
@@ -25,80 +58,131 @@ class Root(BaseModel):
     beta: StrictFloat
     seed: Annotated[StrictInt, Field(ge=0)]
     tag: str
+    reuse: Literal["same_code", "any_code"] = "same_code"
     device: str
     data_dir: str
     runs_dir: str
 
 
-@dataclass(frozen=True)
-class Settings:
-    root: Root
-    experiment: Experiment
-    training: dict[str, Part]  # the experiment's own node, and one for each group that it uses
-    evaluation: Part
-    logger: Part
+def checked_config(config: Config) -> Config:
+    """With typed values, absolute folders, and the defaults of the groups that it selects nothing in."""
+    nodes = ("experiment", "evaluation", "logger", "trainer", "callbacks", *GROUPS)
+    try:
+        values = _Values(**{key: value for key, value in config.items() if key not in nodes}).model_dump()
+    except ValidationError as error:
+        raise InputError(explain(error)) from None
+    values["beta"] += 0.0  # -0.0 is the same run as 0
+    values |= {key: str(Path(values[key]).expanduser().absolute()) for key in ("data_dir", "runs_dir")}
 
-    @classmethod
-    def of(cls, config: Config) -> "Settings":
-        nodes = ("experiment", "evaluation", "logger", *GROUPS)
-        try:
-            root = Root(**{key: value for key, value in config.items() if key not in nodes})
-        except ValidationError as error:
-            raise InputError(explain(error)) from None
-        root.beta += 0.0  # -0.0 is the same run as 0
-        root.data_dir, root.runs_dir = (
-            str(Path(p).expanduser().absolute()) for p in (root.data_dir, root.runs_dir)
+    module = target(config.get("experiment"), "experiment")
+    chosen = {group: config[group] for group in GROUPS if config.get(group)}
+    # In Lightning's and torch's nodes, null leaves a setting to the experiment.
+    chosen |= {group: _given(chosen[group]) for group in ("optimizer", "scheduler") if group in chosen}
+    chosen["trainer"] = TRAINER | _given(config.get("trainer") or {})
+    callbacks = {name: node for name, node in (config.get("callbacks") or {}).items() if node}
+    for key in chosen["trainer"].keys() & _TRAINER_REFUSALS.keys():
+        raise InputError(f"trainer.{key} cannot be set: {_TRAINER_REFUSALS[key]}")
+    betas = [name for name, node in callbacks.items() if _is(target(node, f"callbacks.{name}"), Beta)]
+    if _is(module, Experiment):
+        values |= _our_nodes(config, module, chosen, bool(betas))  # type: ignore[arg-type]
+    else:
+        values |= _own_nodes(config, module, chosen, bool(betas))
+    values |= {key: checked(node, key) for key, node in (chosen | {"logger": config.get("logger")}).items()}
+    return values | {
+        "callbacks": {name: checked(node, f"callbacks.{name}") for name, node in callbacks.items()}
+    }
+
+
+def provenance_keys(config: Config) -> set[str]:
+    """The dotted keys that do not affect results. A class lists its own as `provenance`."""
+    nodes = {key: config[key] for key in ("experiment", *GROUPS) if key in config}
+    nodes |= {f"callbacks.{name}": node for name, node in config["callbacks"].items()}
+    nodes |= {"evaluation": scoring_node(config)} if is_ours(config) else {}
+    keys = {f"trainer.{name}" for name in _ONLY_SHOWING}
+    for key, node in nodes.items():
+        named = target(node, key)
+        keys |= {
+            f"{key}.{name}"
+            for name in (node if named in _ONLY_WATCHING else getattr(named, "provenance", ()))
+        }
+    return keys
+
+
+def _our_nodes(config: Config, module: type[Experiment[Any]], chosen: Config, has_beta: bool) -> Config:
+    name = config["experiment"].get("name") or module.__name__
+    for key in config["experiment"].keys() & set(_GIVEN_BY_THE_RUN):
+        raise InputError(f"unknown key experiment.{key}")
+    if has_beta:
+        raise InputError(f"{name} adds β to its loss itself, so callbacks=beta would add it twice")
+    for key in chosen["trainer"].keys() - set(_FOR_ANY_EXPERIMENT):
+        reason = _STEP_REFUSALS.get(
+            key, "it trains for a number of steps that experiment.* sets, as one epoch"
         )
-
-        training = {"experiment": Part.of(config.get("experiment"), "experiment")}
-        experiment = training["experiment"].build()
-        if not isinstance(experiment, Experiment):
-            raise InputError(f"experiment._target_: {training['experiment'].path} is not an experiment")
-        for group in GROUPS:
-            if part := _fitting_part(config.get(group), group, experiment):
-                training[group] = part
-        evaluation = Part.of(config.get("evaluation") or {}, "evaluation", experiment.evaluation_settings)
-        return cls(root, experiment, training, evaluation, Part.of(config.get("logger"), "logger"))
-
-    @property
-    def parts(self) -> dict[str, Part]:
-        return self.training | {"evaluation": self.evaluation, "logger": self.logger}
-
-    def config(self) -> Config:
-        return self.root.model_dump() | {key: part.config() for key, part in self.parts.items()}
-
-    def build(self, group: str, **sizes: Any) -> Any:
-        return self.training[group].build(**sizes) if group in self.training else None
-
-    def device(self, here: bool = True) -> torch.device:
-        try:
-            device = torch.device(self.root.device)
-        except RuntimeError:
-            device = torch.device("meta")
-        if device.type not in ("cpu", "cuda", "mps"):
-            raise InputError(f"device must be cpu, cuda, cuda:N or mps, not {self.root.device!r}")
-        if here and (device.index or 0) >= (count := getattr(torch, device.type).device_count()):
-            found = f"PyTorch finds {count} {device.type} devices here"
-            raise InputError(f"device={device} is not available: {found}. Use device=cpu.")
-        return device
-
-
-def _fitting_part(node: Any, group: str, experiment: Experiment) -> Part | None:
-    kinds = experiment.parts.get(group)
-    if not node:
-        if kinds:
-            raise InputError(f"{experiment.name} needs a {group}")
-        return None
-    if not kinds:
-        raise InputError(f"{experiment.name} uses no {group}, so that setting would be ignored")
-    part = Part.of(node, group)
-    kind = getattr(part.target, "kind", None)
-    # A user's class need not declare a kind: the experiment's check tries it.
-    if isinstance(kind, str) and kind not in kinds:
-        targets = shipped_targets(group)
-        fitting = [name for name in targets if getattr(locate(targets[name], group), "kind", None) in kinds]
+        raise InputError(f"trainer.{key} cannot be set for {name}: {reason}")
+    if str(precision := chosen["trainer"].get("precision", "32-true")) not in (
+        "32-true",
+        "bf16-mixed",
+        "16-mixed",
+    ):
         raise InputError(
-            f"{group} is {part.path}, of the kind '{kind}'; {experiment.name} needs '{' or '.join(kinds)}'. "
+            f"{name} keeps float32 weights: trainer.precision is bf16-mixed or 16-mixed, not {precision}"
+        )
+    if module.takes_optimizer:
+        chosen.setdefault("optimizer", ADAM)
+    for group in (group for group in GROUPS if group not in ("optimizer", "scheduler")):
+        _require_fit(name, group, chosen.get(group), module.kinds.get(group, ()))
+    evaluation = checked(scoring_node(config), "evaluation")
+    del evaluation["_target_"]
+    return {
+        "experiment": checked(config["experiment"] | {"name": name}, "experiment"),
+        "evaluation": evaluation,
+    }
+
+
+def _require_fit(name: str, group: str, node: Node | None, kinds: tuple[str, ...]) -> None:
+    if bool(node) != bool(kinds):
+        raise InputError(
+            f"{name} needs a {group}" if kinds else f"{name} uses no {group}, so it would be ignored"
+        )
+    if node and _is(target(node, group), LightningDataModule):
+        raise InputError(f"{name} reads {' or '.join(kinds)}. A DataModule goes with experiment=lightning.")
+    # A user's class need not declare a kind: the experiment's check tries it.
+    if node and isinstance(kind := getattr(target(node, group), "kind", None), str) and kind not in kinds:
+        options = {
+            option: target({"_target_": path}, group) for option, path in shipped_targets(group).items()
+        }
+        fitting = [option for option, named in options.items() if getattr(named, "kind", None) in kinds]
+        raise InputError(
+            f"{group} is {node['_target_']}, of the kind '{kind}'; {name} needs '{' or '.join(kinds)}'. "
             f"Choose one of: {', '.join(fitting)}"
         )
-    return part
+
+
+def _own_nodes(config: Config, module: Callable[..., Any], chosen: Config, has_beta: bool) -> Config:
+    """Those of a LightningModule that knows nothing of ebmlab."""
+    node, name = config["experiment"], config["experiment"]["_target_"]
+    if not _is(module, LightningModule):
+        other = any(base.__module__.startswith("lightning.") for base in getattr(module, "__mro__", ()))
+        advice = ": import it from pytorch_lightning, which is the same code as lightning.pytorch" * other
+        raise InputError(f"experiment._target_: {name} is not a pytorch_lightning.LightningModule{advice}")
+    if "data" in chosen and not _is(target(chosen["data"], "data"), LightningDataModule):
+        raise InputError(f"{name} needs experiment=lightning, and a LightningDataModule as data._target_")
+    for group in chosen.keys() - {"data", "trainer", *parameters(module), *["regulariser"] * has_beta}:
+        raise InputError(f"{name} has no parameter {group}, so that option would be ignored")
+    if config.get("evaluation"):
+        raise InputError(f"{name} is scored by its test_step, so evaluation.* would be ignored")
+    if config["beta"] and not has_beta:
+        raise InputError(f"beta would be ignored: add callbacks=beta, which gives {name} the regulariser")
+    if chosen["trainer"].get("max_epochs", -1) < 0 and chosen["trainer"].get("max_steps", -1) < 0:
+        raise InputError("say how long to train, with trainer.max_epochs or trainer.max_steps")
+    shared = {key: node[key] for key in SHARED_SETTINGS if key in node and key not in parameters(module)}
+    own = checked({key: value for key, value in node.items() if key not in shared}, "experiment")
+    return {"experiment": own | shared, "evaluation": {}}
+
+
+def _given(node: Node) -> Node:
+    return {key: value for key, value in node.items() if value is not None}
+
+
+def _is(named: object, kind: type) -> bool:
+    return isinstance(named, type) and issubclass(named, kind)

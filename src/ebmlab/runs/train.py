@@ -124,9 +124,9 @@ def _check(configs: Sequence[Config], config_dir: str | None, elsewhere: bool = 
 
 
 def _plan(configs: Sequence[Config], elsewhere: bool = False) -> list[Run]:
-    from ebmlab.runs.planning import Planner  # torch, which a typo or `--cfg` need not wait for
+    from ebmlab.runs.checks import Checker  # torch, which a typo or `--cfg` need not wait for
 
-    return list(map(Planner(elsewhere).plan, configs))
+    return list(map(Checker(elsewhere).check, configs))
 
 
 def _data(run: Run) -> str:

@@ -95,9 +95,9 @@ def expand(
     request: Request, config_dir: str | None, command: str, elsewhere: bool = False
 ) -> tuple[Manifest, list[Run]]:
     """Check every run. The plans come without repeats: needed runs first, then seed by seed."""
-    from ebmlab.runs.planning import Planner  # imports torch, so a worker calls this
+    from ebmlab.runs.checks import Checker  # imports torch, so a worker calls this
 
-    study, planner, composed = request.study, Planner(elsewhere), cache(compose)
+    study, checker, composed = request.study, Checker(elsewhere), cache(compose)
     if len(study.rows) * len(study.columns) * len(request.seeds) > MOST_RUNS:
         raise InputError(f"the study has more than {MOST_RUNS:,} rows × columns × seeds")
     cells: list[Cell] = []
@@ -114,7 +114,7 @@ def expand(
             try:
                 for seed in request.seeds:
                     config.seed = seed
-                    plan = planner.plan(plain(config))
+                    plan = checker.check(plain(config))
                     group = cell_group(request.name, row, column)
                     plans.setdefault((plan.id, plan.evaluation), replace(plan, group=group))
                     cell.runs.append(RunReference(seed=seed, folder=plan.name, evaluation=plan.evaluation))

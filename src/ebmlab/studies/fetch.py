@@ -42,9 +42,9 @@ def fetch(name: str, overrides: Sequence[str], config_dir: str | None) -> int:
 
 def _try_cells(request: Request) -> tuple[list[Run], dict[str, bool]]:
     """The cells' plans, and each reason for having none, with whether the study requires that cell."""
-    from ebmlab.runs.planning import Planner  # torch, which a typo need not wait for
+    from ebmlab.runs.checks import Checker  # torch, which a typo need not wait for
 
-    study, planner, plans = request.study, Planner(elsewhere=True), []
+    study, checker, plans = request.study, Checker(elsewhere=True), []
     causes: dict[str, str] = {}  # so that a dead mirror costs its timeout once
     missing: dict[str, bool] = defaultdict(bool)
     for row, column in ((row, column) for row in study.rows for column in study.columns):
@@ -54,7 +54,7 @@ def _try_cells(request: Request) -> tuple[list[Run], dict[str, bool]]:
         sources = json.dumps([config.get(key) for key in ("experiment", "data", "evaluation")])
         try:
             if sources not in causes:
-                if (plan := planner.plan(config)).stands_in_for:
+                if (plan := checker.check(config)).stands_in_for:
                     raise MissingDataError(f"{plan.stands_in_for}, for which {plan.data_name} would stand in")
                 plans.append(plan)
                 continue

@@ -1,6 +1,0 @@
-# Your own points, as CSV or npy. See docs/swiss-roll.md.
-_target_: ebmlab.data.PointsFile
-path: ???
-columns: null  # the names of two, if the file has more
-box: null  # [left, right, bottom, top]; by default the points' range and a sixth more each way
-decimal: null

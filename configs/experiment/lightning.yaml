@@ -1,0 +1,6 @@
+# @package _global_
+# Your own LightningModule and DataModule. Add their arguments with a +, as in +experiment.lr=0.01.
+experiment:
+  _target_: ???
+data:
+  _target_: ???

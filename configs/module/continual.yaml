@@ -1,0 +1,18 @@
+# @package _global_
+# Li et al.'s CIFAR-10 protocol. pairing/continual_<data>.yaml has the other data sets'.
+experiment:
+  _target_: ebmlab.experiments.Continual
+  tasks: 5
+  class_order: natural  # or shuffled (by the seed), or a list of all classes
+  boundaries: aware  # or agnostic: tasks fade into each other unannounced
+  # Steps a task, in each of the two streams.
+  aware_steps: ${by_budget:2000,{standard:250,quick:800,smoke:2}}
+  agnostic_steps: ${by_budget:3900,{standard:488,quick:800,smoke:2}}
+  batch_size: ${by_budget:128,{quick:16,smoke:8}}
+  learning_rate: ${by_budget:1e-4,{quick:2e-4}}
+  augment: ${by_budget:true,{quick:false}}  # random crops and flips
+  split: test  # validation scores on a tenth of the training images instead, for tuning
+  pretraining: []  # overrides for the run that trains a frozen trunk
+  feature_layer: null  # the features are this layer's input; by default the last linear layer's
+  placebo: false  # true moves each initial weight by one ulp, to show what rounding alone does
+  log_every: 50

@@ -1,0 +1,5 @@
+defaults:
+  - adam
+
+_target_: torch.optim.AdamW
+weight_decay: 0.01

@@ -1,0 +1,11 @@
+# @package data
+# Your own episodes, as npz. See docs/data-files.md.
+_target_: ebmlab.data.EpisodesFile
+path: ???
+demonstrations: null # every episode that is not held out
+validation_share: 0.2
+test_share: 0.2
+split_seed: 0
+clip_actions: false
+environment: null # a Gymnasium id, for rollouts
+horizon: null

@@ -1,0 +1,13 @@
+# @package data
+# Your own multilabel data: ARFF, LIBSVM, CSV or npz. See docs/data-files.md.
+_target_: ebmlab.data.MultilabelFile
+path: ???
+labels: null # a count of last columns, a list of names, or a Mulan XML file
+test_path: null
+test_share: null # 0.2 when there is no test_path
+drop_unlabelled: false
+standardise: true
+format: null
+decimal: null
+nominal: []
+ignore: []

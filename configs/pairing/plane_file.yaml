@@ -1,0 +1,7 @@
+# @package data
+# Your own points, as CSV or npy. See docs/swiss-roll.md.
+_target_: ebmlab.data.PointsFile
+path: ???
+columns: null  # the names of two, if the file has more
+box: null  # [left, right, bottom, top]; by default the points' range and a sixth more each way
+decimal: null

@@ -1,3 +1,0 @@
-# @package _global_
-experiment:
-  steps: 2808  # 6 epochs

@@ -1,3 +1,0 @@
-# @package _global_
-defaults:
-  - mnist_cifar10

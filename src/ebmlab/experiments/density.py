@@ -1,0 +1,201 @@
+"""Fitting a density exp(-E) with the diversity regulariser, and Laakom et al.'s Swiss roll."""
+
+import copy
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from pytorch_lightning.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+
+from ebmlab.data.points import BOX, PointSet
+from ebmlab.diversity import capture_features, regularise, require_bounded
+from ebmlab.energies import average_into, energy_values, sketch_weights, spectrally_normalise
+from ebmlab.errors import InputError, require_positive
+from ebmlab.experiments.base import Dataset, Experiment, logged
+from ebmlab.losses import SAMPLER_FREE
+from ebmlab.randomness import batch_indices, stream
+from ebmlab.records import Row
+from ebmlab.sampling.buffer import ReplayBuffer, uniform_noise
+from ebmlab.training.checkpoints import State
+from ebmlab.training.steps import Data
+
+SKETCHES = 40
+VALIDATION_BATCH = 256
+DENSITY_KINDS = {
+    "energy": ("energy",),
+    "loss": ("contrastive loss", SAMPLER_FREE),
+    "sampler": ("sampler",),
+    "regulariser": ("regulariser",),
+}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Density(Experiment[Dataset]):
+    """Persistent contrastive divergence, or a sampler-free loss. configs/module/ explains each setting."""
+
+    bounds: ClassVar[tuple[float, float]]
+
+    steps: int = 28080
+    batch_size: int = 128
+    learning_rate: float = 1e-4
+    cooldown: float = 0.0
+    adam_betas: tuple[float, float] = (0.0, 0.999)
+    clip_norm: float | None = 0.1
+    buffer_size: int = 8192
+    restart_rate: float = 0.05
+    weight_averaging: float = 0.0
+    spectral_norm: bool | float = False
+    feature_layer: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(steps=self.steps, batch_size=self.batch_size, learning_rate=self.learning_rate)
+        if self.clip_norm is not None:
+            require_positive(clip_norm=self.clip_norm)
+        if self.spectral_norm:
+            require_positive(spectral_norm=self.spectral_norm)
+        if not all(0 <= share < 1 for share in (self.weight_averaging, *self.adam_betas)):
+            raise InputError("weight_averaging and adam_betas must be in [0, 1)")
+        if not 0 <= self.cooldown <= 1:
+            raise InputError(f"cooldown must be in [0, 1], not {self.cooldown}")
+
+        shape, generator = self.sizes["input_shape"], stream(self.seed, "buffer")
+        self.energy: nn.Module = self.build_energy(input_shape=shape)
+        self.loss, self.sampler = self.build("loss"), self.build("sampler", bounds=self.bounds)
+        self.contrastive = getattr(self.loss, "kind", None) != SAMPLER_FREE
+        self.regulariser = self.build("regulariser", dataset_size=self.sizes["dataset_size"])
+        self.buffer = ReplayBuffer(
+            shape, self.buffer_size, self.restart_rate, self.batch_size, self.bounds, generator
+        )
+        self.averaged = copy.deepcopy(self.energy).eval()
+        self.history: State = {"sketches": {0: sketch_weights(self.energy)}}
+
+    def training_step(self, real: Tensor, step: int) -> Tensor:
+        logs = self.logs_at(step)
+        # A sampler-free loss runs chains only to show them.
+        sampled = self._advance_chains(step) if self.contrastive or logs else None
+        with capture_features(self.energy.train(), self.feature_layer) as captured:
+            loss, energies = self._loss(real, sampled, stream(self.seed, "loss", step))
+        features = captured[-1][: len(real)].flatten(1).float()
+        require_bounded(features, energies)
+        if sampled is not None:
+            self.buffer.add(sampled)
+
+        # Where β meets the loss: total = loss + β * regulariser(features).
+        diagnosed = self.energy.parameters() if logs else None
+        total, diagnosis = regularise(loss, features, self.regulariser, self.beta, diagnosed)
+        if logs and sampled is not None:
+            with torch.no_grad():
+                energies = self.energy.eval()(torch.cat([real, sampled])) if energies is None else energies
+                low, high = energies.reshape(2, -1).mean(1).tolist()
+            self.log_dict({"loss": loss, "energy_real": low, "energy_sampled": high, **diagnosis})
+        return total
+
+    def on_train_batch_end(self, outputs: object, batch: object, step: int) -> None:
+        average_into(self.averaged, self.energy, self.weight_averaging)
+        if self.ends_a_part(step, SKETCHES):
+            self.history["sketches"][step + 1] = sketch_weights(self.energy)
+        super().on_train_batch_end(outputs, batch, step)
+
+    def on_validation_epoch_start(self) -> None:
+        self._noise, self._gap, self._examples = stream(self.seed, "validation"), 0.0, 0
+
+    def validation_step(self, real: Tensor) -> None:
+        """The gap is the mean energy of uniform noise less that of the validation examples."""
+        noise = uniform_noise(len(real), real.shape[1:], self.bounds, self._noise).to(real.device)
+        self._gap += float(self.averaged(noise).float().sum() - self.averaged(real).float().sum())
+        self._examples += len(real)
+
+    def on_validation_epoch_end(self) -> None:
+        self._gap /= self._examples
+        self.log("validation_gap", self._gap)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        return self.optimise(self.energy.parameters(), lr=self.learning_rate, betas=self.adam_betas)
+
+    def rate_at(self, initial: float, step: int) -> float:
+        left = 1 - step / self.steps
+        return initial * (left / self.cooldown if left < self.cooldown else 1)
+
+    def initialise(self, energy: Any) -> nn.Module:
+        if not isinstance(energy, nn.Module):
+            raise InputError(f"the energy must be a torch module, not {type(energy).__name__}")
+        super().initialise(energy)
+        return spectrally_normalise(energy, float(self.spectral_norm)) if self.spectral_norm else energy
+
+    def rows_at(self, step: int, train: Tensor) -> Tensor:
+        if self.batch_size > len(train):
+            raise InputError(f"experiment.batch_size is more than the {len(train)} training examples")
+        return train[batch_indices(len(train), self.batch_size, self.seed, step)]
+
+    def ends_a_part(self, step: int, parts: int) -> bool:
+        """Whether `step` is the last of one of that many equal parts of training."""
+        return (step + 1) * parts // self.steps > step * parts // self.steps
+
+    def check(self, data: Data) -> str:
+        x, generator = data.batch(0)[:2].to(self.device), stream(self.seed, "trial")  # type: ignore[index]
+        with capture_features(self.energy.eval(), self.feature_layer) as captured:
+            energy_values(self.energy, x)
+        if not captured:
+            raise InputError("the energy never calls its feature layer: set experiment.feature_layer")
+        self.regulariser(captured[-1].flatten(1))
+        self._loss(x, self.sampler(self.energy, x, generator), generator)
+        starts = self.buffer.starts(self.batch_size, generator)
+        return getattr(self.sampler, "backend_for", lambda *_: "torch")(self.energy, starts)
+
+    def model(self, curves: Sequence[Row]) -> State:
+        ratio = statistics.median(logged(curves, "gradient_ratio"))
+        return {"gradient_ratio": ratio, **self.history, "energy": self.averaged.state_dict()}
+
+    def get_extra_state(self) -> State:
+        return self.history
+
+    def set_extra_state(self, state: State) -> None:
+        self.history = state
+
+    def _advance_chains(self, step: int) -> Tensor:
+        starts = self.buffer.starts(self.batch_size, stream(self.seed, "starts", step))
+        # In evaluation mode, so that layers such as batch norm learn nothing from half-run chains.
+        arguments = (self.energy.eval(), starts, stream(self.seed, "chains", step))
+        if not (self.logs_at(step) and hasattr(self.sampler, "run")):
+            return self.sampler(*arguments)
+        sampled, accepted = self.sampler.run(*arguments)
+        self.log("acceptance_rate", accepted.mean())
+        return sampled
+
+    def _loss(
+        self, real: Tensor, sampled: Tensor | None, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor | None]:
+        """The loss, and the energies of the real and the sampled rows if it needed them."""
+        if not self.contrastive or sampled is None:
+            return self.loss(self.energy, real, generator), None
+        energies = energy_values(self.energy, torch.cat([real, sampled])).float()
+        return self.loss(*energies.chunk(2)), energies
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class PlaneDensity(Density[PointSet]):
+    """A density on the plane, where the likelihood is exact. configs/module/plane.yaml has the protocol."""
+
+    kinds: ClassVar = {"data": ("points",), **DENSITY_KINDS}
+    scoring: ClassVar = "ebmlab.scoring.plane.PlaneScoring"
+    bounds: ClassVar = BOX
+
+    @classmethod
+    def sizes_of(cls, dataset: PointSet) -> dict[str, Any]:
+        return {"input_shape": tuple(dataset.train.shape[1:]), "dataset_size": len(dataset.train)}
+
+    def datamodule(self, dataset: PointSet, needed: Mapping[str, State]) -> Data:
+        validation = dataset.validation.split(VALIDATION_BATCH)
+        return Data(self.steps, lambda step: self.rows_at(step, dataset.train), validation)
+
+    def check(self, data: Data) -> str:
+        if (bounds := tuple(getattr(self.sampler, "bounds", BOX))) != BOX:
+            raise InputError(
+                f"sampler.bounds is {list(bounds)}, but the points lie in {list(BOX)}. "
+                "For Langevin on the plane, use sampler=sgld"
+            )
+        return super().check(data)

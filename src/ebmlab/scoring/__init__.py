@@ -1,0 +1,65 @@
+"""Scoring trained experiments. Training imports nothing from here, so an edit only scores again."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ebmlab.records import Metric
+
+Module = TypeVar("Module")
+Dataset = TypeVar("Dataset")
+LOWER, HIGHER, PERCENT = Metric(better="lower"), Metric(better="higher"), Metric(unit="%", better="higher")
+
+
+@dataclass(frozen=True)
+class Picture:
+    pixels: NDArray[Any]  # (height, width, 3) uint8
+    columns: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Scores:
+    metrics: dict[str, float]
+    notes: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+    collapsed: str = ""  # how the model is degenerate, if it is
+    details: dict[str, Any] = field(default_factory=dict)  # results that are not single numbers
+    pictures: dict[str, Picture] = field(default_factory=dict)
+    # For a metric that is a mean over test rows: each row's score, so that intervals cover them too.
+    per_example: dict[str, NDArray[Any]] = field(default_factory=dict)
+    # What figures are drawn from: a name for each set of named arrays.
+    arrays: dict[str, dict[str, NDArray[Any]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Scoring(Generic[Module, Dataset]):
+    """The fields of a subclass are the `evaluation.*` settings."""
+
+    thorough: ClassVar[Mapping[str, object]] = {}  # the settings that `ebmlab evaluate` changes
+
+    def metrics(self, module: Module, dataset: Dataset) -> dict[str, Metric]:
+        """Every metric that `score` will give. The first is the experiment's main one."""
+        raise NotImplementedError
+
+    def check(self, module: Module, dataset: Dataset) -> str:
+        """Raise `InputError` for what would fail later. Return a digest of any weights that scores need."""
+        return ""
+
+    def score(self, module: Module, dataset: Dataset, cache_dir: Path) -> Scores:
+        """Score a module that has loaded its model.pt."""
+        raise NotImplementedError
+
+
+def with_training_facts(scores: Scores, model: Mapping[str, Any]) -> Scores:
+    """Add what a density's training measured."""
+    scores.metrics["gradient_ratio"] = model["gradient_ratio"]
+    if sketches := model.get("sketches"):
+        scores.arrays["weights"] = {
+            "step": np.array(list(sketches)),
+            "sketch": np.stack(list(sketches.values())),
+        }
+    return scores

@@ -1,0 +1,100 @@
+"""A joint energy's error and measured gap, beside the bound of its theorem."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from ebmlab.bounds import Assessment, assess
+from ebmlab.bounds.tasks import TaskData
+from ebmlab.bounds.theorems import require_levels
+from ebmlab.errors import InputError, require_positive
+from ebmlab.experiments.bounds import Bounds
+from ebmlab.randomness import stream
+from ebmlab.records import Metric
+from ebmlab.scoring import Scores, Scoring
+
+MOST_DRAWS = 10_000
+_DIAGNOSTICS = (
+    *("trivial_error", "train_energy", "test_energy", "chance_energy", "gap", "gap_standard_error"),
+    *("bound", "bound_upper", "bound_without_diversity", "probability", "vacuous", "violations"),
+    *("diversity", "diversity_lower", "rademacher", "rademacher_upper", "gradient_ratio"),
+)
+METRICS = {"error": Metric(better="lower")} | dict.fromkeys(_DIAGNOSTICS, Metric())
+
+
+@dataclass(frozen=True)
+class BoundsScoring(Scoring[Bounds, TaskData]):
+    """configs/module/bounds.yaml explains each setting."""
+
+    tau: float = 0.95
+    delta: float = 0.05
+    draws: int = 256
+    predictions: int = 20_000
+
+    def __post_init__(self) -> None:
+        require_levels(self.tau, self.delta)
+        require_positive(predictions=self.predictions)
+        if not 2 <= self.draws <= MOST_DRAWS:
+            raise InputError(f"draws must be from 2 to {MOST_DRAWS:,}, not {self.draws}")
+
+    def metrics(self, module: Bounds, data: TaskData) -> dict[str, Metric]:
+        return dict(METRICS)
+
+    def score(self, module: Bounds, data: TaskData, cache_dir: Path) -> Scores:
+        energy = module.energy
+        train, test = ((x.to(module.device), y.to(module.device)) for x, y in (data.train, data.test))
+        signs = stream(module.seed, "signs")
+        found = assess(
+            energy,
+            train,
+            test,
+            data.target_bound,
+            tau=self.tau,
+            delta=self.delta,
+            draws=self.draws,
+            generator=signs,
+        )
+        x, y = (values[: self.predictions] for values in test)
+        metrics = {
+            "error": data.error(data.predict(energy, x), y),
+            "trivial_error": data.error(data.best_constant(), y),
+            "train_energy": found.train_energy,
+            "test_energy": found.test_energy,
+            "chance_energy": found.chance_energy,
+            "gap": found.gap,
+            "gap_standard_error": found.test_standard_error,
+            "bound": found.bound.value,
+            "bound_upper": found.bound_upper.value,
+            "bound_without_diversity": found.bound_without_diversity.value,
+            "probability": found.bound.probability,
+            "vacuous": float(found.vacuous),
+            "violations": len(found.violations),
+            "diversity": fmean(report.theta for report in found.reports),
+            "diversity_lower": fmean(report.theta_lower for report in found.reports),
+            "rademacher": fmean(estimate.value for estimate in found.rademacher),
+            "rademacher_upper": fmean(found.rademacher_upper),
+            "gradient_ratio": module.trained["gradient_ratio"],
+        }
+        details = {
+            "violations": [str(violation) for violation in found.violations],
+            "diversity": [report.theta for report in found.reports],
+            "rademacher": [[estimate.value, estimate.standard_error] for estimate in found.rademacher],
+        }
+        notes = _notes(found, energy.theorem)
+        if metrics["error"] >= metrics["trivial_error"]:
+            notes.append(f"In at least one run on the {data.name}, the model is no better than a constant.")
+        return Scores(metrics, notes, details=details)
+
+
+def _notes(found: Assessment, theorem: int) -> list[str]:
+    """No run's own figures, so that a study shows each note once."""
+    notes = ["The Rademacher complexity is found by optimisation, so it and the bound are lower estimates."]
+    if found.vacuous:
+        notes.append(
+            "The bound is vacuous in at least one run: the training energy plus the bound is no less "
+            "than the energy of an x with an unrelated y."
+        )
+    if found.gap > found.bound.value:
+        notes.append(f"In at least one run the measured gap exceeds the bound of Theorem {theorem}.")
+    violated = dict.fromkeys(violation.assumption for violation in found.violations)
+    return notes + [f"Violated in at least one run, whose bound does not apply: {text}." for text in violated]

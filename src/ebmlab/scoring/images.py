@@ -1,0 +1,341 @@
+"""Scoring an energy on images: fresh chains, their distance from real images, and the energy's own view."""
+
+import copy
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ebmlab.data.images import PIXEL_RANGE, ImageSet, check_size, to_bytes, to_pixels
+from ebmlab.diversity import capture_features, theta
+from ebmlab.energies import energy_values
+from ebmlab.errors import DivergenceError, InputError
+from ebmlab.experiments.images import Generation, Images, tile, without_labels
+from ebmlab.metrics.distances import Moments, kernel_distance, precision_recall, warn_if_few
+from ebmlab.metrics.extractors import Extractor, load_extractor
+from ebmlab.metrics.images import (
+    OUTLIERS,
+    auroc,
+    bits_per_dimension,
+    cached_features,
+    cached_moments,
+    check_copying,
+    dequantise,
+    digit_histogram,
+    discrimination_log_loss,
+    relative_variety,
+)
+from ebmlab.randomness import stream
+from ebmlab.records import COLLAPSED, COLLAPSED_VARIETY, Metric
+from ebmlab.sampling import Langevin, PartitionEstimate, estimate_log_partition
+from ebmlab.sampling.buffer import uniform_noise
+from ebmlab.scoring import HIGHER, LOWER, Picture, Scores, Scoring, with_training_facts
+
+MOST_SAMPLES, MOST_SHOWN, MOST_OUTLIERS, MOST_CHAINS = 100_000, 4096, 2000, 1024
+MOST_PAIRED = 10_000  # for scores that visit every pair of images
+BATCH_SIZE, LEAPFROG_STEPS, NEIGHBOURS = 512, 10, 3
+STRIPS, FRAMES, SUSPECTS, SHOWN_NEIGHBOURS = 8, 8, 8, 7
+PRESENT_SHARE = 0.02
+FEW_EFFECTIVE_CHAINS = 0.25  # as a share of the chains
+
+
+@dataclass(frozen=True)
+class ImageScoring(Scoring[Generation, Images]):
+    """configs/module/images.yaml explains each setting."""
+
+    provenance: ClassVar = ("weights", "weights_url")
+    thorough: ClassVar = {"likelihood": True}
+    sample_settings: ClassVar = ("samples", "steps", "step_size", "noise", "grad_clip", "seed")
+
+    extractor: str = "inception"
+    weights: Path | None = None
+    weights_url: str | None = None
+    split: Literal["test", "validation"] = "test"
+    samples: int = 10000
+    steps: int = 256
+    step_size: float = 10.0
+    noise: float = 0.005
+    grad_clip: float | None = 0.03
+    seed: int | None = None
+    held_out: int | None = None
+    copy_samples: int = 400
+    snapshot_samples: int = 2000
+    likelihood: bool = False
+    likelihood_chains: int = 32
+    likelihood_levels: int = 500
+
+    def __post_init__(self) -> None:
+        counts = ("samples", "held_out", "copy_samples", "snapshot_samples", "likelihood_levels")
+        for name, most in (dict.fromkeys(counts, MOST_SAMPLES) | {"likelihood_chains": MOST_CHAINS}).items():
+            if (count := getattr(self, name)) is not None and not 2 <= count <= most:
+                raise InputError(f"{name} must be from 2 to {most}, not {count}")
+        if self._sampler("auto").steps < 1:
+            raise InputError("steps must be positive")
+
+    def metrics(self, module: Generation, dataset: Images) -> dict[str, Metric]:
+        name = self.extractor
+        metrics = {f"fid_{name}": LOWER, f"fid_{name}_buffer": LOWER, f"fid_{name}_floor": Metric()}
+        metrics |= {f"kid_{name}": LOWER, f"precision_{name}": HIGHER, f"recall_{name}": HIGHER}
+        if self._reads_digits(without_labels(dataset)):
+            metrics |= {"digits_present": HIGHER, "rarest_digit_share": HIGHER}
+        metrics |= {"sample_variety": Metric(), "copied_share": LOWER, "nearest_distance_ratio": Metric()}
+        metrics |= {f"auroc_{outliers}": HIGHER for outliers in OUTLIERS}
+        if self.likelihood:
+            metrics["bits_per_dimension"] = Metric(unit="bits, optimistic", better="lower")
+            metrics["effective_sample_size"] = Metric(unit="chains")
+        metrics |= {"nll": Metric(unit="nats"), "diversity": Metric(), "gradient_ratio": Metric()}
+        return metrics | {"selected_step": Metric(unit="steps")}
+
+    def check(self, module: Generation, dataset: Images) -> str:
+        data, count = without_labels(dataset), max(self.samples, self.snapshot_samples)
+        check_size(f"a set of {count:,} samples", count * data.train[0].numel())
+        extractor = self._extractor()
+        dimensions = extractor(data.train[:2], module.device).shape[1]
+        warn_if_few(min(self.samples, len(self._held_out(data))), dimensions)
+        return extractor.weights_digest
+
+    @torch.no_grad()
+    def score(self, module: Generation, dataset: Images, cache_dir: Path) -> Scores:
+        data, energy, buffer = without_labels(dataset), module.energy, module.trained["buffer"]
+        held_out, extractor, chains = self._held_out(data), self._extractor(), self._chains(module)
+        fresh, buffer, train = chains.draw(energy, self.samples), buffer[: self.samples], data.train
+        pictures = {"samples": Picture(tile(fresh[:64], 8)), "chains": chains.strips(energy)}
+        scores = Scores({}, pictures=pictures)
+        scores.notes.append(
+            f"Fréchet distances are in the {self.extractor} extractor's features, to {len(held_out):,} "
+            f"{self.split} images. Fresh: {chains.describe(len(fresh))}. Buffer: the last {len(buffer):,} "
+            f"training samples. Floor: {min(len(fresh), len(train)):,} real training images."
+        )
+        if not extractor.published_weights:
+            scores.caveats.append(f"{self.extractor} weights that are not the published file")
+
+        _add_distances(scores, extractor, (fresh, buffer, train, held_out), cache_dir, module.device)
+        if self._reads_digits(data):
+            _add_digits(scores, fresh)
+        _add_variety(scores, fresh, held_out)
+        _add_copying(scores, fresh[: self.copy_samples], held_out, train)
+        inliers = _some(held_out, min(self.samples, MOST_OUTLIERS))
+        _add_outliers(scores, energy, inliers, module.device)
+        if self.likelihood:
+            sizes = (self.likelihood_chains, self.likelihood_levels, LEAPFROG_STEPS)
+            generator = stream(chains.seed, "annealing")
+            found = estimate_log_partition(
+                energy, chains.shape, PIXEL_RANGE, *sizes, generator, module.device
+            )
+            _add_likelihood(scores, energy, held_out, found, module.device)
+        _add_discrimination(scores, energy, fresh, held_out, module.feature_layer, module.device)
+        if "snapshots" in module.trained:
+            scores.arrays["snapshots"] = self._score_snapshots(module, extractor, held_out, cache_dir)
+        scores.metrics["selected_step"] = module.trained["selected_step"]
+        return with_training_facts(scores, module.trained)
+
+    def sample(self, module: Generation) -> Scores:
+        """Pictures, arrays and notes for `ebmlab sample`."""
+        if self.samples > MOST_SHOWN:
+            raise InputError(f"a grid shows at most {MOST_SHOWN:,} samples, not {self.samples:,}")
+        chains, energy = self._chains(module), module.energy
+        fresh = chains.draw(energy, self.samples)
+        grid = Picture(tile(fresh, math.ceil(math.sqrt(len(fresh)))))
+        return Scores(
+            {},
+            notes=[f"{chains.describe(len(fresh))}. The strips' columns are Langevin steps."],
+            pictures={"samples": grid, "chains": chains.strips(energy)},
+            arrays={"samples": {"images": fresh.permute(0, 2, 3, 1).numpy()}},
+        )
+
+    def _score_snapshots(
+        self, module: Generation, extractor: Extractor, held_out: Tensor, cache_dir: Path
+    ) -> dict[str, NDArray[Any]]:
+        """Each one's share of training, and its Fréchet distance from the same noise."""
+        snapshots, chains, energy = (
+            module.trained["snapshots"],
+            self._chains(module),
+            copy.deepcopy(module.energy),
+        )
+        reference, distances = cached_moments(held_out, extractor, cache_dir, module.device), []
+        for weights in snapshots.values():
+            energy.load_state_dict(weights)
+            features = extractor(chains.draw(energy, self.snapshot_samples), module.device)
+            distances.append(reference.distance(Moments.of(features)))
+        return {
+            "share": np.array(list(snapshots)) / module.steps,
+            f"fid_{self.extractor}": np.array(distances),
+        }
+
+    def _held_out(self, data: ImageSet) -> Tensor:
+        images = getattr(data, self.split)
+        return _some(images, self.held_out) if self.held_out else images
+
+    def _reads_digits(self, data: ImageSet) -> bool:
+        return self.extractor == "digits" or getattr(data, "digits", False)
+
+    def _extractor(self) -> Extractor:
+        return load_extractor(self.extractor, self.weights and self.weights.expanduser(), self.weights_url)
+
+    def _sampler(self, backend: Any) -> Langevin:
+        return Langevin(self.steps, self.step_size, self.noise, self.grad_clip, PIXEL_RANGE, backend)
+
+    def _chains(self, module: Generation) -> "_Chains":
+        backend = module.parts["sampler"].get("backend")
+        sampler = self._sampler(backend if backend in ("torch", "compiled") else "auto")
+        seed = module.seed if self.seed is None else self.seed
+        return _Chains(sampler, module.sizes["input_shape"], seed, module.device)
+
+
+@dataclass(frozen=True)
+class _Chains:
+    """Fresh Langevin chains from uniform noise."""
+
+    sampler: Langevin
+    shape: tuple[int, ...]
+    seed: int
+    device: torch.device
+
+    def draw(self, energy: nn.Module, count: int) -> Tensor:
+        """Where that many chains end, as uint8 images."""
+        batches = []
+        for first in range(0, count, BATCH_SIZE):
+            generator = stream(self.seed, "fresh chains", first)
+            starts = self._noise(min(BATCH_SIZE, count - first), generator)
+            batches.append(_images(self.sampler(energy, starts, generator)))
+        return torch.cat(batches)
+
+    def strips(self, energy: nn.Module) -> Picture:
+        """A few chains, one a row: after their first step, then at even intervals."""
+        shown = sorted({1, *(max(1, self.sampler.steps * frame // FRAMES) for frame in range(1, FRAMES + 1))})
+        generator = stream(self.seed, "strips")
+        x, frames = self._noise(STRIPS, generator), []
+        for done, wanted in zip([0, *shown], shown, strict=False):
+            x = replace(self.sampler, steps=wanted - done)(energy, x, generator)
+            frames.append(_images(x))
+        return Picture(tile(torch.stack(frames, 1).flatten(0, 1), len(shown)), list(map(str, shown)))
+
+    def describe(self, count: int) -> str:
+        steps = f"{self.sampler.steps} steps of size {self.sampler.step_size:g}"
+        return f"{count:,} chains from uniform noise, {steps}"
+
+    def _noise(self, count: int, generator: torch.Generator) -> Tensor:
+        return uniform_noise(count, self.shape, PIXEL_RANGE, generator).to(self.device)
+
+
+def _images(samples: Tensor) -> Tensor:
+    if not samples.isfinite().all():
+        raise DivergenceError("the trained energy gives samples that are not finite")
+    return to_bytes(samples)
+
+
+def _some(rows: Tensor, count: int) -> Tensor:
+    """The same ones in every run, but not the first: MNIST's first test images are its cleanest."""
+    return rows[torch.randperm(len(rows), generator=stream(0, "held-out rows"))[:count]]
+
+
+def _add_distances(
+    scores: Scores, extractor: Extractor, sets: tuple[Tensor, ...], cache_dir: Path, device: torch.device
+) -> None:
+    fresh, buffer, train, held_out = sets
+    reference, real = (
+        cached_features(images, extractor, cache_dir, device) for images in (held_out, train[: len(fresh)])
+    )
+    ours, moments = extractor(fresh, device), Moments.of(reference)
+    for suffix, features in (("", ours), ("_buffer", extractor(buffer, device)), ("_floor", real)):
+        scores.metrics[f"fid_{extractor.name}{suffix}"] = moments.distance(Moments.of(features))
+
+    reference = _some(reference, min(len(fresh), MOST_PAIRED))
+    scores.metrics |= _paired(extractor.name, ours[: len(reference)], reference)
+    scores.details.setdefault("real_images", {}).update(
+        _paired(extractor.name, real[: len(reference)], reference)
+    )
+
+
+def _paired(name: str, features: Tensor, reference: Tensor) -> dict[str, float]:
+    precision, recall = precision_recall(features, reference, min(NEIGHBOURS, len(features) - 1))
+    kid = kernel_distance(features, reference)
+    return {f"kid_{name}": kid, f"precision_{name}": precision, f"recall_{name}": recall}
+
+
+def _add_variety(scores: Scores, fresh: Tensor, held_out: Tensor) -> None:
+    scores.metrics["sample_variety"] = relative_variety(fresh, held_out)
+    if scores.metrics["sample_variety"] < COLLAPSED_VARIETY:
+        scores.collapsed = COLLAPSED
+
+
+def _add_digits(scores: Scores, fresh: Tensor) -> None:
+    shares = digit_histogram(fresh)
+    scores.metrics["digits_present"] = int((shares >= PRESENT_SHARE).sum())
+    scores.metrics["rarest_digit_share"] = float(shares.min())
+    scores.details["digit_histogram"] = shares.tolist()
+
+
+def _add_copying(scores: Scores, fresh: Tensor, held_out: Tensor, train: Tensor) -> None:
+    found = check_copying(fresh, _some(held_out, len(fresh)), train)
+    scores.metrics |= {"copied_share": found.share, "nearest_distance_ratio": found.distance_ratio}
+    scores.details.setdefault("real_images", {})["copied_share"] = found.held_out_share
+    if found.flagged:
+        scores.notes.append("Some runs' samples copy training images: see copied_share and nearest.png.")
+        scores.caveats.append("samples that copy training images")
+    suspects = found.closeness.argsort(stable=True)[:SUSPECTS]
+    rows = torch.cat([fresh[suspects, None], train[found.neighbours[suspects, :SHOWN_NEIGHBOURS]]], 1)
+    columns = ["sample", *map(str, range(1, rows.shape[1]))]
+    scores.pictures["nearest"] = Picture(tile(rows.flatten(0, 1), len(columns)), columns)
+
+
+def _add_discrimination(
+    scores: Scores,
+    energy: nn.Module,
+    fresh: Tensor,
+    held_out: Tensor,
+    layer: str | None,
+    device: torch.device,
+) -> None:
+    energies, features = [], []
+    for batch in held_out.split(BATCH_SIZE):
+        with capture_features(energy, layer) as captured:
+            energies.append(_of_images(energy, batch, device))
+        features.append(captured[-1].flatten(1).cpu())
+    scores.metrics["nll"] = discrimination_log_loss(torch.cat(energies), _of_images(energy, fresh, device))
+    scores.metrics["diversity"] = float(theta(torch.cat(features)))
+
+
+def _add_outliers(scores: Scores, energy: nn.Module, held_out: Tensor, device: torch.device) -> None:
+    usual = _of_images(energy, held_out, device)
+    for name, make in OUTLIERS.items():
+        outliers = make(held_out, stream(0, f"{name} outliers"))
+        scores.metrics[f"auroc_{name}"] = auroc(usual, _of_images(energy, outliers, device))
+
+
+def _add_likelihood(
+    scores: Scores, energy: nn.Module, held_out: Tensor, partition: PartitionEstimate, device: torch.device
+) -> None:
+    generator, chains = stream(0, "dequantisation"), len(partition.log_weights)
+    energies = _energies(energy, (dequantise(x, generator) for x in held_out.split(BATCH_SIZE)), device)
+    dimensions = math.prod(held_out.shape[1:])
+    scores.metrics["bits_per_dimension"] = bits_per_dimension(energies, partition.log_partition, dimensions)
+    scores.metrics["effective_sample_size"] = partition.effective_sample_size
+    scores.details["annealing"] = {
+        "log_partition": partition.log_partition,
+        "acceptance_rate": partition.acceptance_rate,
+    }
+    scores.notes.append(
+        f"bits_per_dimension is an optimistic estimate: annealed importance sampling, here with {chains} "
+        f"chains, tends to miss mass. It is for exp(-E) on {len(held_out):,} dequantised images, where "
+        "the uniform density gets 8."
+    )
+    if partition.effective_sample_size < FEW_EFFECTIVE_CHAINS * chains:
+        scores.notes.append("Few annealed chains carry the weight: raise evaluation.likelihood_levels.")
+
+
+def _of_images(energy: nn.Module, images: Tensor, device: torch.device) -> Tensor:
+    return _energies(energy, map(to_pixels, images.split(BATCH_SIZE)), device)
+
+
+def _energies(energy: nn.Module, batches: Iterable[Tensor], device: torch.device) -> Tensor:
+    energies = torch.cat([energy_values(energy, batch.to(device)).cpu() for batch in batches])
+    if energies.isnan().any():
+        raise DivergenceError("the trained energy is not a number on some images")
+    return energies

@@ -1,0 +1,103 @@
+"""Scoring a structured energy: its labels on test rows, or its actions on held-out and simulated episodes."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ebmlab.control import MAX_EPISODES
+from ebmlab.data.episodes import EpisodeData
+from ebmlab.data.multilabel import MultilabelData
+from ebmlab.errors import InputError
+from ebmlab.experiments.structured import Imitation, Multilabel, Structured
+from ebmlab.metrics.multilabel import multilabel_scores, row_accuracy
+from ebmlab.records import Metric
+from ebmlab.scoring import HIGHER, LOWER, PERCENT, Scores, Scoring
+
+PREDICTION_ROWS = 256
+SEARCH_METRICS = dict.fromkeys(("learning_rate", "l2", "diversity", "gradient_ratio"), Metric()) | {
+    "unconverged_steps": Metric(unit="%")
+}
+
+
+def predict(module: Structured[Any], x: NDArray[np.float32]) -> NDArray[np.float32]:
+    batches = torch.from_numpy(x).split(PREDICTION_ROWS)
+    return torch.cat([module.energy.predict(batch.to(module.device)).cpu() for batch in batches]).numpy()
+
+
+@dataclass(frozen=True)
+class MultilabelScoring(Scoring[Multilabel, MultilabelData]):
+    def metrics(self, module: Multilabel, data: MultilabelData) -> dict[str, Metric]:
+        scores = dict.fromkeys(("accuracy", "micro_f1", "macro_f1", "subset_accuracy"), PERCENT)
+        return scores if module.is_baseline else scores | SEARCH_METRICS
+
+    def score(self, module: Multilabel, data: MultilabelData, cache_dir: Path) -> Scores:
+        model = module.trained
+        labels = (
+            model["test_predictions"].numpy() if module.is_baseline else predict(module, data.x_test) > 0.5
+        )
+        scores = Scores(multilabel_scores(data.y_test, labels) | model["metrics"])
+        scores.per_example["accuracy"] = row_accuracy(data.y_test, labels)
+        if data.dropped_train or data.dropped_test:
+            scores.notes.append(
+                f"{data.name}: {data.dropped_train} training and {data.dropped_test} test rows with no label "
+                f"were dropped, leaving {len(data.y_train)} and {len(data.y_test)}."
+            )
+        return scores
+
+
+@dataclass(frozen=True)
+class ImitationScoring(Scoring[Imitation, EpisodeData]):
+    """configs/module/imitation.yaml explains each setting."""
+
+    rollouts: bool = False
+    episodes: int = 100
+    rollout_seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.episodes <= MAX_EPISODES:
+            raise InputError(f"episodes must be from 1 to {MAX_EPISODES}, not {self.episodes}")
+
+    def metrics(self, module: Imitation, data: EpisodeData) -> dict[str, Metric]:
+        simulated = {"return": HIGHER, "success": PERCENT} if self.rollouts else {}
+        return {"action_error": LOWER} | simulated | SEARCH_METRICS
+
+    def check(self, module: Imitation, data: EpisodeData) -> str:
+        if not self.rollouts:
+            return ""
+        if data.task is None:
+            raise InputError("evaluation.rollouts needs an environment: set data.environment")
+        with closing(data.task.make()):
+            return ""
+
+    def score(self, module: Imitation, data: EpisodeData, cache_dir: Path) -> Scores:
+        policy = partial(predict, module)
+        scores = Scores({"action_error": _root_mean_square(policy(data.x_test) - data.y_test)})
+        if self.rollouts:
+            ours = data.rollouts(policy, self.episodes, self.rollout_seed)
+            random = data.random_rollouts(self.episodes, self.rollout_seed).returns.mean()
+            scores.metrics["return"], scores.per_example["return"] = ours.returns.mean(), ours.returns
+            if ours.successes is not None:
+                scores.metrics["success"] = 100 * ours.successes.mean()
+            expert = "" if data.expert_return is None else f", and the demonstrator {data.expert_return:.4g}"
+            scores.notes.append(
+                f"{data.name}: returns are means of {self.episodes} simulated episodes. "
+                f"Random actions get {random:.4g}{expert}."
+            )
+        else:
+            constant = _root_mean_square(data.y_train.mean(0) - data.y_test)
+            scores.notes.append(
+                f"{data.name}: {data.episodes[0]} training, {data.episodes[1]} validation and "
+                f"{data.episodes[2]} test episodes. The mean action has an error of {constant:.4g}."
+            )
+        scores.metrics |= module.trained["metrics"]
+        return scores
+
+
+def _root_mean_square(errors: NDArray[Any]) -> float:
+    return float(np.sqrt(np.square(errors, dtype=np.float64).mean()))
