@@ -33,6 +33,8 @@ class ActionRange:
 
 
 Array = NDArray[np.floating]
+Policy = Callable[[NDArray[np.float32]], ArrayLike]
+MAX_EPISODES = 500
 
 
 @dataclass(frozen=True)
@@ -144,10 +146,6 @@ class Reacher(Task):
         errors = np.column_stack([shoulder, elbow]) - np.arctan2(sines, cosines)
         errors[:, 0] = (errors[:, 0] + np.pi) % (2 * np.pi) - np.pi  # the shoulder turns freely
         return np.clip((self.STIFFNESS * errors - self.DAMPING * velocities + 1) / 2, 0, 1)
-
-
-Policy = Callable[[NDArray[np.float32]], ArrayLike]
-MAX_EPISODES = 500
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 import io
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -143,11 +144,17 @@ def test_baselines_fall_between_the_floor_and_the_ceiling(make_data):
     assert result(JointTraining).final > 95
 
 
+def batch_of(learner, step):
+    with mock.patch.object(learner.method, "loss", wraps=learner.method.loss) as loss:
+        learner.loss(step)
+    return loss.call_args.args[1]
+
+
 def test_the_regulariser_sees_the_true_labels_features(make_data):
     data, beta = make_data(), 1e-4
     plain, _ = build(data)
     regularised, _ = build(data, beta=beta)
-    batch, energy = plain._batch(0, 0), plain.energy
+    batch, energy = batch_of(plain, 0), plain.energy
     gates = 1 + nn.functional.normalize(energy.embedding(batch.labels))
     term = beta * SpreadRegulariser()((energy.layers[0](to_unit_range(batch.x).flatten(1)) * gates).relu())
     loss, report = plain.loss(0, diagnose=True)
@@ -239,7 +246,7 @@ def test_ewc_estimates_the_fisher_information_of_a_linear_softmax(make_data):
     # A logit's Fisher information is p(1 - p), and nothing for a class not yet seen.
     assert (method.fisher[6:] - 1).tolist() == pytest.approx([0.21, 0.21, 0, 0, 0, 0], abs=0.02)
     energy.bias.data[5] += 3
-    batch = learner._batch(0, 0)
+    batch = batch_of(learner, 0)
     penalty = method.loss(learner.inputs, batch)[0] - FineTuning().loss(learner.inputs, batch)[0]
     assert penalty.item() == pytest.approx(4 / 2 * 3**2)
 
@@ -249,7 +256,7 @@ def test_the_replay_memory_is_a_uniform_sample_of_the_stream(make_data):
         make_data(each=50), method=lambda: ExperienceReplay(600), stream=BoundaryAware(10, 100)
     )
     for step in range(learner.steps):
-        batch = learner.method.extend(learner._batch(step, step // 10))
+        batch = batch_of(learner, step)
     assert len(batch.labels) == 200
     assert learner.method.memory_labels.bincount().tolist() == pytest.approx([100] * 6, abs=25)
 

@@ -24,7 +24,7 @@ def graphs(monkeypatch):
         return graph
 
     monkeypatch.setattr(torch, "compile", lambda f, mode, **options: compile_(f, backend=backend, **options))
-    monkeypatch.setattr(langevin_step, "_compile", langevin_step._compile.__wrapped__)
+    monkeypatch.setattr(langevin_step, "step_compiler", langevin_step.step_compiler.__wrapped__)
     torch.compiler.reset()
     yield captured
     torch.compiler.reset()

@@ -1,6 +1,7 @@
 import random
 import shutil
 import warnings
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -43,7 +44,7 @@ def random_network(seed):
 
 def test_the_kernel_is_built_by_default_and_needs_no_libtorch():
     assert Langevin(9, 1, 0).backend_for(MnistEnergy(), torch.zeros(128, 1, 28, 28)).startswith("native")
-    assert b"libtorch" not in Path(library.load()._name).read_bytes()
+    assert b"libtorch" not in Path(find_spec("ebmlab.sampling.native._kernel").origin).read_bytes()
 
 
 @each_build
@@ -100,7 +101,7 @@ def test_the_noise_is_normal_and_independent(build):
 @pytest.mark.parametrize("pool", ["torch's", "Python's"])
 def test_the_result_does_not_depend_on_threads_or_batch_size(monkeypatch, pool):
     if pool == "Python's":
-        monkeypatch.setattr(kernel, "_torchs_openmp", lambda: None)
+        monkeypatch.setattr(kernel, "torchs_openmp", lambda: None)
     energy, x, before = MnistEnergy(4), torch.zeros(70, 1, 28, 28), torch.get_num_threads()
     results = []
     for count, rows in [(1, 70), (2, 70), (3, 70), (8, 21)]:
@@ -172,7 +173,7 @@ def test_auto_chooses_from_the_shapes(monkeypatch, energy, chains, steps, count,
 
 def test_without_the_kernel_one_warning_names_the_cost(monkeypatch):
     monkeypatch.setattr(library, "load", lambda: None)
-    langevin._warn_of_missing_kernel.cache_clear()
+    langevin.warn_of_missing_kernel.cache_clear()
     energy, x = MlpEnergy(width=4), torch.ones(2, 2)
     with warnings.catch_warnings(record=True, action="always") as caught:
         results = [Langevin(1, 1, 0)(energy, x) for _ in range(2)]

@@ -26,6 +26,12 @@ from ebmlab.diversity import capture_features, theta
 from ebmlab.errors import InputError, require_positive
 from ebmlab.randomness import stream
 
+_TASKS: dict[str, type[JointEnergy]] = {
+    "squared": SquaredEnergy,
+    "absolute": AbsoluteEnergy,
+    "classification": ClassificationEnergy,
+}
+
 
 @dataclass(frozen=True)
 class Observation:
@@ -81,13 +87,6 @@ def _linear_output(head: nn.Module, features: Tensor, output: object) -> Tensor 
         return None
     given = given.reshape(own.shape)
     return given if torch.allclose(given, own) or torch.allclose(given, -own) else None
-
-
-_TASKS: dict[str, type[JointEnergy]] = {
-    "squared": SquaredEnergy,
-    "absolute": AbsoluteEnergy,
-    "classification": ClassificationEnergy,
-}
 
 
 @dataclass(frozen=True, kw_only=True)

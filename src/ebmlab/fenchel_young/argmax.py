@@ -203,9 +203,10 @@ class Argmax(nn.Module):
     @torch.no_grad()
     def _solve(self, problem: Unmasked, omega: Omega, start: Tensor) -> Solution:
         phi, v, masked = problem
-        if masked is not None:
-            start = omega.to_point(omega.to_scores(start), masked)
-        solution = self.solver(phi, omega, v, start, masked)
+        if masked is None:
+            solution = self.solver(phi, omega, v, start)
+        else:
+            solution = self.solver(phi, omega, v, omega.to_point(omega.to_scores(start), masked), masked)
         if not solution.converged.all():
             self._log(solution)
         return solution

@@ -49,7 +49,7 @@ class StructuredEnergy(nn.Module):
         """The argmax for each row of x, with no gradient. Label j is on when p[j] > 0.5."""
         with torch.no_grad():
             p, residual, *_ = self.argmax.solve(v := self(x))
-        # A NaN would be decoded as "off", which scores well on most data. So would an x that passes for a mask.
+        # A NaN would be decoded as "off", which scores well on most data. An infinite x can pass for a mask.
         solved = residual.isfinite().all()
         if not (solved and tensors(v)[0].isfinite().all()) and not x.isfinite().all():
             raise InputError("x has missing or infinite values")

@@ -121,8 +121,8 @@ class RankOneRoot(Solver):
         if masked is not None:
             solution = self(phi, omega, self._set_apart(omega, u, a, masked), start)
             return solution._replace(p=solution.p.masked_fill(masked, 0))
-        if solution := solve_compiled(omega, u, a, self.threshold(u), self.iterations):
-            return solution
+        if compiled := solve_compiled(omega, u, a, self.threshold(u), self.iterations):
+            return compiled
         u, a = u.reshape(-1, start.shape[-1]), a.reshape(-1, start.shape[-1])
         if isinstance(omega, ClosedFormOmega):
             p, unfinished, used = self._newton(omega, u, a)
@@ -260,9 +260,14 @@ class _Ascent(NamedTuple):
     excess: Tensor | None  # each coordinate's steepness above the row's least, which the step size covers
 
     def where(self, rows: Tensor, other: "_Ascent") -> "_Ascent":
-        masks = [rows[..., None]] * 3 + [rows, rows, rows[..., None]]
-        return self._make(
-            a if a is None else a.where(mask, b) for a, b, mask in zip(self, other, masks, strict=True)
+        wide = rows[..., None]
+        return _Ascent(
+            self.p.where(wide, other.p),
+            self.scores.where(wide, other.scores),
+            self.full_step.where(wide, other.full_step),
+            self.value.where(rows, other.value),
+            self.residual.where(rows, other.residual),
+            None if self.excess is None or other.excess is None else self.excess.where(wide, other.excess),
         )
 
 

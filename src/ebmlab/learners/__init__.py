@@ -1,4 +1,4 @@
-"""Batched grids, closed forms and baselines."""
+"""Batched grids and baselines."""
 
 from ebmlab.learners.grid import Grid, GridSearch
 from ebmlab.learners.multilabel_baselines import ConstantBaseline, ExtraTreesBaseline, LogisticBaseline

@@ -71,7 +71,7 @@ class Moments:
             np.trace(self.covariance) + np.trace(other.covariance),
         )
         quick = float(shift + (traces - 2 * overlaps.sum()))
-        # Squared, the overlaps are known to EPSILON of the largest, so a small one keeps only half its digits.
+        # Their squares are known to EPSILON of the largest, so a small overlap keeps only half its digits.
         floor = EPSILON**0.5 * values.max() ** 0.5 * np.trace(other.covariance) ** 0.5
         doubt = floor * (floor / np.maximum(overlaps, floor)).sum() if floor else 0.0
         if doubt <= FRECHET_DOUBT * quick:
@@ -95,7 +95,7 @@ def _graded_root(covariance: NDArray[np.float64]) -> NDArray[np.float64]:
     scales = np.sqrt(np.diag(covariance))[:, None]
     divisors = np.where(scales > 0, scales, 1)
     values, vectors = np.linalg.eigh(covariance / divisors / divisors.T)
-    return scales * np.linalg.qr((vectors * _square_roots(values, len(values))).T, "r").T
+    return scales * np.linalg.qr((vectors * _square_roots(values, len(values))).T).R.T
 
 
 def frechet_distance(a: ArrayLike | Tensor, b: ArrayLike | Tensor) -> float:

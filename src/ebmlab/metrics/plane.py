@@ -80,7 +80,7 @@ def js_distance(a: Tensor, b: Tensor) -> float:
     with np.errstate(invalid="ignore"):
         if NEARLY_EQUAL < (distance := float(jensenshannon(p, q))) < math.inf:
             return distance
-    # SciPy's terms cancel between near densities, and overflow where half a tiny density is zero. These do not.
+    # SciPy's terms cancel between near densities, and overflow where half a tiny one rounds to zero.
     p, q = (density / density.sum() for density in (p.astype(float), q.astype(float)))
     total = (p + q)[p + q > 0]
     lead = (p - q)[p + q > 0] / total

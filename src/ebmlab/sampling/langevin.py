@@ -126,7 +126,7 @@ class Langevin:
             return network if self.backend == "native" or kernel_is_faster(network, *job) else None
         if self.backend == "native":
             raise InputError(NO_KERNEL)
-        _warn_of_missing_kernel()
+        warn_of_missing_kernel()
         return None
 
     # Lightning evaluates in inference mode, which enable_grad alone does not undo.
@@ -145,5 +145,5 @@ class Langevin:
 
 
 @cache
-def _warn_of_missing_kernel() -> None:
+def warn_of_missing_kernel() -> None:
     warnings.warn(NO_KERNEL, RuntimeWarning, stacklevel=4)

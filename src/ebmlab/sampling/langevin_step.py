@@ -87,7 +87,8 @@ def compiled_step(energy: Energy, x: Tensor, step_size: float, limits: Limits) -
         # The step size goes as a tensor, since each new number would compile again.
         with torch.no_grad():
             torch.compiler.cudagraph_mark_step_begin()
-            return _compile()(energy, x, x.new_full((), step_size), limits).clone()  # a replay overwrites it
+            result = step_compiler()(energy, x, x.new_full((), step_size), limits)
+            return result.clone()  # a replay overwrites it
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
     result = eager_step(energy, x, step_size, limits)  # first, in case the energy itself is at fault
@@ -97,7 +98,7 @@ def compiled_step(energy: Energy, x: Tensor, step_size: float, limits: Limits) -
 
 
 @cache
-def _compile() -> Callable[..., Tensor]:
+def step_compiler() -> Callable[..., Tensor]:
     return torch.compile(_step, mode="reduce-overhead", fullgraph=True, dynamic=False)
 
 

@@ -6,9 +6,9 @@ timings on one x86 core, and lean PyTorch's way.
 
 import ctypes
 import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,15 +20,15 @@ from ebmlab.sampling.native.tracing import Network, wire
 
 
 @cache
-def _torchs_openmp() -> Any:
+def torchs_openmp() -> Callable[..., None] | None:
     """The entry to the OpenMP runtime that torch has loaded, if any. Linking a second can displace it."""
     return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
 
-def run_on_all_threads(function: Any, argument: Any) -> None:
+def run_on_all_threads(function: Callable[[object], None], argument: object) -> None:
     threads = torch.get_num_threads()
     # PyTorch's threads spin for milliseconds after each operation, and would take cores from new ones.
-    if parallel := _torchs_openmp():
+    if parallel := torchs_openmp():
         parallel(function, argument, threads, 0)
         return
     with ThreadPoolExecutor(threads) as pool:

@@ -21,6 +21,13 @@ from ebmlab.energies import Energy, energy_values
 from ebmlab.sampling.native import library
 
 Pair = tuple[int, int]
+IDENTITY, RELU, SILU = range(3)
+_ACTIVATIONS = {"relu": RELU, "relu_": RELU, "silu": SILU}
+_RESHAPES = {"flatten", "view", "reshape", "squeeze", "unsqueeze", "unflatten", "contiguous"}
+_QUERIES = {"size", "dim", "__len__", "shape", "ndim", "dtype"}
+# What may compute a weight, as spectral and weight norm do. None is random or in place.
+_PURE = _RESHAPES | {"clone", "permute", "t", "T", "mv", "dot", "vdot", "mul", "div", "_weight_norm"}
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 @dataclass(frozen=True)
@@ -71,15 +78,6 @@ def _tables(
     wiring = library.Wiring(positions, *(array.ctypes.data for array in arrays))
     wiring.arrays = arrays  # the structure holds only their addresses
     return wiring
-
-
-IDENTITY, RELU, SILU = range(3)
-_ACTIVATIONS = {"relu": RELU, "relu_": RELU, "silu": SILU}
-_RESHAPES = {"flatten", "view", "reshape", "squeeze", "unsqueeze", "unflatten", "contiguous"}
-_QUERIES = {"size", "dim", "__len__", "shape", "ndim", "dtype"}
-# What may compute a weight, as spectral and weight norm do. None is random or in place.
-_PURE = _RESHAPES | {"clone", "permute", "t", "T", "mv", "dot", "vdot", "mul", "div", "_weight_norm"}
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 class UnsupportedEnergyError(Exception):
