@@ -15,6 +15,10 @@ from ebmlab.randomness import stream_seed
 
 __all__ = ["ActionRange", "Door", "Reacher", "Rollouts", "Task", "rollout"]
 
+Array = NDArray[np.floating]
+Policy = Callable[[NDArray[np.float32]], ArrayLike]
+MAX_EPISODES = 500
+
 
 class ActionRange:
     """The box from `low` to `high`, each a number or one number per action."""
@@ -30,11 +34,6 @@ class ActionRange:
 
     def from_unit(self, actions: ArrayLike) -> NDArray[np.float64]:
         return self.low + np.clip(np.asarray(actions), 0, 1) * (self.high - self.low)
-
-
-Array = NDArray[np.floating]
-Policy = Callable[[NDArray[np.float32]], ArrayLike]
-MAX_EPISODES = 500
 
 
 @dataclass(frozen=True)
