@@ -209,10 +209,11 @@ def check_losses() -> None:
 
 
 def check_sweep() -> None:
-    words = ("train", "-m", "seed=0,1", "experiment=bounds", "budget=smoke", "runs_dir=sweep", *ON_SLURM)
+    folder = "lr=0.1 (é)"
+    words = ("train", "-m", "seed=0,1", "experiment=bounds", "budget=smoke", f"runs_dir={folder}", *ON_SLURM)
     with running(sys.executable, "-m", "ebmlab", *words) as sweep:
-        check(sweep.wait() == 0 and len(records("sweep")) == 2, "`train -m` finished on Slurm")
-    check(len(list(Path("sweep").glob("sweeps/*/.submitit/*_*/"))) == 2, "as a job array")
+        check(sweep.wait() == 0 and len(records(folder)) == 2, "`train -m` finished on Slurm")
+    check(len(list(Path(folder).glob("sweeps/*/.submitit/*_*/"))) == 2, "as a job array")
 
 
 def write_inputs() -> None:

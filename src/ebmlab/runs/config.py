@@ -31,7 +31,7 @@ CONFIG_MODULE = "ebmlab.configs"
 # Hydra and YAML go by a value's looks, so that the tag 123e4567 would be infinity. These keys hold text.
 _TEXT = re.compile(
     r"tag|runs_dir|data_dir|data\.(path|name)|experiment\.name|evaluation\.extractor|logger\.project"
-    r"|study\.(title|notes\.\d+|published\.source|(rows|columns|figures)\.\d+\.(name|label|metric|title))"
+    r"|study\.(title|notes\.\d+|published\.source|(rows|columns|figures)\.\d+\.(name|(x_)?label|metric|title))"
     r"|hydra\.(sweep\.dir|launcher\.name)"
 )
 _TEXT_OR_NULL = re.compile(

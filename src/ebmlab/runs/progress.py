@@ -62,7 +62,9 @@ class Estimate(NamedTuple):
             left = f"{self.seconds:.0f} s"
         else:
             left = f"{self.seconds / 60:.0f} min" if self.seconds < 6000 else f"{self.seconds / 3600:.1f} h"
-        return f"about {left} left" + f" (not yet measured: {' and '.join(guesses)})" * bool(guesses)
+        if guesses:
+            return f"perhaps {left} left (not yet measured: {' and '.join(guesses)})"
+        return f"about {left} left"
 
 
 @dataclass(eq=False)
@@ -147,8 +149,8 @@ class Pace:
         ended = sorted((t for t in timings if t.end <= now), key=lambda t: t.end)
         running = [t for t in timings if t.start <= now < t.end]
         ends, scoring_unmeasured = _projected_ends(running, ended, now)
-        costs = _means((t.kind, t.cost(end)) for t, end in ends.items())
-        costs |= _means((t.kind, t.cost(t.end)) for t in ended if t.pace() or not t.resumed)
+        timed = ends | {t: t.end for t in ended if t.pace() or not t.resumed}
+        costs = _means((t.kind, t.cost(end)) for t, end in timed.items())
         if not costs:
             return None
         average, handover = fmean(costs.values()), self._handover(ended)
