@@ -4,9 +4,10 @@ seeds: {smoke: 1, quick: 3, standard: 3, paper: 3}
 
 rows:
   - {name: EBM, overrides: [beta=0]}
-  - {name: Placebo, overrides: [beta=0, experiment.placebo=true]}
   - {name: "β = 1e-13, dataset_sum", overrides: [beta=1e-13, regulariser.reading=dataset_sum]}
   - {name: "β = 1e-11, dataset_sum", overrides: [beta=1e-11, regulariser.reading=dataset_sum]}
+
+placebo: EBM
 
 columns:
   - name: FID
@@ -25,9 +26,6 @@ figures:
   - {kind: curves, name: curves, title: Training, curves: [loss, diversity, gradient_ratio]}
 
 notes:
-  - >-
-    The placebo has no regulariser: each initial weight is moved to the next float32 up or down. What it
-    changes is magnified rounding, so an effect no larger than the placebo's is no evidence for β.
   - >-
     dataset_sum is the paper's equation read literally, as a sum over the training set. On MNIST it is 469
     times Table 1's batch_sum.

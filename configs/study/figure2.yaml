@@ -18,6 +18,7 @@ published:
   values:
     EBM: {JS distance: 0.27426}
     Regularised: {JS distance: 0.2733}
+  metrics: {JS distance: []}
 
 claims:
   - {row: Regularised, baseline: EBM, column: JS distance, by: 0.35, relative: true}

@@ -43,5 +43,6 @@ figures:
 
 notes:
   - >-
-    Each recipe draws its fresh samples with its own chains. At the standard budget the paper's recipe gets
-    nine epochs, about 15 minutes on 2 cores, so its fourth snapshot is at 10 minutes.
+    Each recipe draws its fresh samples with its own chains. Their length is tuned for recipe=fast and not
+    for the paper's, so the distances may overstate the gap between the two ways of training.
+  - At the standard budget the paper's recipe gets nine epochs, about 15 minutes on 2 cores.

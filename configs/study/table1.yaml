@@ -8,6 +8,8 @@ rows:
   - {name: β = 1e-12, overrides: [beta=1e-12]}
   - {name: β = 1e-13, overrides: [beta=1e-13]}
 
+placebo: EBM
+
 columns:
   - name: FID
     label: FID (${evaluation.extractor})
@@ -16,7 +18,8 @@ columns:
     metric: fid_${evaluation.extractor}_buffer
   - name: Floor FID
     metric: fid_${evaluation.extractor}_floor
-  - {name: NLL, metric: nll}
+    page_only: true
+  - {name: NLL, metric: nll, page_only: true}
   - {name: Diversity ϑ, metric: diversity}
   - {name: Gradient ratio, metric: gradient_ratio}
 
@@ -27,6 +30,7 @@ published:
     β = 1e-11: {FID: [0.01071, 0.00040], NLL: [0.71089, 0.01106]}
     β = 1e-12: {FID: [0.01040, 0.00034], NLL: [0.71052, 0.01118]}
     β = 1e-13: {FID: [0.00985, 0.00058], NLL: [0.71076, 0.01105]}
+  metrics: {FID: [fid_inception_softmax], NLL: []}
 
 claims:
   - row: β = 1e-13
@@ -47,12 +51,10 @@ figures:
 
 notes:
   - >-
-    The paper names no extractor for its FID, and its 0.01 is on the scale of inception_softmax alone.
-    So compare rows with each other, not our FID with the paper's.
+    Lower FID is better. The gradient ratio is the regulariser's gradient over the loss's, as a median over
+    training: float32 rounds away what is below about 1e-7.
+  - >-
+    The paper names no extractor for its FID. Of ours, only inception_softmax gives distances near its 0.01.
   - >-
     The paper does not define its NLL. Ours is the held-out log loss of telling real from generated
-    images by their energy. It sits near ln 2 = 0.693 for any balanced model, so its closeness to the
-    paper's 0.71 means nothing, and it gets no verdict.
-  - >-
-    Gradient ratio: the norm of the regulariser's gradient over the loss's, as a median over training.
-    It tells whether β did anything: float32 rounds away what is below about 1e-7.
+    images by their energy. It sits near ln 2 = 0.693 for any balanced model, so it gets no verdict.

@@ -1,6 +1,7 @@
 title: "One claim of Table 2 alone: boundary-aware CIFAR-10, final accuracy in %"
 base: [experiment=continual, data=cifar10]
 seeds: {smoke: 1, quick: 2, standard: 3, paper: 6}
+planned: {paper: 3}
 
 rows:
   - {name: EBM, overrides: [beta=0]}
@@ -29,4 +30,5 @@ figures:
 
 notes:
   - The paper has 10 seeds. These runs are also those of table2 at the same budget, and count towards it.
-  - At the paper budget, we chose six seeds after the first three were inconclusive. The interval does not allow for that second look.
+  - At the paper budget, three seeds were added after the first three were inconclusive.
+  - There is no placebo row, so nothing here shows how far rounding alone moves the accuracy.

@@ -36,6 +36,25 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         command.add_argument("-cd", "--config-dir", help="a folder with your own configs")
     report = commands.add_parser("report", help="rebuild the studies' tables and figures from their records")
     report.add_argument("runs_dirs", nargs="*", default=[Path("runs")], type=Path, metavar="runs_dir")
+    report.add_argument(
+        "--metric",
+        action="append",
+        default=[],
+        help="for sweeps to show, in place of the main one; repeatable",
+    )
+    verdict = commands.add_parser(
+        "verdict", help="judge whether one method beats another, from a CSV of scores"
+    )
+    verdict.add_argument("scores", type=Path, help="a table with a line for each method and seed")
+    verdict.add_argument("--baseline", required=True, help="the method to beat")
+    verdict.add_argument("--candidate", required=True, help="the method that is claimed to beat it")
+    verdict.add_argument("--claimed", type=float, help="the size of the claimed gain, in the score's unit")
+    verdict.add_argument("--planned", type=int, help="the number of seeds that was fixed in advance")
+    verdict.add_argument("--better", choices=["higher", "lower"], default="higher", help="default: higher")
+    for name in ("method", "seed", "score"):
+        verdict.add_argument(
+            f"--{name}", f"--{name}-column", default=name, metavar="COLUMN", help=f"default: {name}"
+        )
     listing = commands.add_parser("list", help="show the choices, and each run's status")
     listing.add_argument("runs_dir", nargs="?", default="runs", type=Path)
     listing.add_argument("-cd", "--config-dir", help="a folder with your own configs")
@@ -75,13 +94,18 @@ def _dispatch(command: str, given: argparse.Namespace) -> int:
         from ebmlab.runs.listing import show_list
 
         return show_list(given.runs_dir, given.config_dir)
+    if command == "verdict":
+        from ebmlab.reports.scores import show_verdict
+
+        columns, methods = (given.method, given.seed, given.score), (given.baseline, given.candidate)
+        return show_verdict(given.scores, columns, methods, given.claimed, given.planned, given.better)
     if command == "dashboard":
         from ebmlab.tracking.studies import publish
 
         return publish(given.study, given.runs_dir, given.entity, given.project)
     from ebmlab.reports.report import report_all
 
-    return report_all(*given.runs_dirs)
+    return report_all(*given.runs_dirs, metrics=[name for text in given.metric for name in text.split(",")])
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -4,9 +4,11 @@ import hashlib
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 from ebmlab.records import Metric, Stored
+
+PLACEBO, PLACEBO_OVERRIDE = "Placebo", "++experiment.placebo=true"
 
 
 class _Strict(BaseModel):
@@ -25,6 +27,8 @@ class Row(_Line):
 class Column(_Line):
     metric: str = ""  # by default the first that the experiment declares
     label: str = ""  # shown in place of the name; unlike the name, it may refer to settings
+    better: Literal["higher", "lower"] | None = None  # by default what the experiment declares
+    page_only: bool = False  # leave it out of the terminal's table
     optional: bool = False  # if its data is missing, leave it empty and run the rest
     # If set, each row's β is chosen from a pilot run to give this ratio. A negative one gives a negative β.
     gradient_ratio: float | None = None
@@ -38,6 +42,8 @@ class Published(_Strict):
     source: str
     # row -> column -> a figure, or [mean, SEM]
     values: dict[str, dict[str, float | tuple[float, float]]]
+    # column -> the metrics that are on the scale of its figures; a column that is not named has any
+    metrics: dict[str, list[str]] = {}
 
     def figure(self, row: str, column: str) -> tuple[float, ...]:
         value = self.values.get(row, {}).get(column, ())
@@ -111,6 +117,14 @@ class SweepFigure(_Figure):
     x_label: str = ""
 
 
+class SettingFigure(_Figure):
+    """Each column's metric against a numeric setting, with a point for each row."""
+
+    kind: Literal["setting"]
+    against: str = "beta"
+    lines: dict[str, list[str]] = {}  # each line's label and rows; one line of all rows, if empty
+
+
 class FieldsFigure(_Figure):
     """Stored functions on the plane, from each row's first seed, on one colour scale."""
 
@@ -135,7 +149,14 @@ class CostFigure(_Figure):
 
 
 FigureSpec = Annotated[
-    ImagesFigure | CurvesFigure | TrendFigure | SweepFigure | FieldsFigure | DistanceFigure | CostFigure,
+    ImagesFigure
+    | CurvesFigure
+    | TrendFigure
+    | SweepFigure
+    | SettingFigure
+    | FieldsFigure
+    | DistanceFigure
+    | CostFigure,
     Field(discriminator="kind"),
 ]
 
@@ -143,10 +164,15 @@ FigureSpec = Annotated[
 class Study(_Strict):
     title: str
     base: list[str] = []
-    seeds: dict[str, PositiveInt]  # how many at each budget, counted from 0
+    seeds: dict[str, PositiveInt | Literal["auto"]]  # how many at each budget, counted from 0
+    # How many were fixed before any result was seen. A manifest keeps this when seeds are added.
+    planned: dict[str, Annotated[int, Field(ge=2)]] = {}
+    max_seeds: PositiveInt = 20  # where `auto` stops
+    max_core_hours: PositiveFloat | None = None
     rows: list[Row] = Field(min_length=1)
     columns: list[Column] = Field(min_length=1)
     floor: str | None = None  # a trivial row: cells that do not beat it are flagged
+    placebo: bool | str = False  # the row that the row "Placebo" repeats; true for the baseline
     published: Published = Published(source="", values={})
     claims: list[Claim] = []
     contrasts: Contrasts | None = None
@@ -157,10 +183,23 @@ class Study(_Strict):
         return next(column for column in self.columns if column.name == name)
 
     @model_validator(mode="after")
+    def _add_placebo(self) -> Self:
+        """A study's own row of that name stands, as does the one that an earlier validation added."""
+        names = [row.name for row in self.rows]
+        if self.placebo is True:
+            baselines = [*(claim.baseline for claim in self.claims), self.contrasts and self.contrasts.row]
+            self.placebo = next(filter(None, baselines), names[0])
+        if self.placebo in names and PLACEBO not in names:
+            row = self.rows[place := names.index(self.placebo)]
+            changes = {"name": PLACEBO, "overrides": [*row.overrides, PLACEBO_OVERRIDE]}
+            self.rows.insert(place + 1, row.model_copy(update=changes, deep=True))
+        return self
+
+    @model_validator(mode="after")
     def _names_agree(self) -> Self:
-        rows = [*self.published.values, *([self.floor] if self.floor else [])]
+        rows = [*self.published.values, *(str(name) for name in (self.floor, self.placebo) if name)]
         columns = [name for figures in self.published.values.values() for name in figures]
-        columns += [name for row in self.rows for name in row.by_column]
+        columns += [*self.published.metrics, *(name for row in self.rows for name in row.by_column)]
         for claim in self.claims:
             rows += [claim.row, claim.baseline]
             columns.append(claim.column)
@@ -169,6 +208,7 @@ class Study(_Strict):
             columns += filter(None, [contrasts.column, *contrasts.columns])
         for figure in self.figures:
             rows += [*figure.rows, *([figure.baseline] if isinstance(figure, DistanceFigure) else [])]
+            rows += [row for line in getattr(figure, "lines", {}).values() for row in line]
             columns += figure.columns
         for kind, declared, used in (("row", self.rows, rows), ("column", self.columns, columns)):
             names = [entry.name for entry in declared]
@@ -203,7 +243,11 @@ class Manifest(Stored):
     stand_ins: list[str] = []  # "X in place of Y", for each data set that was replaced
     changes: list[str] = []  # the settings that differ from budget=paper
     any_code: bool = False  # whether `reuse=any_code` took runs that other code made
+    capped: str = ""  # the cap at which `seeds: auto` left a claim undecided
     pilots: list[RunReference] = []  # runs that chose its settings, and are in no cell
+
+    def better(self, column: Column) -> Literal["higher", "lower"] | None:
+        return column.better or self.metrics.get(column.metric, Metric()).better
 
     def path(self, runs_dir: Path) -> Path:
         return runs_dir / "studies" / f"{self.name}-{self.budget}.json"
@@ -211,9 +255,9 @@ class Manifest(Stored):
     def write(self, path: Path) -> None:
         """Also keep it under a name of its own, which another machine's manifest cannot overwrite."""
         content = self.model_dump_json(exclude={"command", "created"}).encode()
-        super().write(
-            path.parent / "versions" / f"{path.stem}-{hashlib.sha256(content).hexdigest()[:12]}.json"
-        )
+        version = path.parent / "versions" / f"{path.stem}-{hashlib.sha256(content).hexdigest()[:12]}.json"
+        if not version.exists():  # its date tells which plan came first
+            super().write(version)
         super().write(path)
 
 

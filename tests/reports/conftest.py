@@ -6,6 +6,8 @@ import pytest
 
 from ebmlab.manifests import Cell, Manifest, RunReference, Study
 from ebmlab.records import Evaluation, Metric, Provenance, Record, RunFolder, write_curves
+from ebmlab.reports.results import Results
+from ebmlab.reports.tables import Content
 
 DECLARED = {"m": Metric(better="lower"), "gain": Metric(better="higher"), "size": Metric()}
 
@@ -16,21 +18,25 @@ class Store:
     def __init__(self, path, hardware="one CPU", commit="aaaaaaaaaa"):
         self.path, self.hardware, self.commit, self.clock = path, hardware, commit, 0
 
-    def run(self, seed, value=None, status="finished", scoring=None, rows=None, record=None, **config):
+    def run(
+        self, seed, value=None, status="finished", scoring=None, rows=None, record=None, scored=None, **config
+    ):
         """Store a run, or another scoring of it. As with real runs, equal settings give equal ids."""
         scoring = {"extractor": "digits"} | (scoring or {})
         config = {"experiment": {"name": "toy"}, "budget": "quick", "beta": 0.0, "seed": seed} | config
-        facts = {"revision": 1, "data": {"name": "set", "digest": "d"}, "sources": ""} | (record or {})
+        facts = {"code": {"core.py": "1"}, "data": {"name": "set", "digest": "d"}} | (record or {})
         run_id = _digest(config, facts)
-        evaluation = _digest(scoring)
+        evaluation = _digest(scoring, (scored or {}).get("code"))
         scoring.pop("weights_digest", None)
         reference = RunReference(seed=seed, folder=f"toy_seed{seed}_{run_id}", evaluation=evaluation)
         folder = RunFolder(self.path / reference.folder)
         evaluations = earlier.evaluations if (earlier := folder.read()) else {}
         if status == "finished":
             metrics = value if isinstance(value, dict) else {"m": value}
-            declared = {} if facts["sources"] is None else {name: DECLARED[name] for name in metrics}
-            evaluations[evaluation] = Evaluation(settings=scoring, metrics=metrics, declared=declared)
+            declared = {name: metric for name, metric in DECLARED.items() if name in metrics}
+            evaluations[evaluation] = Evaluation(
+                settings=scoring, metrics=metrics, **{"declared": declared} | (scored or {})
+            )
         self.clock += 1
         provenance = Provenance(
             commit=self.commit,
@@ -62,6 +68,9 @@ class Store:
         """One run for each seed. None stands for one that diverged."""
         statuses = ("diverged" if value is None else "finished" for value in values)
         return [self.run(*run, **settings) for run in zip(range(len(values)), values, statuses, strict=True)]
+
+    def content(self, cells, **study):
+        return Content(Results(self.study(cells, **study), self.path))
 
     def curve(self, reference, losses):
         rows = [{"stage": "train", "step": step, "loss": loss} for step, loss in enumerate(losses)]

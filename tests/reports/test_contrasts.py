@@ -3,15 +3,10 @@ import pytest
 from scipy import stats
 
 from ebmlab.reports.report import report
-from ebmlab.reports.results import Results
-from ebmlab.reports.tables import Content
 
 BASE, FIRST, SECOND = [10.0, 20.0, 30.0, 15.0], [9.0, 18.5, 28.0, 14.0], [12.0, 21.0, 35.0, 14.0]
+FORMAT_1 = {"format": 1, "code": {}, "revision": 1, "sources": ""}
 CLAIM = [{"row": "ours", "baseline": "base", "column": "c", "by": 1}]
-
-
-def content(store, cells, **study):
-    return Content(Results(store.study(cells, **study), store.path))
 
 
 def column(store, **rows):
@@ -35,31 +30,34 @@ def test_contrasts_with_a_column_form_a_grid_of_the_columns_with_its_metric(stor
         for row in ("x", "y")
         for name, shift in (("off", 0.0), ("weak", -1.0), ("strong", 2.0), ("other", 0.0))
     }
-    table = content(store, cells, metrics={"other": "gain"}, contrasts={"column": "off"}).contrast_table
+    table = store.content(cells, metrics={"other": "gain"}, contrasts={"column": "off"}).contrast_table
     assert table.header == ["", "weak", "strong"]
-    assert table.rows == [[row, "+1 (n=4)\n[+1, +1]", "-2 (n=4)\n[-2, -2]"] for row in ("x", "y")]
+    assert table.rows == [[row, "+1 (n=4)\nno spread", "-2 (n=4)\nno spread"] for row in ("x", "y")]
     asked = {"column": "off", "columns": ["other"]}
-    assert content(store, cells, metrics={"other": "gain"}, contrasts=asked).contrasts[0].obstacle == (
+    assert store.content(cells, metrics={"other": "gain"}, contrasts=asked).contrasts[0].obstacle == (
         "the metrics differ"
     )
 
 
-def test_a_contrast_counts_its_diverged_seeds_and_only_intervals_join_the_family(store):
-    cells = column(store, base=[None, *BASE[1:]], some=[*FIRST[:3], None], all=[None] * 4)
-    shown = content(store, cells, contrasts={"row": "base"})
-    some, everything = (row[1] for row in shown.contrast_table.rows)
-    assert "(n=2)" in some
-    assert some.endswith("\n2 diverged")
-    assert everything == "fewer than two finished pairs\n4 diverged"
-    expected = stats.ttest_rel(BASE[1:3], FIRST[1:3]).confidence_interval()
-    assert shown.contrasts[0].interval == pytest.approx(expected)
+def test_a_row_that_lost_a_seed_gets_no_contrast_and_only_intervals_join_the_family(store):
+    cells = column(store, base=BASE, whole=FIRST, some=[*SECOND[:3], None])
+    cells["collapsed", "c"] = [
+        store.run(0, 1.0, tag="c", scored={"collapsed": "alike"}),
+        *store.runs(SECOND)[1:],
+    ]
+    report(store.study(cells, contrasts={"row": "base"}), store.path)
+    whole, some, collapsed = store.csv("s-contrasts.csv")
+    expected = stats.ttest_rel(BASE, FIRST).confidence_interval()
+    assert (float(whole["low"]), float(whole["high"])) == pytest.approx(expected)
+    assert (some["effect"], some["low"], some["diverged"]) == ("", "", "1")
+    assert (collapsed["effect"], collapsed["collapsed"]) == ("", "1")
 
 
 def test_a_diagnostic_is_compared_only_if_asked_and_keeps_its_sign(store):
     cells = {(row, "c"): store.runs([{"size": v}] * 2, tag=row) for row, v in (("base", 1.0), ("a", 3.0))}
-    assert not content(store, cells, metrics={"c": "size"}, contrasts={"row": "base"}).contrasts
-    table = content(
-        store, cells, metrics={"c": "size"}, contrasts={"row": "base", "columns": ["c"]}
+    assert not store.content(cells, metrics={"c": "size"}, contrasts={"row": "base"}).contrasts
+    table = store.content(
+        cells, metrics={"c": "size"}, contrasts={"row": "base", "columns": ["c"]}
     ).contrast_table
     assert (table.header[1], table.rows[0][1][:2]) == ("c (difference)", "+2")
 
@@ -69,13 +67,15 @@ DIFFERENCES = [
     ("data", {"record": {"data": {"name": "set", "digest": "edited"}}}),
     ("extractor", {"scoring": {"extractor": "inception"}}),
     ("extractor", {"scoring": {"weights_digest": "other"}}),
+    ("code", {"record": {"code": {"core.py": "2", "mine.py": "1"}}}),
+    ("code", {"record": FORMAT_1}),
 ]
 
 
 @pytest.mark.parametrize(("cause", "settings"), DIFFERENCES)
-def test_rows_may_differ_in_budget_data_or_extractor_but_are_never_paired(store, cause, settings):
+def test_rows_may_differ_in_budget_data_extractor_or_code_but_are_never_paired(store, cause, settings):
     cells = {("base", "c"): store.runs(BASE), ("ours", "c"): store.runs(FIRST, beta=1.0, **settings)}
-    shown = content(store, cells, claims=CLAIM, contrasts={"row": "base"})
+    shown = store.content(cells, claims=CLAIM, contrasts={"row": "base"})
     assert all("(n=4)" in row[1] for row in shown.results_table.rows)
     assert shown.verdict_table.rows[0][2:] == ["", f"not tested: the runs differ in {cause}"]
     assert shown.contrast_table.rows == [["ours", f"the runs differ in {cause}"]]
@@ -86,13 +86,12 @@ def test_rows_may_differ_in_budget_data_or_extractor_but_are_never_paired(store,
     [
         *DIFFERENCES,
         ("its evaluation", {"scoring": {"samples": 5}}),
-        ("code", {"record": {"revision": 2}}),
-        ("code", {"record": {"sources": "edited"}}),
+        ("the content of energy.path", {"record": {"files": {"energy.path": "edited"}}}),
     ],
 )
 def test_a_cell_excludes_and_names_a_seed_that_differs_whatever_the_manifest_says(store, cause, settings):
     odd = store.run(2, 100.0, **settings)
-    shown = content(store, {("a", "c"): [*store.runs([1.0, 3.0]), odd]})
+    shown = store.content({("a", "c"): [*store.runs([1.0, 3.0]), odd]})
     assert shown.results_table.rows == [["a", "2.000 ± 1.000 (n=2)\n1 excluded"]]
     assert f"{odd.folder} is excluded: it differs in {cause} from seed 0 of its cell." in shown.notes
 
@@ -107,7 +106,7 @@ def test_data_that_follows_the_seed_is_pooled_and_paired(store, setting):
         ]
 
     cells = {("base", "c"): runs(BASE, 0.0), ("ours", "c"): runs(FIRST, 1.0)}
-    assert content(store, cells, claims=CLAIM).verdicts[0][1].effect.seeds == 4
+    assert store.content(cells, claims=CLAIM).verdicts[0].verdict.seeds == 4
 
 
 def test_stored_scores_of_test_rows_widen_the_interval_and_a_damaged_file_is_named(store):
@@ -116,9 +115,56 @@ def test_stored_scores_of_test_rows_widen_the_interval_and_a_damaged_file_is_nam
         ("base", "c"): store.runs([gains.mean()] * 3, rows=gains),
         ("ours", "c"): store.runs([0.0] * 3, rows=0 * gains, beta=1.0),
     }
-    shown = content(store, cells, claims=CLAIM)
-    expected = stats.ttest_1samp(gains, 0).confidence_interval()
-    assert shown.verdicts[0][1].effect.interval() == pytest.approx(expected)
+    shown = store.content(cells, claims=CLAIM)
+    expected, verdict = stats.ttest_1samp(gains, 0).confidence_interval(0.965), shown.verdicts[0].verdict
+    assert (verdict.low, verdict.high) == pytest.approx(expected)
     assert shown.verdict_table.rows[0][2].endswith("3 pairs, 50 test rows")
     next(store.path.rglob("m.npy")).write_bytes(b"cut")
-    assert "not tested: m.npy of toy_seed" in content(store, cells, claims=CLAIM).verdict_table.rows[0][3]
+    assert "not tested: m.npy of toy_seed" in store.content(cells, claims=CLAIM).verdict_table.rows[0][3]
+
+
+def test_rows_with_other_source_files_are_paired_but_not_with_other_scoring_code(store):
+    base = store.runs(BASE, scored={"code": {"score.py": "1"}})
+    own = {"beta": 1.0, "record": {"code": {"core.py": "1", "mine.py": "1"}}}
+    for digest, pairs in (("1", 4), ("2", 0)):
+        ours = store.runs(FIRST, scored={"code": {"score.py": digest, "mine.py": "1"}}, **own)
+        shown = store.content({("base", "c"): base, ("ours", "c"): ours}, claims=CLAIM)
+        assert shown.verdicts[0].verdict.seeds == pairs
+
+
+def test_seeds_that_each_agree_with_the_first_must_also_agree_with_each_other(store):
+    codes = [{"core.py": "1"}, {"core.py": "1", "mine.py": "1"}, {"core.py": "1", "mine.py": "2"}]
+    runs = [store.run(seed, 1.0, record={"code": code}) for seed, code in enumerate(codes)]
+    assert store.content({("a", "c"): runs}).results.values("a", "c") == [1.0, 1.0]
+
+
+@pytest.mark.parametrize(("edit", "pooled"), [({}, 2), ({"revision": 2}, 1), ({"sources": "edited"}, 1)])
+def test_records_of_format_1_go_by_their_revision_and_sources(store, edit, pooled):
+    runs = [store.run(0, 1.0, record=FORMAT_1), store.run(1, 2.0, record=FORMAT_1 | edit)]
+    assert len(store.content({("a", "c"): runs}).results.values("a", "c")) == pooled
+
+
+def test_a_file_that_follows_the_seed_may_differ(store):
+    runs = [
+        store.run(seed, 1.0, energy={"path": f"trunk{seed}.pt"}, record={"files": {"energy.path": str(seed)}})
+        for seed in range(3)
+    ]
+    assert len(store.content({("a", "c"): runs}).results.values("a", "c")) == 3
+
+
+def test_any_code_pools_and_pairs_across_code_and_says_so(store, capsys):
+    def runs(values, beta):
+        new = {"record": {"files": {"energy.path": "f"}}, "scored": {"code": {"score.py": "1"}}}
+        kinds = [
+            {"record": FORMAT_1},
+            new,
+            {"record": {"code": {"core.py": str(beta)}, "files": {"energy.path": "f"}}},
+        ]
+        return [store.run(seed, values[seed], beta=beta, **kind) for seed, kind in enumerate(kinds)]
+
+    cells = {("base", "c"): runs(BASE, 0.0), ("ours", "c"): runs(FIRST, 1.0)}
+    report(store.study(cells, claims=CLAIM, manifest={"any_code": True}), store.path)
+    assert store.csv("s-verdicts.csv")[0]["pairs"] == "3"
+    assert all("other code" in text for text in (capsys.readouterr().out, store.text("s.md")))
+    report(store.study(cells, claims=CLAIM), store.path)
+    assert store.csv("s-verdicts.csv")[0]["verdict"] == "not tested"

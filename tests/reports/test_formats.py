@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from ebmlab.reports.formats import latex, print_report
-from ebmlab.reports.report import report_all
+from ebmlab.reports.report import report, report_all
 from ebmlab.reports.tables import Table
 
 LATIN_NAMES = [
@@ -148,13 +148,40 @@ def test_the_page_stands_alone_and_fits_wide_and_narrow_windows_in_light_and_dar
     assert (errors, len(backgrounds)) == ([], 2)
 
 
-@pytest.mark.parametrize("width", [60, 170])
-def test_a_wide_table_is_printed_in_blocks_that_fit_the_terminal_with_whole_words(width):
-    header = ["", *(f"a_long_metric_{i}" for i in range(20))]
-    table = Table(header, [["beta=0, sampler.steps=20", *(f"{i}.125 ± 0.001 (n=3)" for i in range(20))]] * 41)
-    console = Console(file=io.StringIO(), width=width)
-    print_report(console, "Title", [table], [])
-    text = console.file.getvalue()
-    assert max(map(len, text.splitlines())) <= width
-    assert {*header[1:], "sampler.steps=20", "19.125"} <= set(text.split())
-    assert "all 41 rows and 20 columns" in text
+@pytest.mark.parametrize("width", [60, 100, 170])
+def test_the_terminal_has_one_table_that_fits_then_the_verdicts_then_three_notes(store, width):
+    runs = [store.runs([1.125 + i, 2.0, 4.0 * i], beta=float(i)) for i in range(2)]
+    columns = [f"a_long_metric_{i}" for i in range(20)]
+    cells = {(f"row {i}, sampler.steps=20", name): runs[i % 2] for i in range(41) for name in columns}
+    claim = {"row": "row 1, sampler.steps=20", "baseline": "row 0, sampler.steps=20", "by": 1}
+    content = store.content(
+        cells, claims=[claim | {"column": columns[-1]}], notes=[f"note {i}" for i in range(8)]
+    )
+    print_report(console := Console(file=io.StringIO(), width=width), content)
+    table, rest = console.file.getvalue().split("Does row 1")
+    assert max(map(len, (table + rest).splitlines())) <= min(width, 100)
+    assert {columns[0], columns[-1], "sampler.steps=20", "1.042"} <= set(table.split())
+    assert table.count(columns[0]) == 1
+    assert "…" not in table
+    assert (rest.count("\n- "), "41 rows" in rest, columns[-2] in rest) == (3, True, True)
+
+
+def test_a_study_with_no_published_figures_never_speaks_of_the_paper(store, capsys):
+    caveat = {"caveats": ["not the paper's network"]}
+    cells = {(row, "c"): store.runs([1.0, 2.0 * i], beta=i, scored=caveat) for i, row in enumerate("ab")}
+    claims = [{"row": "b", "baseline": "a", "column": "c", "by": 1}]
+    store.study(cells, claims=claims, contrasts={"row": "a"}, manifest={"changes": ["steps=2 (9)"]})
+    report_all(store.path)
+    texts = {path.name: path.read_text("utf-8") for path in (store.path / "reports").iterdir()}
+    texts["index.html"] = texts["index.html"].partition("</style>")[2]
+    assert not [name for name, text in texts.items() if "paper" in text.lower()]
+    assert "paper" not in capsys.readouterr().out.replace(str(store.path), "").lower()
+
+
+@pytest.mark.parametrize(("metrics", "beside"), [({}, True), ({"c": ["m"]}, True), ({"c": ["fid"]}, False)])
+def test_a_published_figure_stands_beside_ours_only_on_the_same_scale(store, capsys, metrics, beside):
+    published = {"source": "X", "values": {"a": {"c": (0.01085, 0.0004)}}, "metrics": metrics}
+    report(store.study({("a", "c"): store.runs([28.0, 29.0])}, published=published), store.path)
+    assert ("0.01085" in capsys.readouterr().out) == beside
+    assert store.csv("s.csv")[0]["paper_comparable"] == str(beside)
+    assert "0.01085 ± 0.00040" in store.text("s.md")

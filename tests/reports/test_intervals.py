@@ -1,25 +1,161 @@
-"""Seeded simulations. With 2,000 trials, a true 95% coverage shows as 93.5 to 96.5%."""
+"""Seeded simulations of a user who adds one seed at a time and stops at the first verdict.
+
+`pytest tests/reports/test_intervals.py -s` prints the manual's table. The studies are simulated all at once
+with NumPy, and the first few of each case also go through ebmlab one look at a time, and must agree.
+"""
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from ebmlab.reports.results import decide
-from ebmlab.reports.statistics import Effect, mean_and_sem, relative_effect
+from ebmlab.reports.statistics import (
+    AFTER,
+    AT_THE_PLAN,
+    Effect,
+    decide,
+    mean_and_sem,
+    standard_errors,
+)
 
-TRIALS = 2000
+STUDIES, FIRST, LAST, ROWS, CHECKED = 20_000, 3, 40, 40, 10
 
 
-def coverage(effects, truth):
-    return np.mean([low <= truth <= high for low, high in (effect.interval() for effect in effects)])
+def intervals(gains, base, planned, relative):
+    """From studies × seeds × test rows: every study's (low, high) at each look."""
+    rows, found = gains.shape[2], []
+    by_seed, by_row = (gains.mean(2), base.mean(2)), (gains.cumsum(1), base.cumsum(1))
+    squares = [(a * b).mean(2).cumsum(1) for a, b in ((gains, gains), (gains, base), (base, base))]
+    for n in range(FIRST, gains.shape[1] + 1):
+        d, b = (values[:, :n] for values in by_seed)
+        ratio, unit = (d.mean(1) / b.mean(1), 100 / b.mean(1)) if relative else (0 * d[:, 0], 1)
+        seed_variance = (d - ratio[:, None] * b).var(1, ddof=1)
+        square = standard_errors(n, planned) ** 2 * seed_variance / n
+        if rows > 1:
+            row_means = (by_row[0][:, n - 1] - ratio[:, None] * by_row[1][:, n - 1]) / n
+            dd, db, bb = (values[:, n - 1] for values in squares)
+            within = dd - 2 * ratio * db + ratio**2 * bb - n * (row_means**2).mean(1)
+            noise = (within / (n - 1) - seed_variance) * rows / (rows - 1)
+            quantile = stats.t.isf((AT_THE_PLAN if n == planned else AFTER) / 2, rows - 1)
+            square += quantile**2 * np.maximum(0, row_means.var(1, ddof=1) - noise / n) / rows
+        found.append([unit * (d.mean(1) + side * np.sqrt(square)) for side in (-1, 1)])
+    return np.transpose(found, (1, 2, 0))
 
 
-def supported(effects):
-    """The share of verdicts that support a claim of next to nothing, the easiest to support."""
-    # Deciding an inconclusive one is slow, and only a positive lower bound can give support.
-    return np.mean(
-        [effect.interval()[0] > 0 and decide(effect, 1e-9)[0] == "supported" for effect in effects]
+def simulate(name, draw, planned=3, claimed=0.3, truth=0.0, relative=False):
+    """The share of studies that end as supported, and the share whose last interval covers the truth."""
+    random, ends = np.random.default_rng(0), []
+    for part in range(STUDIES // 1000):
+        gains, base = draw(random, (1000, LAST, 1))
+        low, high = intervals(gains, base, planned, relative)
+        supported = (low > 0) & (high >= claimed)
+        stops = supported | (high < claimed)
+        for study in range(CHECKED * (part == 0)):
+            for look, n in enumerate(range(FIRST, LAST + 1)):
+                tables = gains[study, :n], base[study, :n]
+                ours = decide(Effect.of(*(t.mean(1) for t in tables), relative, tables), claimed, planned)
+                assert (ours.low, ours.high) == pytest.approx((low[study, look], high[study, look]))
+                assert (ours.verdict == "supported") == supported[study, look]
+                assert (ours.verdict != "inconclusive") == stops[study, look]
+        stops[:, -1] = True
+        last = np.arange(1000), stops.argmax(1)
+        ends.append([supported[last], (low[last] <= truth) & (truth <= high[last])])
+    shares = np.mean(ends, (0, 2))
+    print(f"\n{name}, plan {planned}, claim {claimed}: supported {shares[0]:.2%}, covers {shares[1]:.2%}")
+    return shares
+
+
+def normal(random, shape):
+    return random.normal(size=shape), np.ones(shape)
+
+
+def proportional(percent):
+    def draw(random, shape):
+        shared, *own = np.exp(0.2 * random.normal(size=(3, *shape)))
+        return shared * (own[1] * (1 + percent / 100) - own[0]), shared * own[0]
+
+    return draw
+
+
+def with_rows(spreads, gain=0.0):
+    def draw(random, shape):
+        shapes = shape, (shape[0], 1, ROWS), (*shape[:2], ROWS)
+        gains = sum(s * random.normal(size=size) for s, size in zip(spreads, shapes, strict=True))
+        return gain + gains, np.broadcast_to(10 + 3 * random.normal(size=shapes[1]), shapes[2])
+
+    return draw
+
+
+@pytest.mark.parametrize(("planned", "claimed"), [(3, 0.3), (3, 1), (3, 0), (5, 0.3), (10, 0.3), (None, 0.3)])
+def test_looking_after_every_seed_seldom_supports_a_null_effect(planned, claimed):
+    supported, covered = simulate("normal", normal, planned, claimed)
+    assert 0.01 < supported <= 0.03
+    assert covered >= 0.95
+
+
+def test_the_usual_t_interval_fails_the_same_simulation():
+    gains = np.random.default_rng(0).normal(size=(2000, LAST))
+    looks = [stats.ttest_1samp(gains[:, :n], 0, axis=1).confidence_interval() for n in range(FIRST, LAST + 1)]
+    low, high = np.transpose(looks, (1, 2, 0))
+    last = np.arange(2000), ((low > 0) | (high < 0.3)).argmax(1)
+    assert np.mean((low[last] > 0) & (high[last] >= 0.3)) > 0.1
+
+
+def test_a_real_effect_is_found():
+    supported, _ = simulate(
+        "effect of 1", lambda r, shape: (1 + r.normal(size=shape), np.ones(shape)), truth=1
     )
+    assert supported > 0.95
+
+
+@pytest.mark.parametrize(("planned", "percent"), [(3, 0), (10, 0), (3, -30), (3, 50)])
+def test_relative_effects_hold_with_a_noisy_baseline(planned, percent):
+    supported, covered = simulate(f"{percent}%", proportional(percent), planned, 8, percent, relative=True)
+    assert covered >= 0.94
+    assert supported <= 0.03 or percent > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spreads", [(1, 1, 0), (1, 2, 1), (0, 1, 0.3), (0, 1, 3), (1, 10, 0)])
+def test_intervals_over_seeds_and_test_rows_hold(spreads):
+    supported, covered = simulate(f"seeds, rows, both {spreads}", with_rows(spreads))
+    assert supported <= 0.03
+    assert covered >= 0.94
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gain", [0, 5])
+def test_relative_intervals_over_test_rows_hold(gain):
+    draw = with_rows((0.1, 1, 0.1), gain)
+    supported, covered = simulate("relative over rows", draw, claimed=3, truth=10 * gain, relative=True)
+    assert covered >= 0.94
+    assert supported <= 0.03 or gain > 0
+
+
+def test_skewed_scores_are_harmless_but_rare_large_losses_are_not():
+    def both(random, shape):
+        return random.exponential(size=shape) - random.exponential(size=shape), np.ones(shape)
+
+    def losses(random, shape):
+        return 1 - random.exponential(size=shape), np.ones(shape)
+
+    assert simulate("both rows exponential", both)[0] <= 0.03
+    assert simulate("exponential losses", losses)[0] == pytest.approx(0.12, abs=0.05)
+
+
+@pytest.mark.parametrize("planned", [2, 3, 10])
+def test_the_sequence_holds_far_beyond_forty_seeds(planned):
+    gains, n = np.random.default_rng(1).normal(size=(4000, 1000)), np.arange(1, 1001)
+    mean = (gains.cumsum(1) / n)[:, 1:]
+    sem = np.sqrt((((gains**2).cumsum(1) / n)[:, 1:] - mean**2) / n[:-1])
+    missed = abs(mean) > sem * [standard_errors(int(seeds), planned) for seeds in n[1:]]
+    assert 0.035 < missed.any(1).mean() < 0.055
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 6, 10, 40])
+@pytest.mark.parametrize("rows", [{}, {"row_variance": 5.0, "rows": 3}])
+def test_the_planned_interval_is_at_most_half_as_wide_again_as_the_usual_one(seeds, rows):
+    effect = Effect(0.0, seeds, 1.0, **rows)
+    assert 1 < effect.interval(seeds)[1] / effect.fixed_interval()[1] <= 1.5
 
 
 def test_the_mean_and_its_error_are_scipys():
@@ -27,57 +163,20 @@ def test_the_mean_and_its_error_are_scipys():
     assert mean_and_sem(values) == pytest.approx((np.mean(values), stats.sem(values)), rel=1e-9)
 
 
-@pytest.mark.parametrize("seeds", [2, 3, 10])
-def test_intervals_over_seeds_cover_and_seldom_support_a_null_effect(seeds):
-    effects = [Effect.of(trial) for trial in np.random.default_rng(0).normal(size=(TRIALS, seeds)).tolist()]
-    assert 0.935 < coverage(effects, 0) < 0.965
-    assert 0.015 < supported(effects) < 0.035
-
-
-@pytest.mark.parametrize(
-    ("seeds", "spreads"),
-    [(2, (1, 1, 0)), (3, (1, 2, 1)), (3, (0, 1, 0.3)), (10, (0, 1, 3)), (3, (1, 10, 0))],
-    ids=["two seeds", "both matter", "rows alone", "mostly noise", "mostly rows"],
-)
-def test_intervals_over_seeds_and_test_rows_cover_and_seldom_support_a_null_effect(seeds, spreads):
-    random, shapes = np.random.default_rng(0), ((seeds, 1), (1, 40), (seeds, 40))
-    tables = sum(s * random.normal(size=(TRIALS, *shape)) for s, shape in zip(spreads, shapes, strict=True))
-    effects = [Effect.of(table.mean(1).tolist(), table) for table in tables]
-    assert 0.94 < coverage(effects, 0) < 0.98
-    assert supported(effects) < 0.035
-
-
 def test_the_rows_variance_is_the_part_that_more_seeds_cannot_lower():
     random = np.random.default_rng(0)
     table = 2 * random.normal(size=5000) + 3 * random.normal(size=(3, 5000))
-    assert Effect.of(table.mean(1).tolist(), table).row_variance == pytest.approx(2**2 / 5000, rel=0.1)
-
-
-@pytest.mark.parametrize(("seeds", "percent"), [(3, 0), (50, 0), (3, -30), (10, 50)])
-def test_relative_intervals_cover_even_with_a_noisy_baseline(seeds, percent):
-    shared, *own = np.exp(0.2 * np.random.default_rng(0).normal(size=(3, TRIALS, seeds)))
-    base, ours = shared * own[0], shared * own[1] * (1 + percent / 100)
-    effects = list(map(relative_effect, ours - base, base))
-    assert 0.93 < coverage(effects, percent) < 0.965
-    if percent <= 0:
-        assert supported(effects) < 0.035
-
-
-def test_relative_intervals_cover_over_test_rows_too():
-    random = np.random.default_rng(0)
-    base = 10 + 3 * random.normal(size=(TRIALS, 1, 40)) + 0.1 * random.normal(size=(TRIALS, 3, 40))
-    gains = 5 + random.normal(size=(TRIALS, 1, 40)) + 0.1 * random.normal(size=(TRIALS, 3, 40))
-    effects = [relative_effect(g.mean(1), b.mean(1), (g, b)) for g, b in zip(gains, base, strict=True)]
-    assert 0.935 < coverage(effects, 50) < 0.97
+    effect = Effect.of(table.mean(1), [0.0] * 3, by_row=(table, 0 * table))
+    assert effect.row_variance == pytest.approx(2**2 / 5000, rel=0.1)
 
 
 def test_bonferroni_intervals_cover_a_whole_family_where_plain_ones_do_not():
-    values = np.random.default_rng(0).normal(size=(TRIALS, 11, 3))
-    families = [list(map(Effect.of, family)) for family in (values[:, 1:] - values[:, :1]).tolist()]
+    values = np.random.default_rng(0).normal(size=(2000, 11, 3))
+    families = [[Effect.of(row, [0.0] * 3) for row in f] for f in (values[:, 1:] - values[:, :1]).tolist()]
 
     def all_covered(size):
-        intervals = np.array([[effect.interval(family=size) for effect in family] for family in families])
-        return (intervals.prod(2) <= 0).all(1).mean()
+        bounds = np.array([[effect.fixed_interval(size) for effect in family] for family in families])
+        return (bounds.prod(2) <= 0).all(1).mean()
 
     assert 0.94 < all_covered(10) < 0.97
     assert all_covered(1) < 0.75

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from scipy import stats
 
 from ebmlab.errors import InputError
 from ebmlab.records import RunFolder
@@ -36,6 +37,14 @@ def test_the_published_tables_are_what_the_records_give():
     }
     published = {path for path in RESULTS.rglob("[!.]*.*") if not path.is_relative_to(RESULTS / "records")}
     assert not published - {*expected, *figures, RESULTS / "README.md"}, "published without records"
+
+
+def test_the_readme_keeps_a_verdicts_scope_and_a_study_its_first_plan():
+    found = reports(RESULTS)
+    lines = texts(ROOT, found)[ROOT / "README.md"].splitlines()
+    assert all("not yet about the paper" in line for line in lines if line.startswith("| [table1]"))
+    plans = {content.results.manifest.name: content.results.planned for _, content in found}
+    assert plans["table2-cell"] == 3
 
 
 def test_the_results_are_small_and_name_no_machines_folder():
@@ -83,7 +92,8 @@ def test_a_published_study_gives_the_same_report_as_its_runs_folder(store, proje
     assert not any(re.search(b"someone|" + bytes(tmp_path), path.read_bytes()) for path in kept)
     readme = (project / "README.md").read_text("utf-8")
     assert re.fullmatch(r"Before\n.*\n(\|.*\n){3}<!-- end -->\nAfter\n", readme)
-    assert "| new beats old: c | +1 | +2.83 [+0.936, +4.73] | `quick`, 3 seeds | **supported** |" in readme
+    low, high = stats.ttest_1samp([2, 3, 3.5], 0).confidence_interval(0.965)
+    assert f"| +1 | +2.83 [{low:+.3g}, {high:+.3g}] | `quick`, 3 seeds | **supported** |" in readme
 
 
 def test_the_longest_budget_gets_the_plain_names_and_replaced_runs_go(store, project):

@@ -31,6 +31,7 @@ def study(workspace):
     (workspace / "conf/study/own.yaml").write_text(STUDY)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::RuntimeWarning")  # which is how a figure that fails is reported
 def test_each_cell_gets_the_gradient_ratio_that_it_asked_for(command, workspace, study):
     assert command(REPRODUCE).code == 0

@@ -15,6 +15,7 @@ def definition(name, *overrides):
         return load_study(name, overrides)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STUDIES)
 def test_every_cell_is_a_valid_and_distinct_run_at_the_papers_budget(name):
     loaded = definition(name, "budget=paper")
@@ -38,6 +39,7 @@ def test_each_claim_is_the_published_difference(name):
     assert bool(study.claims) == (name.startswith(("table", "gfy", "figure")) and study.seeds["paper"] > 1)
 
 
+@pytest.mark.slow
 def test_table2_needs_one_pretraining_and_plans_it_first(real_data, workspace):
     folder = real_data("cifar100.npz")
     manifest, plans = expand(definition("table2", "budget=smoke", f"data_dir='{folder}'"), None, "")

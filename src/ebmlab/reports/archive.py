@@ -3,18 +3,19 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from ebmlab.errors import InputError
 from ebmlab.manifests import Cell, Manifest, RunReference
-from ebmlab.records import FORMAT, Record, RunFolder, Stored
+from ebmlab.records import FORMAT, Evaluation, Record, RunFolder, Stored, dotted
 
 MOST_NESTING = 2  # a machine's whole runs folder may be copied in, as in runs/laptop/runs
 _NO_RUNS = ("cache", "reports", "studies", "sweeps")
@@ -24,6 +25,14 @@ APART = (
     "counted here: `ebmlab report` tabulates them apart."
 )
 EXTRACTOR_KEYS = ("extractor", "weights", "weights_url")
+# The keys of a config that do not say what is trained or how it is scored.
+NOT_SETTINGS = frozenset({"seed", "budget", "device", "data_dir", "runs_dir", "logger", "reuse"})
+# Settings that take their value from another, unless they are set themselves.
+_ECHOES = {
+    "optimizer.lr": "experiment.learning_rate",
+    "optimizer.betas": "experiment.adam_betas",
+    "trainer.gradient_clip_val": "experiment.clip_norm",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,50 +202,132 @@ def _setting_changes(manifest: Manifest) -> list[str]:
     return [change for change in manifest.changes if not change.startswith("seeds=")]
 
 
-class Scoring(NamedTuple):
+def first_plan(manifest: Manifest, archive: Archive) -> int | None:
+    """The number of seeds that was fixed before these runs gave any interval. None if there was just one.
+
+    Each version of a study takes it from the version before, if that had begun the same runs.
+    """
+    versions = [m for m in archive.manifests if (m.name, m.budget) == (manifest.name, manifest.budget)]
+    plans = [manifest.study.planned.get(manifest.budget)]
+    for older in sorted(versions, key=lambda m: m.created, reverse=True):
+        if older.created < manifest.created and _had_begun(older, manifest, archive):
+            manifest = older
+            plans.append(older.study.planned.get(older.budget))
+    if plans[-1]:
+        return plans[-1]
+    # One that remembers no plan counts as having planned what it asked for, or less if a later one says.
+    asked = manifest.study.seeds.get(manifest.budget)
+    plans.append(asked if isinstance(asked, int) else max(len(cell.runs) for cell in manifest.cells))
+    return min((plan for plan in plans if plan and plan > 1), default=None)
+
+
+def _had_begun(older: Manifest, newer: Manifest, archive: Archive) -> bool:
+    """Whether the first two pairs of some claim were the older one's, and started before the newer."""
+    theirs = {run.folder for cell in older.cells for run in cell.runs}
+    firsts = {(cell.row, cell.column): cell.runs[:2] for cell in newer.cells}
+
+    def begun(runs: list[RunReference]) -> bool:
+        records = (archive.find(run).record if run.folder in theirs else None for run in runs)
+        return len(runs) == 2 and all(r and r.provenance.started < newer.created for r in records)
+
+    claims = newer.study.claims
+    if not claims:
+        return any(map(begun, firsts.values()))
+    return any(begun(firsts[c.row, c.column]) and begun(firsts[c.baseline, c.column]) for c in claims)
+
+
+def result_settings(config: Mapping[str, Any], provenance_keys: Iterable[str]) -> dict[str, Any]:
+    """A config's dotted settings, less those that do not affect results."""
+    ignored = set(provenance_keys)
+    settings = dotted({key: value for key, value in config.items() if key not in NOT_SETTINGS})
+    return {key: value for key, value in settings.items() if key not in ignored}
+
+
+def echoes(configs: Sequence[Mapping[str, Any]]) -> set[str]:
+    """The dotted keys that only repeat another in all of these, and would name one change twice."""
+    return {
+        echo
+        for echo, source in _ECHOES.items()
+        if all(settings[echo] == settings.get(source) for settings in configs if echo in settings)
+    }
+
+
+def training_code(record: Record) -> dict[str, str]:
+    """Digests by what they are of. Runs with other parts have other keys, which is no difference in code."""
+    if record.code:
+        return {"format": "2"} | record.code
+    targets = sorted(str(value) for key, value in dotted(record.config).items() if key.endswith("._target_"))
+    experiment = (record.config.get("experiment") or {}).get("name")
+    code = {"format": "1", f"the revision of {experiment}": str(record.revision)}
+    if record.sources is not None:
+        code[f"your classes among {', '.join(targets)}"] = record.sources
+    return code
+
+
+def changed_code(ours: Mapping[str, str], theirs: Mapping[str, str]) -> list[str]:
+    return [name for name, digest in ours.items() if theirs.get(name, digest) != digest]
+
+
+@dataclass(frozen=True)
+class Scoring:
     """A run that has the evaluation that its reference names."""
 
     reference: RunReference
     record: Record
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return self.record.evaluations[self.reference.evaluation].settings
+    def evaluation(self) -> Evaluation:
+        return self.record.evaluations[self.reference.evaluation]
+
+    @cached_property
+    def code(self) -> dict[str, str]:
+        scoring = {f"{name}, in scoring": digest for name, digest in self.evaluation.code.items()}
+        return training_code(self.record) | scoring
 
 
-def pairing_obstacle(a: Scoring, b: Scoring) -> str:
+def pairing_obstacle(a: Scoring, b: Scoring, any_code: bool) -> str:
     """What two runs of one seed differ in that forbids their comparison, if anything."""
     if a.record.config.get("budget") != b.record.config.get("budget"):
         return "budget"
     if a.record.data.get("digest") != b.record.data.get("digest"):
         return "data"
-    return "extractor" if _other_extractor(a, b) else ""
+    if not any_code and changed_code(a.code, b.code):
+        return "code"
+    return "extractor" if _other_extractor(a, b, any_code) else ""
 
 
-def pooling_obstacle(a: Scoring, b: Scoring) -> str:
-    """The same for two seeds of a cell, whose data and scoring may differ where they follow the seed."""
+def pooling_obstacle(a: Scoring, b: Scoring, any_code: bool) -> str:
+    """The same for two seeds of a cell, whose data, files and scoring may follow the seed."""
     if a.record.config.get("budget") != b.record.config.get("budget"):
         return "budget"
     if a.record.data.get("digest") != b.record.data.get("digest"):
         nodes = (scoring.record.config.get("data") or {} for scoring in (a, b))
         if not _differ_by_seed(a, b, "data", *nodes):
             return "data"
-    if _other_extractor(a, b):
+    if not any_code and changed_code(a.code, b.code):
+        return "code"
+    if _other_extractor(a, b, any_code):
         return "extractor"
-    same = a.reference.evaluation == b.reference.evaluation
-    if not (same or _differ_by_seed(a, b, "evaluation", a.settings, b.settings)):
+    ours, theirs = a.evaluation.settings, b.evaluation.settings
+    same = a.reference.evaluation == b.reference.evaluation or ours == theirs
+    if not (same or _differ_by_seed(a, b, "evaluation", ours, theirs)):
         return "its evaluation"
-    sources = {a.record.sources, b.record.sources} - {None}
-    return "code" if a.record.revision != b.record.revision or len(sources) > 1 else ""
+    if a.record.files != b.record.files and a.record.code and b.record.code:  # format 1 has no digests
+        ours, theirs = dotted(a.record.config), dotted(b.record.config)
+        for key, _ in sorted(a.record.files.items() ^ b.record.files.items()):
+            if not follows_seed(ours.get(key), theirs.get(key), (a.reference.seed, b.reference.seed)):
+                return f"the content of {key}"
+    return ""
 
 
-def _other_extractor(a: Scoring, b: Scoring) -> bool:
-    # An evaluation's id covers its settings and the digest of its weights, but not their path.
+def _other_extractor(a: Scoring, b: Scoring, any_code: bool) -> bool:
+    # An evaluation's id covers its settings, its code and the digest of its weights, but not their path.
+    ours, theirs = a.evaluation.settings, b.evaluation.settings
     if a.reference.evaluation == b.reference.evaluation:
-        return a.settings.get("extractor") != b.settings.get("extractor")
-    return a.settings == b.settings or any(
-        a.settings.get(key) != b.settings.get(key) for key in EXTRACTOR_KEYS
-    )
+        return ours.get("extractor") != theirs.get("extractor")
+    if ours == theirs:
+        return not any_code and a.evaluation.code == b.evaluation.code
+    return any(ours.get(key) != theirs.get(key) for key in EXTRACTOR_KEYS)
 
 
 def follows_seed(a: Any, b: Any, seeds: tuple[int, int]) -> bool:

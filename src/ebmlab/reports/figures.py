@@ -5,6 +5,7 @@ import csv
 import hashlib
 import math
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import reduce
@@ -31,19 +32,21 @@ from ebmlab.manifests import (
     FieldsFigure,
     FigureSpec,
     ImagesFigure,
+    SettingFigure,
     SweepFigure,
     TrendFigure,
 )
 from ebmlab.records import Stored, read_curve
-from ebmlab.reports.results import Results, Seed
+from ebmlab.reports.results import LOST, Results, Seed
 from ebmlab.reports.statistics import mean_and_sem
 
+Placed = list[tuple[float, list[Seed]]]  # cells, each with its place on the x axis
 PANEL_INCHES = 3.6
 PANELS_ACROSS = 4
 LINE_STYLES = ("-", "--", "-.", ":")  # paired runs can coincide, and would hide each other
 MOST_SEEDS = 20  # of a cell: more would change a figure little, and cost a file each
 MARKERS = "osD^vP*X"
-DRAWN_ROWS = 12
+DRAWN_ROWS, MOST_POINTS = 12, 200
 
 
 def panels(figure: Figure, count: int, across: int = PANELS_ACROSS, height: float = 1.0) -> list[Axes]:
@@ -186,9 +189,10 @@ def trend(figure: Figure, spec: TrendFigure, results: Results, rows: list[str], 
     (axes,) = panels(figure, 1)
     positions = range(len(columns))
     lines = [
-        _error_bars(axes, positions, [results.values(row, column) for column in columns], i)
+        _error_bars(axes, positions, [results.cells[row, column] for column in columns], i)
         for i, row in enumerate(rows)
     ]
+    _mark_lost(axes, [(x, results.cells[row, column]) for row in rows for x, column in enumerate(columns)])
     axes.set_xticks(positions, [textwrap.fill(column, 14) for column in columns])
     axes.set(xlabel=spec.x_label, ylabel=f"{results.study.column(columns[0]).metric}, mean ± SEM")
     legend(figure, lines, rows)
@@ -198,29 +202,61 @@ def sweep(figure: Figure, spec: SweepFigure, results: Results, rows: list[str], 
     across = len(spec.panels)
     grid = iter(panels(figure, len(rows) * across, across, height=0.7))
     for row in rows:
-        cells = [results.cells[row, column] for column in columns]
-        placed = [(fmean(x), runs) for runs in cells if (x := _values(runs, spec.against))]
-        placed.sort(key=lambda point: point[0])
-        x = [position for position, _ in placed]
+        placed = _placed([results.cells[row, column] for column in columns], spec.against)
         for names in spec.panels:
             axes, names = next(grid), names or [results.study.column(columns[0]).metric]
-            lines = [[_values(runs, name) for _, runs in placed] for name in names]
-            handles = [_error_bars(axes, x, line, i) for i, line in enumerate(lines)]
-            choose_scale(axes, "x", x, span=10)
-            if axes.get_xscale() == "symlog":  # whose own ticks collide around zero
-                axes.set_xticks(x, [f"{position:g}" for position in x], rotation=45, ha="right", size=7)
-                axes.set_xticks([], minor=True)
-            choose_scale(axes, "y", [fmean(seeds) for line in lines for seeds in line if seeds], span=30)
-            for position, runs in placed:
-                if diverged := sum(run.status == "diverged" for run in runs):
-                    axes.axvline(position, color="C3", alpha=0.2, linewidth=9)
-                    label = axes.text(
-                        position, 0.5, f"{diverged} diverged", transform=axes.get_xaxis_transform()
-                    )
-                    label.set(rotation=90, size=7, ha="center", va="center")
+            handles = _against(axes, [(placed, name) for name in names])
             axes.set(xlabel=spec.x_label or spec.against, title=row, ylabel=names[0] * (len(names) == 1))
             if len(names) > 1:
                 axes.legend(handles, names, fontsize=7)
+
+
+def setting(
+    figure: Figure, spec: SettingFigure, results: Results, rows: list[str], columns: list[str]
+) -> None:
+    lines = {
+        label: kept
+        for label, line in (spec.lines or {"": rows}).items()
+        if (kept := [r for r in line if r in rows])
+    }
+    for axes, column in zip(panels(figure, len(columns)), columns, strict=True):
+        cells = ([results.cells[row, column] for row in line] for line in lines.values())
+        handles = _against(axes, [(_placed(line, spec.against), "") for line in cells])
+        label = f"{results.columns[column].heading}, mean ± SEM"
+        axes.set(xlabel="β" if spec.against == "beta" else spec.against, ylabel=label)
+    if len(lines) > 1:
+        legend(figure, handles, list(lines))
+
+
+def _placed(cells: list[list[Seed]], against: str) -> Placed:
+    placed = [(fmean(x), runs) for runs in cells if (x := _values(runs, against))]
+    return sorted(placed, key=lambda point: point[0])
+
+
+def _against(axes: Axes, lines: list[tuple[Placed, str]]) -> list[Any]:
+    """Draw lines of cells, each of a named metric or else of the cells' own. Return their handles."""
+    handles = [
+        _error_bars(axes, [x for x, _ in placed], [runs for _, runs in placed], i, name)
+        for i, (placed, name) in enumerate(lines)
+    ]
+    x = sorted({position for placed, _ in lines for position, _ in placed})
+    choose_scale(axes, "x", x, span=10)
+    if axes.get_xscale() == "symlog":  # whose own ticks collide around zero
+        axes.set_xticks(x, [f"{position:g}" for position in x], rotation=45, ha="right", size=7)
+        axes.set_xticks([], minor=True)
+    means = [mean for handle in handles for mean in handle[0].get_ydata() if math.isfinite(mean)]
+    choose_scale(axes, "y", means, span=30)
+    _mark_lost(axes, list({id(runs): (x, runs) for placed, _ in lines for x, runs in placed}.values()))
+    return handles
+
+
+def _mark_lost(axes: Axes, placed: Placed) -> None:
+    lost = Counter((x, run.status) for x, runs in placed for run in runs if run.status in LOST)
+    for position in dict.fromkeys(x for x, _ in lost):
+        text = ", ".join(f"{count} {status}" for (x, status), count in lost.items() if x == position)
+        axes.axvline(position, color="C3", alpha=0.2, linewidth=9)
+        label = axes.text(position, 0.5, text, transform=axes.get_xaxis_transform())
+        label.set(rotation=90, size=7, ha="center", va="center")
 
 
 def _values(runs: Sequence[Seed], name: str) -> list[float]:
@@ -238,8 +274,13 @@ def _child(node: Any, key: str) -> Any:
     return node.get(key) if isinstance(node, dict) else None
 
 
-def _error_bars(axes: Axes, x: Sequence[float], samples: Sequence[Sequence[float]], line: int) -> Any:
-    points = [(*mean_and_sem(seeds), 0.0) if seeds else (math.nan, 0.0) for seeds in samples]
+def _error_bars(axes: Axes, x: Sequence[float], cells: list[list[Seed]], line: int, name: str = "") -> Any:
+    """A cell that lost a seed gets no point."""
+    points: list[tuple[float, ...]] = []
+    for runs in cells:
+        seeds = _values(runs, name) if name else [run.value for run in runs if run.value is not None]
+        whole = seeds and not any(run.status in LOST for run in runs)
+        points.append((*mean_and_sem(seeds), 0.0) if whole else (math.nan, 0.0))
     means, errors = ([point[k] for point in points] for k in (0, 1))
     return axes.errorbar(x, means, errors, marker="o", ms=4, capsize=3, **style(line))
 
@@ -252,6 +293,7 @@ _DRAW: dict[str, Callable[..., None]] = {
     "cost": cost,
     "trend": trend,
     "sweep": sweep,
+    "setting": setting,
 }
 
 
@@ -261,7 +303,7 @@ def draw_figures(results: Results, folder: Path) -> list[str]:
     for spec in results.study.figures:
         rows = spec.rows or [row.name for row in results.study.rows]
         everything = [column.name for column in results.study.columns]
-        columns = spec.columns or (everything if spec.kind == "sweep" else everything[:1])
+        columns = spec.columns or (everything if spec.kind in ("sweep", "setting") else everything[:1])
         with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
             figure = Figure(layout="constrained")
             _DRAW[spec.kind](figure, spec, results, rows, columns)
@@ -313,8 +355,9 @@ def pictures(results: Results, folder: Path, reuse: bool = False) -> Pictures:
 def _bounded(results: Results, spec: FigureSpec) -> Results:
     """The results with this figure alone, no more rows than it can show, and no excluded run."""
     view, rows = copy.copy(results), spec.rows or [row.name for row in results.study.rows]
-    title = f"{spec.title} (first {DRAWN_ROWS} rows)".strip() if len(rows) > DRAWN_ROWS else spec.title
-    spec = spec.model_copy(update={"rows": rows[:DRAWN_ROWS], "title": title})
+    most = MOST_POINTS if spec.kind == "setting" else DRAWN_ROWS
+    title = f"{spec.title} (first {most} rows)".strip() if len(rows) > most else spec.title
+    spec = spec.model_copy(update={"rows": rows[:most], "title": title})
     view.study = results.study.model_copy(update={"figures": [spec]})
     if any(run.excluded for run in results.runs):
         view.cells = {cell: [run for run in runs if not run.excluded] for cell, runs in results.cells.items()}

@@ -5,23 +5,27 @@ import io
 import re
 import textwrap
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Column
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from ebmlab.manifests import Claim
-from ebmlab.reports.results import Contrast, Results, Verdict
-from ebmlab.reports.statistics import Effect, mean_and_sem
-from ebmlab.reports.tables import Content, Table, packed
+from ebmlab.reports.results import LOST, Contrast, Judgement, Results
+from ebmlab.reports.statistics import mean_and_sem
+from ebmlab.reports.tables import Content, Table, contrast_cell
 
-MOST_ROWS, MOST_COLUMNS = 40, 30  # in the terminal
+_T = TypeVar("_T")
+# In the terminal. A longer name or line in a cell is wrapped, and a longer note is cut.
+WIDTH, MOST_ROWS, NAME_WIDTH, LINE_WIDTH, NOTE_LENGTH, GAP = 100, 40, 26, 28, 400, 2
+RankedColumns = list[tuple[int, list[str]]]  # each heading and its cells, with 0 for the most important
+_COUNT = re.compile(r" \(n=\d+\)")
+_BREAK = re.compile(r" (?=±|\(n=|\[|diverged|collapsed|failed)|(?<=rest:) ")
 # An underscore inside a word is safe, and escaping it would clutter every config key.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[#+-](?=[ #-]|$)|#$")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)] )")
@@ -33,35 +37,99 @@ PREAMBLE = (
 )
 
 
-def print_report(console: Console, title: str, tables: Sequence[Table], notes: Sequence[str]) -> None:
-    console.print(f"\n{title}", style="bold")
-    for table in tables:
-        if table.title:
-            console.print(table.title)
-        _print_table(console, table)
-    for note in notes:
-        console.print(f"- {note}")
+def print_report(console: Console, content: Content) -> None:
+    """One table, each verdict as a sentence, and a few notes. The page has the rest."""
+    width = min(WIDTH, console.width)
+    console.print(f"\n{content.title}", style="bold", width=width)
+    left_out = _print_table(console, content, width)
+    for judged in content.verdicts[:MOST_ROWS]:
+        console.print(f"\n{content.sentence(judged)}", width=width)
+    console.print()
+    for note in content.brief_notes():
+        console.print(f"- {textwrap.shorten(note, NOTE_LENGTH)}", style="dim", width=width)
+    left_out += [f"all {len(content.verdicts):,} verdicts"] * (len(content.verdicts) > MOST_ROWS)
+    if left_out:
+        console.print(f"Only on the page: {textwrap.shorten(', '.join(left_out), NOTE_LENGTH)}.", width=width)
 
 
-def _print_table(console: Console, table: Table) -> None:
-    """In as many blocks of columns as it takes not to break words."""
-    header, *rows = (row[: 1 + MOST_COLUMNS] for row in (table.header, *table.rows[:MOST_ROWS]))
-    texts = ["\n".join(column) for column in zip(header, *rows, strict=True)]
-    least = [min(max(map(cell_len, text.split()), default=1), console.width // 3) for text in texts]
-    wanted = [max(map(cell_len, text.splitlines()), default=1) for text in texts]
-    room = console.width - 1  # each column also takes a rule and two spaces
-    for chosen in packed(((width + 3, i) for i, width in enumerate(least) if i), room - least[0] - 3):
-        widths = {i: least[i] for i in (0, *chosen)}
-        for done, i in enumerate(sorted(widths, key=lambda i: wanted[i] - least[i])):
-            spare = room - sum(widths.values()) - 3 * len(widths)
-            widths[i] += max(0, min(wanted[i] - least[i], spare // (len(widths) - done)))
-        columns = (Column(Text(header[i]), overflow="fold", width=width) for i, width in widths.items())
-        shown = RichTable(*columns, box=box.SQUARE, show_lines=True)
-        for row in rows:
-            shown.add_row(*(Text(row[i]) for i in widths))
-        console.print(shown)
-    if len(rows) < len(table.rows) or len(header) < len(table.header):
-        console.print(f"The files have all {len(table.rows):,} rows and {len(table.header) - 1:,} columns.")
+def _print_table(console: Console, content: Content, width: int) -> list[str]:
+    """Print as many columns as fit, the most important first. Return the names of what was left out."""
+    names = ["", *(row[0] for row in content.results_table.rows[:MOST_ROWS])]
+    columns, left_out = _terminal_columns(content, names[1:])
+    if counts := Counter(_COUNT.findall("".join(cell for _, cells in columns for cell in cells[1:]))):
+        usual = counts.most_common(1)[0][0]  # said once, in the corner
+        names[0] = usual.strip(" ()")
+        columns = [(rank, [top, *(c.replace(usual, "") for c in cells)]) for rank, (top, *cells) in columns]
+    first = min(_longest(names), NAME_WIDTH, width // 3)
+    stacked = [(rank, [top, *(_BREAK.sub("\n", c) for c in cells)]) for rank, (top, *cells) in columns]
+    # Cells take more lines only if that makes room for more than diagnostics.
+    columns = max(columns, stacked, key=lambda c: sum(c[i][0] < 3 for i in _fitting(c, width - first)))
+    widths = _fitting(columns, width - first)
+    left_out += [cells[0] for i, (_, cells) in enumerate(columns) if i not in widths]
+
+    shown = [(names, first), *((columns[i][1], widths[i]) for i in sorted(widths))]
+    spare, tall = width - first - sum(widths.values()) - GAP * len(widths), False
+    table = RichTable(box=box.HORIZONTALS, padding=(0, GAP - 1, 0, 0), pad_edge=False, show_edge=False)
+    for cells, size in shown:
+        extra = max(0, min(spare, _longest(cells) - size))
+        table.add_column(Text(cells[0]), overflow="fold", width=size + extra)
+        tall = tall or _longest(cells[1:]) > size + extra or any("\n" in cell for cell in cells[1:])
+        spare -= extra
+    for row in list(zip(*(cells for cells, _ in shown), strict=True))[1:]:
+        table.add_row(*map(Text, row), end_section=tall)
+    console.print(table, width=width)
+    rows = len(content.results_table.rows)
+    return [f"all {rows:,} rows"] * (rows > MOST_ROWS) + left_out
+
+
+def _terminal_columns(content: Content, rows: list[str]) -> tuple[RankedColumns, list[str]]:
+    """The results, with a row's contrasts beside it; and what is not among them."""
+    results, study = content.results, content.results.study
+    base = study.contrasts.row if study.contrasts else None
+    contrasts = {(c.row, c.column): contrast_cell(c, " ") for c in content.contrasts if base}
+    contrasted = {column for _, column in contrasts}
+    first = contrasted | {claim.column for claim in study.claims}
+    columns, left_out = [], ["the contrasts"] * bool(content.contrasts and not base)
+    for i, column in enumerate(study.columns, 1):
+        if column.page_only and not all(other.page_only for other in study.columns):
+            left_out.append(column.heading)
+            continue
+        rank = 0 if column.name in first else 2 if results.direction(column.name) or not first else 3
+        rank = rank if any(results.cells[row, column.name] for row in rows) else 4
+        columns.append((rank, [column.heading, *(row[i] for row in content.results_table.rows[: len(rows)])]))
+        if column.name in contrasted:
+            heading = f"{'Gain over' if results.direction(column.name) else 'Difference from'} {base}"
+            columns.append((rank + 1, [heading, *(contrasts.get((row, column.name), "") for row in rows)]))
+    return columns, left_out
+
+
+def _fitting(columns: RankedColumns, room: int) -> dict[int, int]:
+    """The columns that fit, each with the width that keeps its lines and its heading's words whole."""
+    widths: dict[int, int] = {}
+    for i, (_, (heading, *cells)) in sorted(enumerate(columns), key=lambda item: item[1][0]):
+        least = min(LINE_WIDTH, _longest([*heading.split(), *cells]))
+        if widths and least + GAP > room:
+            break
+        widths[i], room = least, room - least - GAP
+    return widths
+
+
+def _longest(cells: list[str]) -> int:
+    return max([1, *(cell_len(line) for cell in cells for line in cell.splitlines())])
+
+
+def _packed(items: Iterable[tuple[int, _T]], room: int) -> Iterator[list[_T]]:
+    """Consecutive items, in groups whose sizes add up to no more than `room`."""
+    group: list[_T] = []
+    used = 0
+    for size, item in items:
+        if group and used + size > room:
+            yield group
+            group, used = [], 0
+        group.append(item)
+        used += size
+    if group:
+        yield group
 
 
 def markdown(title: str, tables: Sequence[Table], notes: Sequence[str], figures: Sequence[str]) -> str:
@@ -108,13 +176,13 @@ _ESCAPES = str.maketrans(
 def latex(title: str, tables: Sequence[Table], notes: Sequence[str]) -> str:
     blocks = [block for table in tables for block in _table_blocks(table)]
     for note in notes:
-        for lines in packed(((1, line) for line in textwrap.wrap(note, NOTE_WIDTH)), PAGE_LINES):
+        for lines in _packed(((1, line) for line in textwrap.wrap(note, NOTE_WIDTH)), PAGE_LINES):
             # A long word, such as a run's folder, may break anywhere.
             pieces = re.split(r"(\S{25})(?=\S)", " ".join(lines))
             text = "".join(_latex_text(piece) + r"\allowbreak{}" * (i % 2) for i, piece in enumerate(pieces))
             blocks.append((len(lines), rf"{{\raggedright {text}\par}}"))
     parts = [PREAMBLE]
-    for i, page in enumerate(packed(blocks, PAGE_LINES)):
+    for i, page in enumerate(_packed(blocks, PAGE_LINES)):
         caption = _latex_text(" ".join(title.split())) + ", continued" * bool(i)
         parts += [r"\clearpage"] * (i > 0 and i % FLOATS_AT_ONCE == 0)
         parts += [r"\begin{table}[htbp]", rf"\caption{{{caption}}}", r"\footnotesize", *page, r"\end{table}"]
@@ -131,9 +199,9 @@ def _table_blocks(table: Table) -> Iterator[tuple[int, str]]:
         table.title
     )
     around = max(map(len, header)) + 2 + 2 * len(title)
-    for chosen in packed(((width, i) for i, width in enumerate(widths) if i), BLOCK_WIDTH - widths[0]):
+    for chosen in _packed(((width, i) for i, width in enumerate(widths) if i), BLOCK_WIDTH - widths[0]):
         top, *lines = (_line([row[i] for i in (0, *chosen)]) for row in (header, *rows))
-        for part in packed(((line[0], line) for line in lines), PAGE_LINES - around):
+        for part in _packed(((line[0], line) for line in lines), PAGE_LINES - around):
             heights, body = zip(*part, strict=True)
             fitted = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
             opening = rf"{fitted}{{\begin{{tabular}}{{{'l' * (1 + len(chosen))}}}"
@@ -162,29 +230,29 @@ def _latex_text(text: str) -> str:
     return text.translate(_ESCAPES).replace("--", "-{}-{}")
 
 
-def summary_csv(results: Results) -> str:
-    """One line for each cell."""
-    lines = []
+def _summary_csv(results: Results) -> str:
+    """One line for each cell. One that lost a seed has no mean, as that of the rest would flatter it."""
+    lines, study = [], results.study
     for (row, column), runs in results.cells.items():
-        values = results.values(row, column)
-        mean, sem, *_ = (*(mean_and_sem(values) if values else ()), None, None)
-        paper, paper_sem, *_ = (*results.study.published.figure(row, column), None, None)
-        lacking = [run.status for run in runs if run.value is None]
-        counts = {name: lacking.count(name) for name in ("diverged", "failed", "unfinished")}
-        lines.append(
-            {"row": row, "column": column, "metric": results.columns[column].metric}
-            | {"mean": mean, "sem": sem, "n": len(values), **counts, "paper": paper, "paper_sem": paper_sem}
-            | ({"below_floor": results.below_floor(row, column)} if results.study.floor else {})
-            | {
-                "budget": results.manifest.budget,
-                "data": next((r.record.data["name"] for r in runs if r.record), ""),
-                "excluded": lacking.count("excluded"),
-            }
-        )
+        values, counts = results.values(row, column), Counter(run.status for run in runs)
+        summary = (*(mean_and_sem(values) if values else ()), None, None)
+        lost = any(status in counts for status in LOST)
+        whole, rest = ((None, None), summary) if lost else (summary, (None, None))
+        line: dict[str, Any] = {"row": row, "column": column, "metric": results.columns[column].metric}
+        line |= {"mean": whole[0], "sem": whole[1], "n": len(values)}
+        line |= {status: counts[status] for status in (*LOST, "unfinished", "excluded")}
+        line |= {"mean_of_rest": rest[0], "sem_of_rest": rest[1]}
+        if study.published.values:
+            paper, paper_sem, *_ = (*study.published.figure(row, column), None, None)
+            comparable = None if paper is None else results.comparable(column)
+            line |= {"paper": paper, "paper_sem": paper_sem, "paper_comparable": comparable}
+        line |= {"below_floor": results.below_floor(row, column)} if study.floor else {}
+        data = next((run.record.data["name"] for run in runs if run.record), "")
+        lines.append(line | {"budget": results.manifest.budget, "data": data})
     return _csv(lines)
 
 
-def seeds_csv(results: Results) -> str:
+def _seeds_csv(results: Results) -> str:
     """One line for each run, with all its metrics."""
     lines: dict[tuple[str, str, str], dict[str, Any]] = {}
     own_runs = {name for name, c in results.columns.items() if c.overrides or c.gradient_ratio is not None}
@@ -202,45 +270,37 @@ def seeds_csv(results: Results) -> str:
     return _csv(list(lines.values()))
 
 
-def verdicts_csv(results: Results, judged: Sequence[tuple[Claim, Verdict]]) -> str:
-    return _csv(
-        [
-            {"row": claim.row, "baseline": claim.baseline, "column": claim.column}
-            | {
-                "metric": results.columns[claim.column].metric,
-                "claimed": claim.by,
-                "relative": claim.relative,
-            }
-            | _effect(verdict.effect, verdict.effect.interval() if verdict.effect else None)
-            | {"verdict": verdict.word, "detail": verdict.detail, "only_for": "; ".join(verdict.scope)}
-            for claim, verdict in judged
-        ]
-    )
+def _verdicts_csv(results: Results, verdicts: Sequence[Judgement]) -> str:
+    lines = []
+    for judged in verdicts:
+        claim, verdict = judged.claim, judged.verdict
+        line: dict[str, Any] = {"row": claim.row, "baseline": claim.baseline, "column": claim.column}
+        line |= {"metric": results.columns[claim.column].metric, "claimed": claim.by}
+        line |= {"relative": claim.relative, "planned": results.planned}
+        interval = (verdict.low, verdict.high) if verdict.has_interval else None
+        line |= _effect(
+            (verdict.effect, verdict.seeds, verdict.test_rows) if verdict.seeds else None, interval
+        )
+        line |= {"placebo_effect": judged.placebo, "verdict": verdict.verdict, "detail": verdict.detail}
+        lines.append(line | {"only_for": "; ".join(judged.scope)})
+    return _csv(lines)
 
 
-def contrasts_csv(results: Results, contrasts: Sequence[Contrast]) -> str:
-    return _csv(
-        [
-            {
-                "row": c.row,
-                "column": c.column,
-                "baseline_row": c.baseline[0],
-                "baseline_column": c.baseline[1],
-            }
-            | {
-                "metric": results.columns[c.column].metric,
-                "positive_is_better": bool(results.direction(c.column)),
-            }
-            | _effect(c.effect, c.interval)
-            | {"diverged": c.diverged, "detail": c.obstacle}
-            for c in contrasts
-        ]
-    )
+def _contrasts_csv(results: Results, contrasts: Sequence[Contrast]) -> str:
+    lines = []
+    for c in contrasts:
+        line: dict[str, Any] = {"row": c.row, "column": c.column}
+        line |= {"baseline_row": c.baseline[0], "baseline_column": c.baseline[1]}
+        line |= {"metric": results.columns[c.column].metric}
+        line |= {"positive_is_better": bool(results.direction(c.column))}
+        line |= _effect(c.effect and (c.effect.mean, c.effect.seeds, c.effect.rows), c.interval)
+        lines.append(line | {status: c.lost[status] for status in LOST} | {"detail": c.obstacle})
+    return _csv(lines)
 
 
-def _effect(effect: Effect | None, interval: tuple[float, float] | None) -> dict[str, Any]:
-    values = (effect.mean, *interval, effect.seeds, effect.rows) if effect and interval else [None] * 5
-    return dict(zip(("effect", "low", "high", "pairs", "test_rows"), values, strict=True))
+def _effect(size: tuple[float, int, int] | None, interval: tuple[float, float] | None) -> dict[str, Any]:
+    (effect, pairs, rows), (low, high) = size or (None, None, None), interval or (None, None)
+    return {"effect": effect, "low": low, "high": high, "pairs": pairs, "test_rows": rows}
 
 
 def _csv(lines: Sequence[dict[str, Any]]) -> str:
@@ -264,11 +324,11 @@ def files(content: Content, figures: Sequence[str]) -> dict[str, str]:
     texts = {
         ".md": markdown(content.title, content.tables, content.notes, figures),
         ".tex": latex(content.title, content.tables, content.notes),
-        ".csv": summary_csv(results),
-        "-seeds.csv": seeds_csv(results),
+        ".csv": _summary_csv(results),
+        "-seeds.csv": _seeds_csv(results),
     }
     if content.verdicts:
-        texts["-verdicts.csv"] = verdicts_csv(results, content.verdicts)
+        texts["-verdicts.csv"] = _verdicts_csv(results, content.verdicts)
     if content.contrasts:
-        texts["-contrasts.csv"] = contrasts_csv(results, content.contrasts)
+        texts["-contrasts.csv"] = _contrasts_csv(results, content.contrasts)
     return {results.manifest.name + ending: text for ending, text in texts.items()}

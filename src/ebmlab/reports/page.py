@@ -62,14 +62,16 @@ class Panel:
 def claim_panels(content: Content) -> list[Panel]:
     """One for each claim that has an effect, as their sizes can differ a hundredfold."""
     panels = []
-    for (claim, verdict), (name, claimed, measured, _) in zip(
+    for judged, (name, claimed, measured, _) in zip(
         content.verdicts, content.verdict_table.rows, strict=True
     ):
-        if effect := verdict.effect:
-            low, high = effect.interval()
-            scope = "for this setting, not yet for the paper" * bool(verdict.scope)
-            line = Line("", f"{measured}; claimed {claimed}", (low, effect.mean, high), claim.by, scope)
-            panels.append(Panel(name, [line], "%" * claim.relative, verdict.word))
+        if (verdict := judged.verdict).has_interval:
+            scope, marks = (
+                content.scope(judged) * bool(judged.scope),
+                (verdict.low, verdict.effect, verdict.high),
+            )
+            line = Line("", f"{measured}; claimed {claimed}", marks, judged.claim.by, scope)
+            panels.append(Panel(name, [line], "%" * judged.claim.relative, verdict.verdict))
     return panels
 
 
@@ -79,7 +81,7 @@ def contrast_panels(content: Content) -> tuple[list[Panel], bool]:
     by_baseline: dict[tuple[str, str], list[Contrast]] = defaultdict(list)
     for contrast in content.contrasts:
         by_baseline[contrast.baseline].append(contrast)
-    groups = [group for group in by_baseline.values() if any(c.effect for c in group[:MOST_LINES])]
+    groups = [group for group in by_baseline.values() if any(c.interval for c in group[:MOST_LINES])]
     panels = []
     for group in groups[:MOST_PANELS]:
         row, column = group[0].baseline
@@ -90,12 +92,10 @@ def contrast_panels(content: Content) -> tuple[list[Panel], bool]:
 
 
 def _line(label: str, contrast: Contrast) -> Line:
-    remark = f"{contrast.diverged} diverged" * bool(contrast.diverged)
     if not (contrast.effect and contrast.interval):
-        return Line(label, remark or contrast.obstacle)
-    low, high = contrast.interval
-    text = with_interval(contrast.effect, contrast.interval)
-    return Line(label, text, (low, contrast.effect.mean, high), remark=remark)
+        return Line(label, contrast.obstacle)
+    mean, (low, high) = contrast.effect.mean, contrast.interval
+    return Line(label, with_interval(mean, low, high), (low, mean, high))
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def page(sections: Sequence[Section], problems: Sequence[str]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    tally = Counter(verdict.word for section in sections for _, verdict in section.content.verdicts)
+    tally = Counter(judged.verdict.verdict for section in sections for judged in section.content.verdicts)
     template = environment.get_template("page.html")
     return template.render(
         sections=sections,

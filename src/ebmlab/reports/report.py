@@ -30,8 +30,8 @@ def report(manifest: Manifest, runs_dir: Path) -> None:
         _write(archive, [*joined_manifests(archive), manifest], command, only=manifest)
 
 
-def report_all(runs_dir: Path, *others: Path) -> int:
-    """Report on the runs of all these folders together, in the first."""
+def report_all(runs_dir: Path, *others: Path, metrics: Sequence[str] = ()) -> int:
+    """Report on the runs of all these folders together, in the first. The sweeps show the `metrics`."""
     for folder in (runs_dir, *others):
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder, so it holds no study and no run.")
@@ -46,15 +46,23 @@ def report_all(runs_dir: Path, *others: Path) -> int:
                 archive.problems[0] if archive.problems else "`ebmlab reproduce` or `ebmlab train` makes one."
             )
             raise InputError(f"{runs_dir} holds no study and no run to report on. {advice}")
-        command = shlex.join(["ebmlab", "report", *map(str, (runs_dir, *others))])
-        _write(archive, joined_manifests(archive), command)
+        command = shlex.join(
+            ["ebmlab", "report", *map(str, (runs_dir, *others)), *(f"--metric={m}" for m in metrics)]
+        )
+        _write(archive, joined_manifests(archive), command, metrics=metrics)
     return 0
 
 
-def _write(archive: Archive, studies: Sequence[Manifest], command: str, only: Manifest | None = None) -> None:
+def _write(
+    archive: Archive,
+    studies: Sequence[Manifest],
+    command: str,
+    only: Manifest | None = None,
+    metrics: Sequence[str] = (),
+) -> None:
     """The studies come oldest first. Each one's last budget gets the plain file names."""
     root, console = archive.runs_dir / "reports", make_console()
-    sweeps, problems = sweep_manifests(archive, studies), list(archive.problems)
+    sweeps, problems = sweep_manifests(archive, studies, metrics), list(archive.problems)
     if len(sweeps) > MOST_SWEEPS:
         problems.insert(0, f"only the newest {MOST_SWEEPS} of {len(sweeps):,} tables of sweeps are written")
     for manifest in sweeps[MOST_DRAWN_SWEEPS:]:
@@ -67,7 +75,7 @@ def _write(archive: Archive, studies: Sequence[Manifest], command: str, only: Ma
         shown = only is None or only is manifest
         content, is_study = Content(Results(manifest, archive)), manifest.name in latest
         if shown:
-            print_report(console, content.title, content.tables, content.notes)
+            print_report(console, content)
         folder = root if latest.get(manifest.name, manifest) is manifest else root / manifest.budget
         figures = pictures(content.results, folder, reuse=not shown)
         images = [picture.file for picture in figures.drawn]
@@ -76,8 +84,6 @@ def _write(archive: Archive, studies: Sequence[Manifest], command: str, only: Ma
         if is_study and folder == root:  # it may have been the earlier budget once
             for name in [*texts, *images, *(str(Path(image).with_suffix(".pdf")) for image in images)]:
                 (root / manifest.budget / name).unlink(missing_ok=True)
-        if shown:
-            console.print(f"\nIn {folder}: {', '.join([*texts, *images])}", soft_wrap=True)
         paths = [(folder / name).relative_to(root).as_posix() for name in texts]
         sections.append(Section(content, folder, paths, figures.drawn, manifest.command or command, is_study))
         problems += figures.problems
@@ -85,7 +91,8 @@ def _write(archive: Archive, studies: Sequence[Manifest], command: str, only: Ma
     if (more := len(problems) - MOST_WARNINGS) > 0:
         problems[MOST_WARNINGS:] = [f"and {more:,} more"]
     write_text(root / "index.html", page(sections, problems))
-    console.print(f"In {root}: index.html has all reports on one page", soft_wrap=True)
+    console.print(f"\nThe full report: {root / 'index.html'}", soft_wrap=True)
+    console.print("Beside it are Markdown, LaTeX, CSV and the figures.")
     for problem in problems:
         make_console(stderr=True).print(f"warning: {problem}")
 

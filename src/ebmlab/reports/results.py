@@ -1,53 +1,81 @@
 """A study's manifest joined with its runs' records: cells, contrasts and verdicts."""
 
+import math
 import zipfile
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cache, cached_property
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby, takewhile
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ebmlab.errors import InputError
-from ebmlab.manifests import Claim, Contrasts, Manifest, RunReference
+from ebmlab.manifests import PLACEBO, Claim, Contrasts, Manifest, RunReference
 from ebmlab.records import TRAINING_TIME, Evaluation, Record, RunFolder
-from ebmlab.reports.archive import Archive, Scoring, pairing_obstacle, pooling_obstacle
-from ebmlab.reports.statistics import MOST_SEEDS, Effect, relative_effect
+from ebmlab.reports.archive import (
+    Archive,
+    Copy,
+    Scoring,
+    changed_code,
+    first_plan,
+    pairing_obstacle,
+    pooling_obstacle,
+    result_settings,
+)
+from ebmlab.reports.statistics import (
+    FLOAT32_ROUNDING,
+    FLOAT64_ROUNDING,
+    NO_SPREAD,
+    Effect,
+    Interval,
+    Verdict,
+    decide,
+)
 
 Place = tuple[str, str]  # a row and a column
-MOST_NAMED = 5  # diverged runs in a verdict's cell
+LOST = ("diverged", "collapsed", "failed")  # a seed that ends so counts against its row
+NOISE, TOO_SMALL = "noise so far", "β is too small to act"
 
 
 @dataclass(slots=True)
 class Seed:
-    """One seed of one cell."""
+    """One seed of one cell. Only a finished one has a value."""
 
     reference: RunReference
     folder: RunFolder
     record: Record | None
     metric: str
     excluded: str = ""  # why it may not count in this cell
-    evaluation: Evaluation | None = field(init=False)
-    value: float | None = field(init=False)
+    scoring: Scoring | None = None
+    status: str = field(init=False)
+    value: float | None = field(init=False, default=None)
+    cause: str = field(init=False, default="")  # of a lost seed
 
     def __post_init__(self) -> None:
-        counts = self.record is not None and not self.excluded
-        self.evaluation = self.record.evaluations.get(self.reference.evaluation) if counts else None  # type: ignore[union-attr]
-        self.value = self.evaluation.metrics.get(self.metric) if self.evaluation else None
-        if self.metric == TRAINING_TIME and self.evaluation and self.record:
-            self.value = self.record.provenance.training_core_seconds
+        record = self.record
+        if self.excluded or record is None:
+            self.status = "excluded" if self.excluded else "unfinished"
+        elif (scored := self.evaluation) is None:
+            self.cause, stopped = record.message, "failed" if record.message else "unfinished"
+            self.status = record.status if record.status in LOST else stopped
+        elif scored.collapsed:
+            self.status, self.cause = "collapsed", scored.collapsed
+        elif self.metric == TRAINING_TIME:
+            self.status, self.value = "finished", record.provenance.training_core_seconds
+        elif (value := scored.metrics.get(self.metric)) is None:
+            self.status, self.cause = "failed", f"it gives no {self.metric}, only {', '.join(scored.metrics)}"
+        elif not math.isfinite(value):
+            self.status, self.cause = "diverged", f"its {self.metric} is {value}"
+        else:
+            self.status, self.value = "finished", value
 
     @property
-    def status(self) -> str:
-        if self.value is not None:
-            return "finished"
-        if self.excluded:
-            return "excluded"
-        if self.record and self.record.status == "diverged":
-            return "diverged"
-        return "failed" if self.record and self.record.message else "unfinished"
+    def evaluation(self) -> Evaluation | None:
+        return self.scoring.evaluation if self.scoring else None
 
     def example_scores(self) -> NDArray | None:
         path = self.folder.example_scores(self.reference.evaluation, self.metric)
@@ -69,20 +97,43 @@ class Seed:
             raise InputError(f"{path.name} of {self.reference.folder} is damaged") from None
 
 
+@dataclass(frozen=True, slots=True)
+class Contrast:
+    """An effect that nobody claimed. It gets an interval that holds with all the others, and no verdict."""
+
+    row: str
+    column: str
+    baseline: Place
+    effect: Effect | None
+    interval: Interval | None
+    obstacle: str  # why there is no interval
+    lost: Counter[str]  # the seeds of this cell and of the baseline, by how they were lost
+
+
+@dataclass(frozen=True)
+class Judgement:
+    claim: Claim
+    verdict: Verdict
+    scope: tuple[str, ...]  # how the setting differs from the one that the claim is about
+    placebo: float | None = None  # its effect, in the claim's unit
+    undecided: bool = False  # whether more seeds could give a verdict
+
+
 class Results:
     def __init__(self, manifest: Manifest, runs: Path | Archive) -> None:
-        archive = runs if isinstance(runs, Archive) else Archive(runs)
+        self._archive = runs if isinstance(runs, Archive) else Archive(runs)
         self.manifest, self.study = manifest, manifest.study
         self.columns = {column.name: column for column in self.study.columns}
-        self.cells: dict[tuple[str, str], list[Seed]] = {}
+        self.cells: dict[Place, list[Seed]] = {}
+        self._base_scores: dict[tuple[str, str, str], NDArray | None] = {}
         references: list[RunReference] | None = None
         for cell in manifest.cells:
             if cell.runs != references:  # a row's columns often share their runs
-                references, pooled = cell.runs, _pooled(cell.runs, archive)
+                references, pooled = cell.runs, list(self._pooled(cell.runs))
             metric = self.columns[cell.column].metric
             self.cells[cell.row, cell.column] = [
-                Seed(reference, folder, record, metric, excluded)
-                for reference, folder, record, excluded in pooled
+                Seed(reference, copy.folder, copy.record, metric, excluded, scoring)
+                for reference, copy, excluded, scoring in pooled
             ]
 
     @cached_property
@@ -93,96 +144,185 @@ class Results:
             {(r.reference.folder, r.reference.evaluation, r.excluded): r for r in everything}.values()
         )
 
+    @cached_property
+    def planned(self) -> int | None:
+        return first_plan(self.manifest, self._archive)
+
+    @property
+    def title(self) -> str:
+        stand_ins = "".join(f", on {stand_in}" for stand_in in self.manifest.stand_ins)
+        any_code = ", with runs made by other code" * self.manifest.any_code
+        return f"{self.study.title} (budget={self.manifest.budget}{stand_ins}{any_code})"
+
     def values(self, row: str, column: str) -> list[float]:
         return [run.value for run in self.cells[row, column] if run.value is not None]
 
+    def lost(self, row: str, column: str) -> Counter[str]:
+        return Counter(run.status for run in self.cells[row, column] if run.status in LOST)
+
     def direction(self, column: str) -> int:
         """1 if higher is better in the column, -1 if lower is, and 0 for a diagnostic."""
-        metric = self.manifest.metrics.get(self.columns[column].metric)
-        return {"higher": 1, "lower": -1, None: 0}[metric.better if metric else None]
+        return {"higher": 1, "lower": -1, None: 0}[self.manifest.better(self.columns[column])]
 
     def below_floor(self, row: str, column: str) -> bool:
         floor = self.study.floor
         if floor is None or floor == row or not (direction := self.direction(column)):
             return False
         ours, trivial = self.values(row, column), self.values(floor, column)
-        return bool(ours and trivial) and direction * (fmean(ours) - fmean(trivial)) <= 1e-9
+        if not (ours and trivial):
+            return False
+        return bool(self.lost(row, column)) or direction * (fmean(ours) - fmean(trivial)) <= 1e-9
 
-    @property
-    def title(self) -> str:
-        stand_ins = "".join(f", on {stand_in}" for stand_in in self.manifest.stand_ins)
-        return f"{self.study.title} (budget={self.manifest.budget}{stand_ins})"
+    def comparable(self, column: str) -> bool:
+        """Whether the column's published figures are on the scale of ours."""
+        claimed = (c.paper_metrics for c in self.study.claims if c.column == column and c.paper_metrics)
+        metrics = self.study.published.metrics.get(column, next(claimed, None))
+        return not self.manifest.stand_ins and (metrics is None or self.columns[column].metric in metrics)
 
-
-def _pooled(
-    references: list[RunReference], archive: Archive
-) -> list[tuple[RunReference, RunFolder, Record | None, str]]:
-    """A cell's runs, each with the reason, if any, why it cannot be pooled with the first that is scored."""
-    pooled, first, seeds = [], None, set()
-    for reference in references:
-        copy = archive.find(reference)
-        excluded = "its record cannot be read" if copy.unreadable else ""
-        if copy.record and reference.evaluation in copy.record.evaluations:
-            scoring = Scoring(reference, copy.record)
-            first = first or scoring
-            if reference.seed in seeds:
-                excluded = f"the cell already has seed {reference.seed}"
-            elif obstacle := pooling_obstacle(first, scoring):
-                excluded = f"it differs in {obstacle} from seed {first.reference.seed} of its cell"
+    def contrasts(self) -> list[Contrast]:
+        if not (asked := self.study.contrasts):
+            return []
+        found = []
+        for place, base in self._contrasted(asked):
+            if lost := self.lost(*place) + self.lost(*base):
+                effect: Effect | str = ", ".join(f"{count} {status}" for status, count in lost.items())
             else:
-                seeds.add(reference.seed)
-        pooled.append((reference, copy.folder, copy.record, excluded))
-    return pooled
+                effect = self._effect(self.cells[place], self.cells[base], self.direction(place[1]) or 1)
+            if isinstance(effect, str):
+                found.append(Contrast(*place, base, None, None, effect, lost))
+            else:
+                found.append(
+                    Contrast(*place, base, effect, None, "no spread" * (not effect.has_spread), lost)
+                )
+        family = sum(not contrast.obstacle for contrast in found)
+        return [
+            replace(c, interval=c.effect.fixed_interval(family)) if c.effect and not c.obstacle else c
+            for c in found
+        ]
 
+    def judge(self, claim: Claim) -> Judgement:
+        names = [claim.row, claim.baseline]
+        if self.study.placebo == claim.baseline and claim.row != PLACEBO:
+            names.append(PLACEBO)
+        cells = [self.cells[name, claim.column] for name in names]
+        scope, smoke = self._scope(claim, cells[0] + cells[1]), self.manifest.budget == "smoke"
+        if losses := "; ".join(
+            text for name, cell in zip(names, cells, strict=True) for text in _losses(name, cell)
+        ):
+            lost = self.lost(claim.row, claim.column) + self.lost(claim.baseline, claim.column)
+            word = next((word for word in LOST if word in lost and not smoke), "not tested")
+            return Judgement(claim, Verdict(word, losses), scope)
 
-@dataclass(frozen=True)
-class Comparison:
-    effect: Effect | None = None
-    obstacle: str = ""  # why there is no effect
+        ours, theirs, *placebo = _up_to_the_first_gap(cells)
+        sign = self.direction(claim.column)
+        effects = [self._effect(cell, theirs, sign, claim.relative) for cell in (ours, *placebo)]
+        effects += [self._effect(ours, cell, sign) for cell in placebo]
+        if obstacle := next((effect for effect in effects if isinstance(effect, str)), ""):
+            missing = not all(cells)
+            return Judgement(
+                claim, Verdict("not tested", "the data is not at hand" if missing else obstacle), ()
+            )
+        effect, *controls = (effect for effect in effects if isinstance(effect, Effect))
+        noise = controls[0].mean if controls else None
+        plain = decide(effect, claim.by, self.planned)
+        if smoke:
+            detail = "budget=smoke only shows that everything runs"
+            return Judgement(claim, replace(plain, verdict="not tested", detail=detail), (), noise)
+        if ratio := _ratio_below_rounding(ours, theirs):
+            # Whatever the rows then differ by is magnified rounding, and so neither a gain nor a loss.
+            word = "smaller than claimed" if claim.by and plain.high < claim.by else "inconclusive"
+            detail = f"{TOO_SMALL}, as its gradient ({ratio:.0e} of the loss's) is below rounding error"
+            return Judgement(claim, replace(plain, verdict=word, detail=detail), scope, noise)
+        found = decide(effect, claim.by, self.planned, controls[1]) if controls else plain
+        if noise is not None and found.has_interval and found.verdict not in ("supported", "contradicted"):  # noqa: SIM102
+            if found.verdict != plain.verdict or abs(noise) >= abs(effect.mean):
+                detail = "; ".join(filter(None, [f"{NOISE}, as the placebo matches it", found.detail]))
+                found = replace(found, detail=detail)
+        # Counts can tie by chance. Rows that are equal, or that ignore the seed, would tie for ever.
+        tied = found.detail == NO_SPREAD and bool(effect.mean) and len({run.value for run in theirs}) > 1
+        return Judgement(claim, found, scope, noise, tied or found.verdict == "inconclusive")
 
+    def _scope(self, claim: Claim, runs: list[Seed]) -> tuple[str, ...]:
+        manifest, metric = self.manifest, self.columns[claim.column].metric
+        scope = list(manifest.stand_ins)
+        if self.study.published.values:
+            if manifest.changes:
+                scope.append(
+                    "changed settings" if manifest.budget == "paper" else f"budget={manifest.budget}"
+                )
+            scope += [caveat for run in runs if run.evaluation for caveat in run.evaluation.caveats]
+        if claim.paper_metrics and metric not in claim.paper_metrics:
+            scope.append(f"the substitute metric {metric}")
+        return tuple(dict.fromkeys(scope))
 
-class Baseline:
-    """A cell that others are compared with. It reads the scores of its test rows once."""
+    def _pooled(
+        self, references: list[RunReference]
+    ) -> Iterator[tuple[RunReference, Copy, str, Scoring | None]]:
+        """A cell's runs, each with its scoring, or the reason why it cannot be pooled with those before."""
+        first, seeds, any_code = None, set(), self.manifest.any_code
+        code: dict[str, str] = {}
+        for reference in references:
+            copy, scoring = self._archive.find(reference), None
+            excluded = "its record cannot be read" if copy.unreadable else ""
+            if copy.record and reference.evaluation in copy.record.evaluations:
+                scoring = Scoring(reference, copy.record)
+                first = first or scoring
+                if reference.seed in seeds:
+                    excluded = f"the cell already has seed {reference.seed}"
+                elif obstacle := pooling_obstacle(first, scoring, any_code):
+                    excluded = f"it differs in {obstacle} from seed {first.reference.seed} of its cell"
+                elif not any_code and changed_code(scoring.code, code):
+                    excluded = "it differs in code from another seed of its cell"
+                else:
+                    seeds.add(reference.seed)
+                    code |= scoring.code
+            yield reference, copy, excluded, None if excluded else scoring
 
-    def __init__(self, runs: list[Seed]) -> None:
-        self.runs = runs
-        self._by_seed = {run.reference.seed: run for run in runs if run.value is not None}
-        self._scores: dict[int, NDArray | None] = {}
+    def _contrasted(self, asked: Contrasts) -> Iterator[tuple[Place, Place]]:
+        """Each cell to compare, with its baseline."""
+        columns = asked.columns or [name for name in self.columns if self.direction(name)]
+        if asked.column is not None and not asked.columns:
+            metric = self.columns[asked.column].metric
+            columns = [name for name in columns if self.columns[name].metric == metric]
+        for row in self.study.rows:
+            for column in dict.fromkeys(columns):
+                base = (asked.row, column) if asked.row is not None else (row.name, str(asked.column))
+                if base != (row.name, column):
+                    yield (row.name, column), base
 
-    def compare(self, runs: list[Seed], sign: int, relative: bool = False) -> Comparison:
-        if not (runs and self.runs):
-            return Comparison(obstacle="the data is not at hand")
-        finished = (run for run in runs if run.value is not None)
-        pairs = [(run, base) for run in finished if (base := self._by_seed.get(run.reference.seed))]
+    def _effect(
+        self, cell: list[Seed], baseline: list[Seed], sign: int, relative: bool = False
+    ) -> Effect | str:
+        """Paired by seed, or the reason why there is none."""
+        partners = {run.reference.seed: run for run in baseline if run.value is not None}
+        finished = (run for run in cell if run.value is not None)
+        pairs = [(run, base) for run in finished if (base := partners.get(run.reference.seed))]
         for run, base in pairs:
-            assert run.record and base.record  # noqa: PT018  both have a value
+            assert run.scoring and base.scoring  # noqa: PT018  both have a value
             if run.metric != base.metric:
-                return Comparison(obstacle="the metrics differ")
-            if found := pairing_obstacle(
-                Scoring(run.reference, run.record), Scoring(base.reference, base.record)
-            ):
-                return Comparison(obstacle=f"the runs differ in {found}")
+                return "the metrics differ"
+            if found := pairing_obstacle(run.scoring, base.scoring, self.manifest.any_code):
+                return f"the runs differ in {found}"
         if len(pairs) < 2:
-            return Comparison(obstacle="fewer than two finished pairs")
-        try:
-            by_row = self._by_row(pairs, sign)
-        except InputError as error:
-            return Comparison(obstacle=str(error))
+            return "fewer than two finished pairs"
         bases = [base.value or 0.0 for _, base in pairs]
+        if relative and fmean(bases) == 0:
+            return "a relative effect needs a baseline that is not zero"
         differences = [sign * ((run.value or 0.0) - (base.value or 0.0)) for run, base in pairs]
-        if not relative:
-            return Comparison(Effect.of(differences, by_row[0] if by_row else None))
-        if fmean(bases) == 0:
-            return Comparison(obstacle="a relative effect needs a baseline that is not zero")
-        return Comparison(relative_effect(differences, bases, by_row))
+        try:
+            return Effect.of(differences, bases, relative, self._by_row(pairs, sign))
+        except InputError as error:
+            return str(error)
 
     def _by_row(self, pairs: list[tuple[Seed, Seed]], sign: int) -> tuple[NDArray, NDArray] | None:
         """The differences and the baseline's scores as seeds × test rows, if every run has the same rows."""
         ours, theirs = [], []
         for run, base in pairs:
-            if (seed := base.reference.seed) not in self._scores:
-                self._scores[seed] = base.example_scores()
-            if (base_scores := self._scores[seed]) is None or (scores := run.example_scores()) is None:
+            if (
+                key := (base.reference.folder, base.reference.evaluation, base.metric)
+            ) not in self._base_scores:
+                self._base_scores[key] = base.example_scores()
+            if (base_scores := self._base_scores[key]) is None or (scores := run.example_scores()) is None:
                 return None
             ours.append(scores)
             theirs.append(base_scores)
@@ -192,111 +332,42 @@ class Baseline:
         return sign * (np.array(ours) - table), table
 
 
-@dataclass(frozen=True, slots=True)
-class Contrast:
-    row: str
-    column: str
-    baseline: Place
-    effect: Effect | None
-    interval: tuple[float, float] | None
-    obstacle: str  # why there is no effect
-    diverged: int  # seeds that are not among the pairs, because this cell's run or the baseline's diverged
+def ranges(numbers: Sequence[int]) -> str:
+    """Such as `0, 1, 2`, or `0 to 9, 12`."""
+    stretches = (
+        [n for _, n in pairs] for _, pairs in groupby(enumerate(sorted(set(numbers))), lambda p: p[1] - p[0])
+    )
+    return ", ".join(
+        f"{run[0]} to {run[-1]}" if len(run) > 4 else ", ".join(map(str, run)) for run in stretches
+    )
 
 
-def contrasts(results: Results) -> list[Contrast]:
-    if not (asked := results.study.contrasts):
-        return []
-    baseline = cache(lambda place: Baseline(results.cells[place]))
-    diverged = cache(lambda place: {r.reference.seed for r in results.cells[place] if r.status == "diverged"})
-    compared = [
-        (place, base, baseline(base).compare(results.cells[place], results.direction(place[1]) or 1))
-        for place, base in _places(results, asked)
-    ]
-    family = sum(comparison.effect is not None for *_, comparison in compared)
-    return [
-        Contrast(
-            *place,
-            baseline=base,
-            effect=comparison.effect,
-            interval=comparison.effect.interval(family=family) if comparison.effect else None,
-            obstacle=comparison.obstacle,
-            diverged=len(diverged(place) | diverged(base)),
-        )
-        for place, base, comparison in compared
-    ]
+def _losses(row: str, cell: list[Seed]) -> Iterator[str]:
+    for status in LOST:
+        if seeds := [run.reference.seed for run in cell if run.status == status]:
+            yield f"{row} {status} in {len(seeds)} of {len(cell)} seeds ({ranges(seeds)})"
 
 
-def _places(results: Results, asked: Contrasts) -> Iterator[tuple[Place, Place]]:
-    """Each cell to compare, with its baseline."""
-    columns = asked.columns or [name for name in results.columns if results.direction(name)]
-    if asked.column is not None and not asked.columns:
-        metric = results.columns[asked.column].metric
-        columns = [name for name in columns if results.columns[name].metric == metric]
-    for row in results.study.rows:
-        for column in dict.fromkeys(columns):
-            base = (asked.row, column) if asked.row is not None else (row.name, str(asked.column))
-            if base != (row.name, column):
-                yield (row.name, column), base
+def _up_to_the_first_gap(cells: list[list[Seed]]) -> list[list[Seed]]:
+    """The seeds that all cells have, up to the first with no value: the quick ones are no fair sample."""
+    shared = sorted(set.intersection(*({run.reference.seed for run in cell} for cell in cells)))
+    finished = [{run.reference.seed for run in cell if run.value is not None} for cell in cells]
+    kept = set(takewhile(set.intersection(*finished).__contains__, shared))
+    return [[run for run in cell if run.reference.seed in kept] for cell in cells]
 
 
-@dataclass(frozen=True)
-class Verdict:
-    word: str
-    detail: str = ""
-    effect: Effect | None = None
-    scope: tuple[str, ...] = ()  # how the setting differs from the paper's
-
-    def __str__(self) -> str:
-        detail = f": {self.detail}" if self.detail else ""
-        scope = f" (for {'; '.join(self.scope)}: not yet a verdict on the paper)" if self.scope else ""
-        return f"{self.word}{detail}{scope}"
-
-
-def decide(effect: Effect, claimed: float) -> tuple[str, str]:
-    """The first rule that fits, and any detail."""
-    low, high = effect.interval()
-    if high < 0:
-        return "contradicted", ""
-    if high < claimed:
-        return "smaller than claimed", ""
-    if low > 0:
-        return "supported", ""
-    if seeds := effect.seeds_to_decide(claimed):
-        return "inconclusive", f"about {seeds} seeds would decide it"
-    if effect.row_variance:
-        return "inconclusive", "the test set is too small for more seeds to decide it"
-    return "inconclusive", f"even {MOST_SEEDS:,} seeds would not decide it"
-
-
-def judge(claim: Claim, results: Results) -> Verdict:
-    sides = {name: results.cells[name, claim.column] for name in (claim.row, claim.baseline)}
-    scope = _scope(claim, results, [run for runs in sides.values() for run in runs])
-    diverged = [
-        f"{name}, seed {run.reference.seed}"
-        for name, runs in sides.items()
-        for run in runs
-        if run.status == "diverged"
-    ]
-    if diverged:
-        more = [f"and {len(diverged) - MOST_NAMED} more"] * (len(diverged) > MOST_NAMED)
-        return Verdict("diverged", "; ".join(diverged[:MOST_NAMED] + more), scope=scope)
-    baseline = Baseline(sides[claim.baseline])
-    comparison = baseline.compare(sides[claim.row], results.direction(claim.column), claim.relative)
-    if comparison.effect is None:
-        return Verdict("not tested", comparison.obstacle)
-    return Verdict(*decide(comparison.effect, claim.by), comparison.effect, scope)
-
-
-def verdicts(results: Results) -> list[tuple[Claim, Verdict]]:
-    return [(claim, judge(claim, results)) for claim in results.study.claims]
-
-
-def _scope(claim: Claim, results: Results, runs: list[Seed]) -> tuple[str, ...]:
-    manifest, metric = results.manifest, results.columns[claim.column].metric
-    scope = list(manifest.stand_ins)
-    if manifest.changes:
-        scope.append("changed settings" if manifest.budget == "paper" else f"budget={manifest.budget}")
-    if claim.paper_metrics and metric not in claim.paper_metrics:
-        scope.append(f"the substitute metric {metric}")
-    scope += [caveat for run in runs if run.evaluation for caveat in run.evaluation.caveats]
-    return tuple(dict.fromkeys(scope))
+def _ratio_below_rounding(*cells: list[Seed]) -> float:
+    """The gradient ratio, if the cells differ only in a regulariser that rounding would swallow. Else 0."""
+    settings, ratios = [], []
+    for cell in cells:
+        scorings = [run.scoring for run in cell if run.scoring]
+        record = scorings[0].record
+        settings.append(result_settings(record.config, record.provenance_keys))
+        unmeasured = math.inf if record.config.get("beta") else 0.0
+        ratios.append(median(s.evaluation.metrics.get("gradient_ratio", unmeasured) for s in scorings))
+    ours, theirs = settings
+    differing = (key for key in ours.keys() | theirs.keys() if ours.get(key) != theirs.get(key))
+    if not all({"beta", "regulariser"} & set(key.split(".")) for key in differing):
+        return 0.0
+    rounding = FLOAT64_ROUNDING if str(ours.get("trainer.precision")).startswith("64") else FLOAT32_ROUNDING
+    return max(ratios) if max(ratios) < rounding else 0.0

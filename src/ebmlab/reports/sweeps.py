@@ -8,19 +8,28 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
+from ebmlab.errors import InputError
 from ebmlab.manifests import Cell, Manifest, RunReference, Study
 from ebmlab.records import Evaluation, Metric, Record, curve_names, dotted
-from ebmlab.reports.archive import Archive, best, follows_seed
+from ebmlab.reports.archive import (
+    Archive,
+    best,
+    changed_code,
+    echoes,
+    follows_seed,
+    result_settings,
+    training_code,
+)
 
 Settings = frozenset[tuple[str, Any]]  # dotted keys, with their values
-_NOT_SETTINGS = frozenset({"seed", "budget", "device", "data_dir", "runs_dir", "logger", "evaluation"})
+
 # Only these may follow the seed: `beta=1 seed=1` and `beta=2 seed=2` are not one row.
-_MAY_FOLLOW = re.compile(r"(seed|random_state|path)$")
+_MAY_FOLLOW = re.compile(r"(seed|random_state|path|file|weights|checkpoint)$")
 MOST_KEYS = 4  # with more, a name gives only the values that are not the usual ones
 _IDENTITY_NOTES = {
-    "code": "In a row's name, code is a digest of the files that define your own classes.",
-    "revision": "In a row's name, revision is the experiment's, which a fix that changes results raises.",
-    "version": "Versions are runs with equal settings and different ids, as after an edit, oldest first.",
+    "code": "In a row's name, code numbers the versions of the code that trained it, oldest first.",
+    "scoring code": "In a row's name, scoring code numbers the versions of the code that scored it.",
+    "version": "Versions have equal settings but other ids, as after a named file changed. Oldest first.",
 }
 DRAWN_ROWS, DRAWN_CURVES = 8, 4
 
@@ -79,13 +88,34 @@ def _entries(archive: Archive, studies: Iterable[Manifest]) -> Iterator[Entry]:
             yield Entry(reference, copy.record, copy.record.evaluations.get(name), in_study)
 
 
+class _CodeVersions:
+    """Numbers runs so that no file has two digests under one number."""
+
+    def __init__(self) -> None:
+        self._versions: list[dict[str, str]] = []
+
+    def number(self, code: Mapping[str, str]) -> int:
+        for number, known in enumerate(self._versions, 1):
+            if not changed_code(code, known):
+                known |= code
+                return number
+        self._versions.append(dict(code))
+        return len(self._versions)
+
+
 def _tables(entries: list[Entry]) -> dict[Hashable, Rows]:
+    entries = sorted(entries, key=lambda entry: (entry.record.provenance.started, entry.record.id))
+    trained_by = _CodeVersions()
+    scored_by: dict[int, _CodeVersions] = defaultdict(_CodeVersions)
     for entry in entries:
         record = entry.record
-        entry.training = _hashable({k: v for k, v in record.config.items() if k not in _NOT_SETTINGS})
-        entry.training |= {"revision": record.revision, "code": record.sources or None}
+        entry.training = _hashable(result_settings(record.config | {"evaluation": {}}, ()))
+        entry.training["code"] = trained_by.number(training_code(record))
         scoring = entry.evaluation.settings if entry.evaluation else record.config.get("evaluation") or {}
         entry.scoring = _hashable(scoring, "evaluation.")
+        # An edit that retrains as well is named once.
+        code = entry.evaluation.code if entry.evaluation else {}
+        entry.scoring["scoring code"] = scored_by[entry.training["code"]].number(code)
     following, entries = _following_the_seed(entries)
     ignored = following | {key for entry in entries for key in entry.record.provenance_keys}
     split_by_seed, scored_by_seed = (
@@ -93,7 +123,7 @@ def _tables(entries: list[Entry]) -> dict[Hashable, Rows]:
     )
 
     models: dict[tuple[Hashable, Settings], list[Entry]] = defaultdict(list)
-    for entry in sorted(entries, key=lambda entry: (entry.record.provenance.started, entry.record.id)):
+    for entry in entries:
         training = _without(entry.training, ignored)
         data: Hashable = entry.record.data.get("digest")
         if split_by_seed:
@@ -101,14 +131,17 @@ def _tables(entries: list[Entry]) -> dict[Hashable, Rows]:
         models[data, training].append(entry)
 
     tables: dict[Hashable, Rows] = defaultdict(dict)
-    weights: dict[Settings, dict[str, int]] = defaultdict(dict)  # equal settings with two ids differ in these
+    weights: dict[Hashable, dict[str, int]] = defaultdict(
+        dict
+    )  # two ids for the same scoring differ in these
     for (data, training), runs in models.items():
-        for version, members in enumerate(_versions(runs), 1):
+        for version, members in enumerate(_versions(runs, following), 1):
             variants: dict[tuple[Settings, int], list[Entry]] = defaultdict(list)
             unscored = [entry for entry in members if not entry.evaluation]
             for entry in members:
                 if entry.evaluation:
-                    ids = weights[scoring := _without(entry.scoring, ignored)]
+                    scoring = _without(entry.scoring, ignored)
+                    ids = weights[scoring, frozenset(entry.evaluation.code.items())]
                     rank = 0 if scored_by_seed else ids.setdefault(entry.reference.evaluation, len(ids))
                     variants[scoring, rank].append(entry)
             # A seed that diverged counts against its row however the other seeds were scored.
@@ -138,18 +171,19 @@ def _following_the_seed(entries: list[Entry]) -> tuple[set[str], list[Entry]]:
     ]
 
 
-def _versions(entries: list[Entry]) -> list[list[Entry]]:
-    """Split runs of equal settings, given oldest first, where a seed comes again under another id.
+def _versions(entries: list[Entry], following: set[str]) -> list[list[Entry]]:
+    """Split runs of equal settings, given oldest first, by their files and where a seed has a second id.
 
     Something that their records do not show has then changed, such as a run that they need.
     """
-    versions: list[list[Entry]] = [[]]
-    ids: dict[int, str] = {}
+    versions: list[list[Entry]] = []
+    latest: dict[Settings, tuple[list[Entry], dict[int, str]]] = {}
     for entry in entries:
-        if ids.setdefault(entry.reference.seed, entry.record.id) != entry.record.id:
+        files, seed, run_id = _without(entry.record.files, following), entry.reference.seed, entry.record.id
+        if files not in latest or latest[files][1].setdefault(seed, run_id) != run_id:
             versions.append([])
-            ids = {entry.reference.seed: entry.record.id}
-        versions[-1].append(entry)
+            latest[files] = versions[-1], {seed: run_id}
+        latest[files][0].append(entry)
     return versions
 
 
@@ -184,6 +218,17 @@ class Labels:
         """The row with the usual settings, or else the one whose values are nearest zero, such as beta=0."""
         return min(rows, key=lambda row: (len(self._named(row)), _order(self._varied[row], by_size=True)))
 
+    def lines(self) -> tuple[str, dict[str, list[str]]] | None:
+        """The setting to plot against, β if that varies, and the rows that differ in nothing else."""
+        numeric = [k for k, values in self._counts.items() if all(type(v) in (int, float) for v in values)]
+        numeric = [key for key in numeric if key not in _IDENTITY_NOTES and not key.startswith("evaluation.")]
+        if not (against := "beta" if "beta" in numeric else next(iter(numeric), "")):
+            return None
+        lines = defaultdict(list)
+        for row, name in self.names.items():
+            lines[_spelled({k: v for k, v in self._named(row).items() if k != against})].append(name)
+        return against, dict(list(lines.items())[:DRAWN_ROWS])
+
     def notes(self) -> list[str]:
         usual = [f"Unless a row says otherwise: {_spelled(self._usual)}."] * bool(self._usual)
         return usual + [text for key, text in _IDENTITY_NOTES.items() if key in self._counts]
@@ -196,7 +241,9 @@ def _varied(rows: list[Settings]) -> dict[Settings, dict[str, Any]]:
     """What tells each row from the others. A class's arguments and code count if they vary for it."""
     shared = frozenset.intersection(*rows)
     differing = {row: dict(row - shared) for row in rows}
-    keys = sorted({key for settings in differing.values() for key in settings})
+    keys = sorted(
+        {key for settings in differing.values() for key in settings} - echoes(list(map(dict, rows)))
+    )
     nodes = [key.removesuffix("_target_") for key in keys if key.endswith("._target_")]
     owners = {
         key: {f"{n}_target_" for n in nodes if key == "code" or key.startswith(n)} - {key} for key in keys
@@ -236,12 +283,19 @@ def _order(settings: dict[str, Any], by_size: bool = False) -> list[tuple]:
     return [(key, place(value)) for key, value in settings.items()]
 
 
-def sweep_manifests(archive: Archive, studies: Sequence[Manifest]) -> list[Manifest]:
-    """Newest first."""
+def sweep_manifests(
+    archive: Archive, studies: Sequence[Manifest], wanted: Sequence[str] = ()
+) -> list[Manifest]:
+    """Newest first. Each shows the `wanted` metrics that it has, or else its experiment's first."""
     # Older records do not declare their metrics, but a study of the same experiment does.
     known = {name: metric for study in studies for name, metric in study.metrics.items()}
     tables = sweep_tables(archive, studies)
-    manifests = [_manifest(key, _with_neighbours(rows), known, archive) for key, rows in tables.items()]
+    manifests = [
+        _manifest(key, _with_neighbours(rows), known, wanted, archive) for key, rows in tables.items()
+    ]
+    if unknown := [name for name in wanted if not any(name in manifest.metrics for manifest in manifests)]:
+        choices = ", ".join(dict.fromkeys(name for manifest in manifests for name in manifest.metrics))
+        raise InputError(f"no sweep has the metric {unknown[0]}. The sweeps' metrics: {choices or 'none'}")
     manifests.sort(key=lambda manifest: (manifest.created, manifest.name))
     titles: Counter[tuple[str, str]] = Counter()
     for manifest in manifests:
@@ -272,13 +326,17 @@ def _with_neighbours(rows: Rows) -> Rows:
     return {row: entries for row, entries in rows.items() if not near.isdisjoint(but_one(row))}
 
 
-def _manifest(key: Hashable, rows: Rows, known: dict[str, Metric], archive: Archive) -> Manifest:
+def _manifest(
+    key: Hashable, rows: Rows, known: dict[str, Metric], wanted: Sequence[str], archive: Archive
+) -> Manifest:
     labels = Labels(list(rows))
     entries = [entry for row in labels.names for entry in rows[row]]
     scored = [entry.evaluation for entry in entries if entry.evaluation]
-    declared = known | dict(chain.from_iterable(evaluation.declared.items() for evaluation in scored))
-    columns = dict.fromkeys(chain.from_iterable(evaluation.metrics for evaluation in scored)) or ["result"]
-    metrics = {name: declared.get(name, Metric()) for name in columns}
+    declared = dict(chain.from_iterable(evaluation.declared.items() for evaluation in scored))
+    given = dict.fromkeys(chain.from_iterable(evaluation.metrics for evaluation in scored))
+    every = {n: declared.get(n) or known.get(n, Metric()) for n in (*declared, *given) if n in given}
+    shown = [name for name in wanted if name in every] or [next(iter(every), "result")]
+    metrics = {name: every.get(name, Metric()) for name in shown}
 
     config, data = entries[0].record.config, entries[0].record.data["name"]
     experiment, extractor = (
@@ -287,6 +345,8 @@ def _manifest(key: Hashable, rows: Rows, known: dict[str, Metric], archive: Arch
     )
     subject = f"{experiment} on {data}" + (f", extractor {extractor}" if extractor else "")
     notes = labels.notes()
+    if others := [name for name in every if name not in metrics]:
+        notes.append(f"`ebmlab report --metric NAME` shows another of: {', '.join(others)}.")
     if shared := len({entry.record.id for entry in entries if entry.in_study}):
         notes.append(f"Runs that a study has too: {shared:,}.")
     study = Study.model_validate(
@@ -299,7 +359,7 @@ def _manifest(key: Hashable, rows: Rows, known: dict[str, Metric], archive: Arch
                 for name, metric in metrics.items()
             ],
             "contrasts": _contrasts(rows, labels, metrics),
-            "figures": list(_figures({name: rows[row] for row, name in labels.names.items()}, archive)),
+            "figures": list(_figures(rows, labels, archive)),
             "notes": notes,
         }
     )
@@ -310,7 +370,7 @@ def _manifest(key: Hashable, rows: Rows, known: dict[str, Metric], archive: Arch
         command="",
         created=max(entry.record.provenance.started for entry in entries),
         study=study,
-        metrics=metrics,
+        metrics=every,
         cells=[cell for row, name in labels.names.items() for cell in _cells(name, rows[row], list(metrics))],
     )
 
@@ -327,14 +387,15 @@ def _contrasts(rows: Rows, labels: Labels, metrics: dict[str, Metric]) -> dict[s
     usable = [row for row in labels.names if sum(bool(entry.evaluation) for entry in rows[row]) > 1]
     if len(usable) < 2:
         return None
-    directed = any(metric.better for metric in metrics.values())
-    return {"row": labels.names[labels.plainest(usable)], "columns": [] if directed else list(metrics)}
+    return {"row": labels.names[labels.plainest(usable)], "columns": list(metrics)}
 
 
-def _figures(rows: dict[str, list[Entry]], archive: Archive) -> Iterator[dict[str, Any]]:
-    chosen = list(rows)[:DRAWN_ROWS]
+def _figures(rows: Rows, labels: Labels, archive: Archive) -> Iterator[dict[str, Any]]:
+    if plot := labels.lines():
+        yield {"kind": "setting", "name": "metric", "against": plot[0], "lines": plot[1]}
+    chosen = list(labels.names.values())[:DRAWN_ROWS]
     which = f", first {DRAWN_ROWS} rows" * (len(rows) > DRAWN_ROWS)
-    firsts = [rows[name][0] for name in chosen]
+    firsts = [rows[row][0] for row in list(labels.names)[:DRAWN_ROWS]]
     logged = dict.fromkeys(
         name for e in firsts for name in curve_names(archive.find(e.reference).folder.curves)
     )

@@ -2,17 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
-from typing import TypeVar
 
-from ebmlab.manifests import Claim, Study
-from ebmlab.reports.results import Contrast, Results, Verdict, contrasts, verdicts
-from ebmlab.reports.statistics import Effect, mean_and_sem
+from ebmlab.manifests import PLACEBO, PLACEBO_OVERRIDE
+from ebmlab.reports.results import LOST, Contrast, Judgement, Results, ranges
+from ebmlab.reports.statistics import Verdict, mean_and_sem
 
-_T = TypeVar("_T")
 MOST_OF_A_KIND = 12  # each run can bring a note of its own
+BRIEF_NOTES = 3  # in the terminal
 
 
 @dataclass(frozen=True)
@@ -24,18 +22,91 @@ class Table:
     title: str = ""
 
 
-def packed(items: Iterable[tuple[int, _T]], room: int) -> Iterator[list[_T]]:
-    """Consecutive items, in groups whose sizes add up to no more than `room`."""
-    group: list[_T] = []
-    used = 0
-    for size, item in items:
-        if group and used + size > room:
-            yield group
-            group, used = [], 0
-        group.append(item)
-        used += size
-    if group:
-        yield group
+class Content:
+    """A study's report, computed once for all formats."""
+
+    def __init__(self, results: Results) -> None:
+        self.results, self.title = results, results.title
+        self.verdicts, self.contrasts = list(map(results.judge, results.study.claims)), results.contrasts()
+        self.results_table = _results_table(results)
+        self.verdict_table = Table(
+            ["Claim", "Claimed", "Effect [95% interval]", "Verdict"],
+            list(map(self._verdict_row, self.verdicts)),
+        )
+        self.contrast_table = _contrast_table(results, self.contrasts)
+        self.tables = [t for t in (self.results_table, self.verdict_table, self.contrast_table) if t.rows]
+        self.notes = list(dict.fromkeys(self._notes()))
+
+    def sentence(self, judged: Judgement) -> str:
+        """A claim and its verdict, for the terminal."""
+        claim, verdict, unit = judged.claim, judged.verdict, "%" * judged.claim.relative
+        column = self.results.columns[claim.column].heading
+        size = f" by {claim.by:g}{unit}" * bool(claim.by)
+        parts = [f"Does {claim.row} beat {claim.baseline} in {column}{size}?", in_words(verdict, unit)]
+        if judged.placebo is not None:
+            parts.append(f"The placebo's is {signed(judged.placebo)}{unit}.")
+        return " ".join(parts + [f"This is {self.scope(judged)}."] * bool(judged.scope))
+
+    def scope(self, judged: Judgement) -> str:
+        about_a_paper = self.results.study.published.values or judged.claim.paper_metrics
+        return f"for {' and '.join(judged.scope)}" + ", not yet about the paper" * bool(about_a_paper)
+
+    def brief_notes(self) -> list[str]:
+        """How to read the table, and then what matters most."""
+        results = self.results
+        lines = [" ".join(self._legend(brief=True))]
+        for kind in (_losses(results), _exclusions(results), _missing(results)):
+            lines += [kind[0] + f" The page has {len(kind) - 1:,} more." * bool(kind[1:])] if kind else []
+        lines += [*_cap(results), *_placebo(results), *results.study.notes]
+        return lines[:BRIEF_NOTES]
+
+    def _verdict_row(self, judged: Judgement) -> list[str]:
+        claim, verdict, unit = judged.claim, judged.verdict, "%" * judged.claim.relative
+        measured = ""
+        if verdict.seeds:
+            measured = f"{with_interval(verdict.effect, verdict.low, verdict.high, unit)}, {_basis(verdict)}"
+        if judged.placebo is not None:
+            measured += f"; placebo {signed(judged.placebo)}{unit}"
+        name = f"{claim.row} beats {claim.baseline}: {self.results.columns[claim.column].heading}"
+        scope = f" ({self.scope(judged)})" * bool(judged.scope)
+        return [name, f"{claim.by:+g}{unit}", measured, f"{verdict}{scope}"]
+
+    def _legend(self, brief: bool = False) -> Iterator[str]:
+        results = self.results
+        yield "Cells are mean ± SEM over n seeds."
+        if results.study.floor and any(results.below_floor(*cell) for cell in results.cells):
+            yield f"† does not beat the row “{results.study.floor}”."
+        if self.verdicts:
+            yield "An effect is the difference paired by seed; positive is better."
+        tested = [contrast for contrast in self.contrasts if contrast.interval]
+        if not tested or (brief and tested[0].baseline[0] == tested[0].row):
+            return
+        hold = f"The {len(tested):,} intervals hold together at 95%" if tested[1:] else "The interval is 95%"
+        what = "Differences" if brief else "Contrasts (positive is better)"
+        yield f"{what} that nobody claimed get no verdict. {hold}, if no seed was added after a look."
+        if not brief and any(not results.direction(contrast.column) for contrast in tested):
+            yield "A column marked (difference) has no known better direction: positive is larger."
+
+    def _notes(self) -> Iterator[str]:
+        results, manifest, runs = self.results, self.results.manifest, self.results.runs
+        yield " ".join(self._legend())
+        if self.verdicts:
+            tested = sum(judged.verdict.verdict != "not tested" for judged in self.verdicts)
+            plan = f"The first plan was {results.planned} seeds. " * bool(results.planned)
+            yield (
+                f"Claims tested: {tested} of {len(self.verdicts)}, all fixed in advance. {plan}"
+                "Each interval is 95% on its own, however often seeds were added."
+            )
+        if manifest.any_code:
+            yield "reuse=any_code took runs that other code made: cells pool them, and effects pair them."
+        yield from (*_cap(results), *_placebo(results), *_published(results), *results.study.notes)
+        yield from _few(note for run in runs if run.evaluation for note in run.evaluation.notes)
+        needs = (need for run in runs if run.record for need in run.record.needs.items())
+        yield from _few(f"The {name} run: {folder}." for name, folder in needs)
+        yield from (*_missing(results), *_few(_exclusions(results)), *_few(_losses(results)))
+        if manifest.changes:
+            yield f"Changed from the full protocol (its value in brackets): {', '.join(manifest.changes)}."
+        yield from _provenance(results)
 
 
 def with_error(mean: float, sem: float | None = None) -> str:
@@ -47,35 +118,6 @@ def with_error(mean: float, sem: float | None = None) -> str:
     return f"{mean:.{decimals}f}" + ("" if sem is None else f" ± {sem:.{decimals}f}")
 
 
-def results_table(results: Results) -> Table:
-    decimals = {column: _published_decimals(results.study, column) for column in results.columns}
-    rows = [
-        [row.name, *(_cell(results, row.name, column, decimals[column]) for column in results.columns)]
-        for row in results.study.rows
-    ]
-    return Table(["", *(column.heading for column in results.study.columns)], rows)
-
-
-def _cell(results: Results, row: str, column: str, decimals: int) -> str:
-    runs, values, lines = results.cells[row, column], results.values(row, column), []
-    if values:
-        flag = " †" if results.below_floor(row, column) else ""
-        lines.append(f"{with_error(*mean_and_sem(values))} (n={len(values)}){flag}")
-    if len(values) < len(runs):
-        lines += [f"{n} {status}" for status, n in Counter(r.status for r in runs if r.value is None).items()]
-    if not runs:
-        lines.append("no data")
-    if published := results.study.published.figure(row, column):
-        lines.append(f"paper: {' ± '.join(f'{number:.{decimals}f}' for number in published)}")
-    return "\n".join(lines)
-
-
-def _published_decimals(study: Study, column: str) -> int:
-    """As many as the column's most precise figure has: YAML drops the others' trailing zeros."""
-    figures = (number for row in study.published.values for number in study.published.figure(row, column))
-    return max((len(f"{number:.10f}".rstrip("0").partition(".")[2]) for number in figures), default=0)
-
-
 def signed(number: float) -> str:
     """Three significant digits, with no exponent for a plain number of thousands."""
     if number == 0:
@@ -83,29 +125,77 @@ def signed(number: float) -> str:
     return f"{number:+.0f}" if 999.5 <= abs(number) < 1e6 else f"{number:+.3g}"
 
 
-def with_interval(effect: Effect, interval: tuple[float, float], unit: str = "", between: str = " ") -> str:
-    return f"{signed(effect.mean)}{unit}{between}[{signed(interval[0])}, {signed(interval[1])}]"
+def with_interval(effect: float, low: float, high: float, unit: str = "", between: str = " ") -> str:
+    return f"{signed(effect)}{unit}" + f"{between}[{signed(low)}, {signed(high)}]" * math.isfinite(low)
 
 
-def verdict_table(results: Results, judged: Sequence[tuple[Claim, Verdict]]) -> Table:
-    rows = []
-    for claim, verdict in judged:
-        unit, measured = "%" if claim.relative else "", ""
-        if effect := verdict.effect:
-            measured = f"{with_interval(effect, effect.interval(), unit)}, {effect.seeds} pairs"
-            measured += f", {effect.rows:,} test rows" if effect.rows else ""
-        name = f"{claim.row} beats {claim.baseline}: {results.columns[claim.column].heading}"
-        rows.append([name, f"{claim.by:+g}{unit}", measured, str(verdict)])
-    return Table(["Claim", "Paper", "Ours [95% interval]", "Verdict"], rows)
+def in_words(verdict: Verdict, unit: str = "") -> str:
+    word = "No verdict" if verdict.verdict == "not tested" else verdict.verdict.capitalize()
+    text = f"{word}: {verdict.detail}." if verdict.detail else f"{word}."
+    if not verdict.seeds:
+        return text
+    interval = f"95% interval {signed(verdict.low)} to {signed(verdict.high)}; " * verdict.has_interval
+    return f"{text} The effect is {signed(verdict.effect)}{unit} ({interval}{_basis(verdict)})."
 
 
-def contrast_table(results: Results, contrasts: Sequence[Contrast]) -> Table:
+def contrast_heading(results: Results, column: str) -> str:
+    return results.columns[column].heading + ("" if results.direction(column) else " (difference)")
+
+
+def contrast_cell(contrast: Contrast, between: str = "\n") -> str:
+    if not (effect := contrast.effect):
+        return contrast.obstacle
+    size = f"{signed(effect.mean)} (n={effect.seeds})"
+    return size + between + (contrast.obstacle or f"[{', '.join(map(signed, contrast.interval or ()))}]")
+
+
+def _basis(verdict: Verdict) -> str:
+    return f"{verdict.seeds} pairs" + f", {verdict.test_rows:,} test rows" * bool(verdict.test_rows)
+
+
+def _results_table(results: Results) -> Table:
+    published = {
+        name: _figures(results, name) if results.comparable(name) else {} for name in results.columns
+    }
+    rows = [
+        [
+            row.name,
+            *(_cell(results, row.name, name, published[name].get(row.name)) for name in results.columns),
+        ]
+        for row in results.study.rows
+    ]
+    return Table(["", *(column.heading for column in results.study.columns)], rows)
+
+
+def _cell(results: Results, row: str, column: str, published: str | None) -> str:
+    runs, values, lost = results.cells[row, column], results.values(row, column), results.lost(row, column)
+    lines = [f"{count} of {len(runs)} {status}" for status, count in lost.items()]
+    if values:
+        flag = " †" * results.below_floor(row, column)
+        lines.append(
+            f"{'the rest: ' * bool(lost)}{with_error(*mean_and_sem(values))} (n={len(values)}){flag}"
+        )
+    waiting = Counter(run.status for run in runs if run.status in ("unfinished", "excluded"))
+    lines += [f"{count} {status}" for status, count in waiting.items()]
+    return "\n".join(lines + ["no data"] * (not runs) + [f"paper: {published}"] * bool(published))
+
+
+def _figures(results: Results, column: str) -> dict[str, str]:
+    """Each row's published figure, with the decimals of the most precise: YAML drops trailing zeros."""
+    published = results.study.published
+    figures = {row: found for row in published.values if (found := published.figure(row, column))}
+    numbers = (number for figure in figures.values() for number in figure)
+    decimals = max((len(f"{number:.10f}".rstrip("0").partition(".")[2]) for number in numbers), default=0)
+    return {row: " ± ".join(f"{number:.{decimals}f}" for number in found) for row, found in figures.items()}
+
+
+def _contrast_table(results: Results, contrasts: list[Contrast]) -> Table:
     """A grid like the results table, without the baseline's row or column."""
     if not (contrasts and (asked := results.study.contrasts)):
         return Table([], [])
     rows: dict[str, list[str]] = {}
     for contrast in contrasts:
-        rows.setdefault(contrast.row, [contrast.row]).append(_contrast_cell(contrast))
+        rows.setdefault(contrast.row, [contrast.row]).append(contrast_cell(contrast))
     headings = [contrast_heading(results, name) for name in dict.fromkeys(c.column for c in contrasts)]
     base = (
         f"row “{asked.row}”" if asked.column is None else f"column “{results.columns[asked.column].heading}”"
@@ -115,61 +205,39 @@ def contrast_table(results: Results, contrasts: Sequence[Contrast]) -> Table:
     )
 
 
-def contrast_heading(results: Results, column: str) -> str:
-    return results.columns[column].heading + ("" if results.direction(column) else " (difference)")
+def _published(results: Results) -> Iterator[str]:
+    if results.study.published.values:
+        yield f"Published figures: {results.study.published.source}."
+    for name in results.columns:
+        if not results.comparable(name) and (figures := _figures(results, name)):
+            listed = "; ".join(f"{figure} for {row}" for row, figure in figures.items())
+            yield f"The published {name} is not comparable with ours, so it is not in the table: {listed}."
 
 
-def _contrast_cell(contrast: Contrast) -> str:
-    lines = [contrast.obstacle]
-    if contrast.effect and contrast.interval:
-        lines = [with_interval(contrast.effect, contrast.interval, between=f" (n={contrast.effect.seeds})\n")]
-    return "\n".join(lines + [f"{contrast.diverged} diverged"] * bool(contrast.diverged))
-
-
-def notes(
-    results: Results, judged: Sequence[tuple[Claim, Verdict]], compared: Sequence[Contrast]
-) -> list[str]:
-    manifest, study, runs = results.manifest, results.study, results.runs
-    source = f" Published figures: {study.published.source}." if study.published.values else ""
-    lines = [f"Cells are mean ± SEM over n seeds.{source}"]
-    if study.floor and any(results.below_floor(*cell) for cell in results.cells):
-        lines.append(f"† does not beat the row “{study.floor}”.")
-    if judged:
-        tested = sum(verdict.effect is not None for _, verdict in judged)
-        lines.append(
-            f"Claims tested: {tested} of {len(judged)}, all fixed in advance. An effect is the "
-            "difference paired by seed; positive is better. Each interval is 95% on its own."
+def _placebo(results: Results) -> Iterator[str]:
+    if results.study.placebo and any(PLACEBO_OVERRIDE in row.overrides for row in results.study.rows):
+        yield (
+            f"{PLACEBO} is {results.study.placebo} with each initial weight moved by one rounding step. "
+            "Its effect is pure noise, and an effect that it matches counts as noise too."
         )
-    lines += _on_contrasts(results, compared)
-    lines += study.notes
-    lines += _few(note for run in runs if run.evaluation for note in run.evaluation.notes)
-    needs = (need for run in runs if run.record for need in run.record.needs.items())
-    lines += _few(f"The {name} run: {folder}." for name, folder in needs)
-    lines += [f"{cell.column}: {cell.missing}" for cell in manifest.cells if cell.missing]
-    lines += _few(f"{run.reference.folder} is excluded: {run.excluded}." for run in runs if run.excluded)
-    lines += _few(
-        f"{run.reference.folder} {run.status}: {run.record.message}"
-        for run in runs
-        if run.record and run.status in ("diverged", "failed")
-    )
-    if manifest.changes:
-        lines.append(f"Changed from budget=paper (its value in brackets): {', '.join(manifest.changes)}.")
-    return list(dict.fromkeys([*lines, *_provenance(results)]))
 
 
-def _on_contrasts(results: Results, compared: Sequence[Contrast]) -> list[str]:
-    if not (tested := [contrast for contrast in compared if contrast.effect]):
-        return []
-    together = f"The {len(tested):,} intervals hold together at 95%" if tested[1:] else "The interval is 95%"
-    text = (
-        "Contrasts were not fixed in advance, so they get no verdict. Each is the difference from the "
-        f"baseline over n pairs of seeds; positive is better. {together}."
-    )
-    if any(not results.direction(contrast.column) for contrast in tested):
-        text += " A column marked (difference) has no known better direction: positive is larger."
-    if any(contrast.diverged for contrast in tested):
-        text += " Where seeds diverged, the interval is about the others alone."
-    return [text]
+def _cap(results: Results) -> Iterator[str]:
+    if results.manifest.capped:
+        yield f"Seeds were added up to the cap {results.manifest.capped}, which left a claim undecided."
+
+
+def _losses(results: Results) -> list[str]:
+    lost = (run for runs in results.cells.values() for run in runs if run.status in LOST)
+    return list(dict.fromkeys(f"{r.reference.folder} {r.status}: {r.cause.removesuffix('.')}." for r in lost))
+
+
+def _exclusions(results: Results) -> list[str]:
+    return [f"{run.reference.folder} is excluded: {run.excluded}." for run in results.runs if run.excluded]
+
+
+def _missing(results: Results) -> list[str]:
+    return list(dict.fromkeys(f"{c.column}: {c.missing}" for c in results.manifest.cells if c.missing))
 
 
 def _provenance(results: Results) -> list[str]:
@@ -180,7 +248,7 @@ def _provenance(results: Results) -> list[str]:
     commits = (f"{p.commit[:10]}{' with changes' * bool(p.dirty)}" if p.commit else "unknown" for p in facts)
     return [
         f"Data: {_distinct(record.data['name'] for record in records)}. "
-        f"Seeds: {_ranges(run.reference.seed for run in results.runs)}. "
+        f"Seeds: {ranges([run.reference.seed for run in results.runs])}. "
         f"Commit: {_distinct(commits)}. Hardware: {_distinct(p.hardware for p in facts)}. "
         f"Backend: {_distinct(p.backend for p in facts)}. "
         f"{len(records):,} run{'s' * (len(records) > 1)} took "
@@ -196,24 +264,3 @@ def _few(lines: Iterable[str]) -> list[str]:
 
 def _distinct(values: Iterable[str]) -> str:
     return ", ".join(dict.fromkeys(values))
-
-
-def _ranges(numbers: Iterable[int]) -> str:
-    """Such as `0, 1, 2`, or `0 to 9, 12`."""
-    stretches = (
-        [n for _, n in pairs] for _, pairs in groupby(enumerate(sorted(set(numbers))), lambda p: p[1] - p[0])
-    )
-    return ", ".join(
-        f"{run[0]} to {run[-1]}" if len(run) > 4 else ", ".join(map(str, run)) for run in stretches
-    )
-
-
-class Content:
-    def __init__(self, results: Results) -> None:
-        self.results, self.title = results, results.title
-        self.verdicts, self.contrasts = verdicts(results), contrasts(results)
-        self.results_table = results_table(results)
-        self.verdict_table = verdict_table(results, self.verdicts)
-        self.contrast_table = contrast_table(results, self.contrasts)
-        self.tables = [t for t in (self.results_table, self.verdict_table, self.contrast_table) if t.rows]
-        self.notes = notes(results, self.verdicts, self.contrasts)

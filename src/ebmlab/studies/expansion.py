@@ -1,8 +1,9 @@
 """From a study's YAML and a command's overrides to checked runs, and the manifest that lists them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,7 @@ from pydantic import ValidationError
 from ebmlab.errors import InputError, MissingDataError
 from ebmlab.manifests import Cell, Column, Manifest, Row, RunReference, Study
 from ebmlab.records import TRAINING_TIME, Metric, dotted, explain
+from ebmlab.reports.archive import echoes, result_settings
 from ebmlab.runs.config import Config, compose, explained, options, parse, plain, search_path
 from ebmlab.runs.run import Run
 from ebmlab.tracking.client import cell_group
@@ -22,23 +24,35 @@ _OVERRIDES: Any = {"base": True} | {
     key: {"__all__": {"overrides", "by_column"}} for key in ("rows", "columns")
 }
 MOST_RUNS = 10_000
-_NO_RESULTS = ("budget", "seed", "tag", "device", "data_dir", "runs_dir", "logger")
+FIRST_SEEDS = 3  # of a study whose own file says `auto`
+# Keys that a study's file may leave out, and that need no + on the command line.
+_OPTIONAL_KEY = re.compile(
+    r"study\.(placebo|floor|max_seeds|max_core_hours|planned\.\w+|columns\.\d+\.(better|page_only))="
+)
 
 
 @dataclass(frozen=True)
 class Request:
+    """A study as one command asks for it. Nothing outside this package holds one."""
+
     name: str
     study: Study
     overrides: list[str]  # the user's, for every run
     first_config: Config
+    seeds: int  # of each cell, to begin with
     launching: Sequence[str] = ()  # the user's overrides of Hydra's own settings
+    # How many `auto` has raised that to, for the cells with these overrides.
+    more_seeds: Mapping[tuple[str, ...], int] = field(default_factory=dict)
 
     @property
-    def seeds(self) -> range:
-        return range(self.study.seeds[self.first_config["budget"]])
+    def budget(self) -> str:
+        return str(self.first_config["budget"])
 
-    def cell_overrides(self, row: Row, column: Column) -> list[str]:
+    def cell_overrides(self, row: Row, column: Column) -> tuple[str, ...]:
         return _cell_overrides(self.study, row, column)
+
+    def cell_seeds(self, row: Row, column: Column) -> int:
+        return self.more_seeds.get(self.cell_overrides(row, column), self.seeds)
 
 
 def load_study(name: str, overrides: Sequence[str]) -> Request:
@@ -51,7 +65,8 @@ def load_study(name: str, overrides: Sequence[str]) -> Request:
     for_study = [str(o.input_line) for o in parsed if o.key_or_group.startswith("study.")]
     for_hydra = [str(o.input_line) for o in parsed if o.is_hydra_override()]
     for_runs = [str(o.input_line) for o in parsed if o.input_line not in (*for_study, *for_hydra)]
-    node = compose(for_study, f"study/{name}").get("study", OmegaConf.create())
+    forced = ["++" + line if _OPTIONAL_KEY.match(line) else line for line in for_study]
+    node = compose(forced, f"study/{name}").get("study", OmegaConf.create())
     as_written = _validated(OmegaConf.to_container(node))
     config = compose([*_cell_overrides(as_written, as_written.rows[0], as_written.columns[0]), *for_runs])
     first_config = plain(config)
@@ -68,20 +83,31 @@ def load_study(name: str, overrides: Sequence[str]) -> Request:
     own = [line.overrides for line in (*study.rows, *study.columns)]
     own += [overrides for row in study.rows for overrides in row.by_column.values()]
     varied = {override.key_or_group for overrides in own for override in parse(overrides)}
+    budget = first_config["budget"]
     for key in (override.key_or_group for override in parsed):
         if key == "seed":
-            raise InputError(
-                f"a study chooses its seeds: set study.seeds.{first_config['budget']}=N for N of them"
-            )
+            raise InputError(f"a study chooses its seeds: set study.seeds.{budget}=N for N of them, or auto")
         if key in varied:
             raise InputError(f"{name} sets {key} in its rows or columns, so your value would be ignored")
-    if first_config["budget"] not in study.seeds:
-        raise InputError(f"study.seeds has no entry for budget={first_config['budget']}")
-    return Request(name, study, for_runs, first_config, for_hydra)
+        if key.startswith("study.max_") and study.seeds.get(budget) != "auto":
+            raise InputError(f"{key} would be ignored without study.seeds.{budget}=auto")
+    if budget not in study.seeds:
+        raise InputError(f"study.seeds has no entry for budget={budget}")
+    if unknown := [key for key in study.planned if key not in study.seeds]:
+        raise InputError(f"study.planned.{unknown[0]} names no budget of study.seeds")
+    seeds = study.seeds[budget]
+    if seeds == "auto":
+        if not study.claims:
+            raise InputError(f"study.seeds.{budget}=auto adds seeds to decide claims, and {name} has none")
+        usual = OmegaConf.select(compose([], f"study/{name}"), f"study.seeds.{budget}")
+        seeds = study.planned.get(budget) or (usual if isinstance(usual, int) and usual > 1 else FIRST_SEEDS)
+        if seeds > study.max_seeds:
+            raise InputError(f"{name} begins with {seeds} seeds, more than study.max_seeds={study.max_seeds}")
+    return Request(name, study, for_runs, first_config, seeds, for_hydra)
 
 
-def _cell_overrides(study: Study, row: Row, column: Column) -> list[str]:
-    return [*study.base, *column.overrides, *row.overrides, *row.by_column.get(column.name, ())]
+def _cell_overrides(study: Study, row: Row, column: Column) -> tuple[str, ...]:
+    return (*study.base, *column.overrides, *row.overrides, *row.by_column.get(column.name, ()))
 
 
 def _validated(values: Any) -> Study:
@@ -98,7 +124,8 @@ def expand(
     from ebmlab.runs.checks import Checker  # imports torch, so a worker calls this
 
     study, checker, composed = request.study, Checker(elsewhere), cache(compose)
-    if len(study.rows) * len(study.columns) * len(request.seeds) > MOST_RUNS:
+    counts = [request.cell_seeds(row, column) for row in study.rows for column in study.columns]
+    if sum(counts) > MOST_RUNS:
         raise InputError(f"the study has more than {MOST_RUNS:,} rows × columns × seeds")
     cells: list[Cell] = []
     plans: dict[tuple[str, str], Run] = {}
@@ -112,7 +139,7 @@ def expand(
             config = composed((*overrides, *request.overrides))
             cells.append(cell := Cell(row=row.name, column=column.name, runs=[]))
             try:
-                for seed in request.seeds:
+                for seed in range(request.cell_seeds(row, column)):
                     config.seed = seed
                     plan = checker.check(plain(config))
                     group = cell_group(request.name, row, column)
@@ -124,13 +151,17 @@ def expand(
                 # Reports get shared, so they do not name this machine's folders.
                 cell.missing = str(error).replace(str(Path(config.data_dir).expanduser()), "<data_dir>")
                 continue
+            if not (column.metric or plan.metrics):
+                raise InputError(
+                    f"the column {column.name!r} needs a metric, as its experiment declares none"
+                )
             if not column.metric:
                 column.metric = next(iter(plan.metrics))
                 if (note := f"Columns that name no metric show {column.metric}.") not in study.notes:
                     study.notes.insert(0, note)
             if column.metric == TRAINING_TIME:
                 metrics[TRAINING_TIME] = Metric(unit="s")
-            elif column.metric not in plan.metrics:
+            elif plan.metrics and column.metric not in plan.metrics:
                 choices = ", ".join(plan.metrics)
                 raise InputError(f"the column {column.name!r} wants {column.metric}; the runs give {choices}")
             metrics |= plan.metrics
@@ -143,16 +174,12 @@ def expand(
                 for key, change in _changes(run, plain(paper, complete=False)):
                     changes[prefix + key].add(change)
 
-    for claim in study.claims:
-        metric = study.column(claim.column).metric
-        if metric in metrics and metrics[metric].better is None:
-            raise InputError(f"a claim is made about {metric}, which has no better direction")
     needed = {(need.id, need.evaluation): need for plan in plans.values() for need in plan.needs.values()}
     ordered = needed | dict(sorted(plans.items(), key=lambda item: item[1].config["seed"]))
     stand_ins = {f"{p.data_name} in place of {p.stands_in_for}" for p in plans.values() if p.stands_in_for}
     manifest = Manifest(
         name=request.name,
-        budget=request.first_config["budget"],
+        budget=request.budget,
         command=command,
         created=datetime.now(UTC).isoformat(),
         study=study,
@@ -162,17 +189,24 @@ def expand(
         any_code=any(plan.other_code for plan in ordered.values()),
         changes=[f"{key}={' or '.join(sorted(values))}" for key, values in changes.items()],
     )
-    if len(request.seeds) != (seeds := study.seeds.get("paper", len(request.seeds))):
-        manifest.changes.append(f"seeds={len(request.seeds)} ({seeds})")
+    if isinstance(full := study.seeds.get("paper"), int) and full != max(counts):
+        manifest.changes.append(f"seeds={max(counts)} ({full})")
+    for column in (study.column(claim.column) for claim in study.claims):
+        if not manifest.better(column) and any(cell.runs for cell in cells if cell.column == column.name):
+            raise InputError(
+                f"a claim is made about {column.metric}, which has no better direction: give the column "
+                f"{column.name!r} `better: higher` or `better: lower`"
+            )
     return manifest, list(ordered.values())
 
 
 def _changes(plan: Run, paper: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Each setting that differs from the paper's, with the paper's value in brackets."""
     theirs = dotted(paper)
-    for key, value in dotted(plan.config).items():
-        matters = key.partition(".")[0] not in _NO_RESULTS and key not in plan.provenance_keys
-        if matters and value != theirs.get(key):
+    ours = result_settings(plan.config, plan.provenance_keys)
+    ignored = {"tag", *echoes([ours, theirs])}
+    for key, value in ours.items():
+        if key not in ignored and value != theirs.get(key):
             yield key, f"{_shown(value)} ({_shown(theirs.get(key))})"
 
 

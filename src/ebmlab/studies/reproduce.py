@@ -5,10 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from rich.console import Console
+
 from ebmlab.console import make_console
 from ebmlab.errors import EXIT_FAILED, InputError
-from ebmlab.manifests import Cell, Manifest, Study
+from ebmlab.manifests import PLACEBO, Cell, Manifest, Study
 from ebmlab.records import RunFolder
+from ebmlab.reports.archive import Archive, first_plan
+from ebmlab.reports.results import Results, Seed
 from ebmlab.runs.config import search_path
 from ebmlab.runs.launch import HydraLauncher, started
 from ebmlab.studies.expansion import Request, expand, load_study
@@ -21,31 +25,36 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
     with search_path(config_dir):
         request = load_study(name, overrides)
         config, study = request.first_config, request.study
-        cells = [tuple(request.cell_overrides(row, column)) for row in study.rows for column in study.columns]
+        cells = [request.cell_overrides(row, column) for row in study.rows for column in study.columns]
         launcher = HydraLauncher(["hydra/launcher=joblib", *cells[0], *request.overrides, *request.launching])
     command = shlex.join(
         ["ebmlab", "reproduce", name, *overrides, *(["-cd", config_dir] if config_dir else [])]
     )
     runs_dir, console = Path(config["runs_dir"]).expanduser(), make_console(stderr=True)
 
-    with started(launcher, config["device"], len(set(cells)) * len(request.seeds), jobs) as engine:
-        console.print(f"{name}, budget={config['budget']}: checking the settings and the data")
-        if pilot := pilot_of(request):
+    with started(launcher, config["device"], len(set(cells)) * request.seeds, jobs) as engine:
+        console.print(f"{name}, budget={request.budget}: checking the settings and the data")
+        pilot_runs, tried = [], set()
+        if pilot := _pilot_of(request):
             pilots, plans = engine.call(expand, pilot, config_dir, command, engine.elsewhere)
             console.print(f"{len(plans)} pilot runs, to choose β from their gradient ratios")
             engine.run(plans, console)
-            request = calibrated(request, pilots, runs_dir)
-        manifest, plans = engine.call(expand, request, config_dir, command, engine.elsewhere)
-        if pilot:
-            manifest.pilots = [run for cell in pilots.cells for run in cell.runs]
-        manifest.write(manifest.path(runs_dir))
-        for stand_in in manifest.stand_ins:
-            console.print(
-                f"warning: using {stand_in}, which is neither in {config['data_dir']} nor downloadable"
-            )
-        engine.run(plans, console)
+            request = _calibrated(request, pilots, runs_dir)
+            pilot_runs = [run for cell in pilots.cells for run in cell.runs]
+        next_round: Request | None = request
+        while next_round:
+            manifest, plans = engine.call(expand, next_round, config_dir, command, engine.elsewhere)
+            manifest.pilots = pilot_runs
+            _store(manifest, runs_dir, console)
+            for stand_in in manifest.stand_ins * (not tried):
+                console.print(
+                    f"warning: using {stand_in}, which is neither in {config['data_dir']} nor downloadable"
+                )
+            engine.run([plan for plan in plans if plan.key not in tried], console)
+            tried |= {plan.key for plan in plans}
+            next_round = _with_more_seeds(next_round, manifest, runs_dir, console)
 
-    from ebmlab.reports.report import report  # SciPy and Matplotlib, once the workers' memory is free
+    from ebmlab.reports.report import report  # Matplotlib, once the workers' memory is free
     from ebmlab.tracking.studies import log_study
 
     report(manifest, runs_dir)
@@ -53,8 +62,61 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
     return 0 if all(plan.settled() for plan in plans) else EXIT_FAILED
 
 
-def pilot_of(request: Request) -> Request | None:
-    """The study's first seed at a harmless β, or None if no column needs that."""
+def _store(manifest: Manifest, runs_dir: Path, console: Console) -> None:
+    """Write the manifest with its first plan, before any of its new runs starts."""
+    if first := first_plan(manifest, Archive(runs_dir)):
+        if manifest.study.planned.get(manifest.budget, first) != first:
+            console.print(f"warning: these runs began under a plan of {first} seeds, which stands")
+        manifest.study.planned = manifest.study.planned | {manifest.budget: first}
+    manifest.write(manifest.path(runs_dir))
+
+
+def _with_more_seeds(
+    request: Request, manifest: Manifest, runs_dir: Path, console: Console
+) -> Request | None:
+    """The next round of `seeds: auto`, if there is one. It depends on the records alone, and so resumes."""
+    study = request.study
+    if study.seeds[request.budget] != "auto":
+        return None
+    results, rows = Results(manifest, runs_dir), {row.name: row for row in study.rows}
+    undecided = [claim for claim in study.claims if results.judge(claim).undecided]
+    more, hours = dict(request.more_seeds), _core_hours(results.runs)
+    capped = f"study.max_seeds={study.max_seeds}" if undecided else ""
+    for claim in undecided:
+        names = [claim.row, claim.baseline, *[PLACEBO] * (study.placebo == claim.baseline)]
+        cells = {
+            request.cell_overrides(rows[n], study.column(claim.column)): results.cells[n, claim.column]
+            for n in names
+        }
+        pairs = min(map(len, cells.values()))
+        # Half as many again, so that there are few rounds and each keeps the cores busy.
+        goal = results.planned if results.planned and pairs < results.planned else pairs + max(2, pairs // 2)
+        for wanted in range(pairs + 1, min(study.max_seeds, goal) + 1):
+            lacking = [key for key in cells if more.get(key, request.seeds) < wanted]
+            cost = sum(_core_hours(cells[key]) / len(cells[key]) for key in lacking)
+            if study.max_core_hours and hours + cost > study.max_core_hours:
+                capped = f"study.max_core_hours={study.max_core_hours:g}"
+                break
+            more, hours = more | dict.fromkeys(lacking, wanted), hours + cost
+    if more != request.more_seeds:
+        console.print(f"Undecided claims: {len(undecided)}. Their rows go on to {max(more.values())} seeds.")
+        return replace(request, more_seeds=more)
+    manifest.capped = capped
+    manifest.write(manifest.path(runs_dir))
+    return None
+
+
+def _core_hours(seeds: Sequence[Seed]) -> float:
+    facts = {seed.folder: seed.record.provenance for seed in seeds if seed.record}
+    return sum(run.wall_seconds * run.threads for run in facts.values()) / 3600
+
+
+def _pilot_of(request: Request) -> Request | None:
+    """The study's first seed at a harmless β, or None if no column chooses β by its gradient ratio.
+
+    The ratio is proportional to β while β is too small to change training, so one run gives the scale.
+    A pilot's scores are never read.
+    """
     study = request.study
     columns = [
         column.model_copy(update={"metric": "gradient_ratio"})
@@ -69,12 +131,11 @@ def pilot_of(request: Request) -> Request | None:
     rows = _with_betas(study, betas).rows
     for row in rows:
         row.by_column = {column.name: row.by_column[column.name] for column in columns}
-    seeds = dict.fromkeys(study.seeds, 1)
-    pilot = Study(title=study.title, base=study.base, seeds=seeds, rows=rows, columns=columns)
-    return replace(request, study=pilot)
+    pilot = Study(title=study.title, base=study.base, seeds={}, rows=rows, columns=columns)
+    return replace(request, study=pilot, seeds=1)
 
 
-def calibrated(request: Request, pilots: Manifest, runs_dir: Path) -> Request:
+def _calibrated(request: Request, pilots: Manifest, runs_dir: Path) -> Request:
     """The study with each such cell's β written out, from the pilots' finished runs."""
     study, betas = request.study, {}
     for cell in (cell for cell in pilots.cells if cell.runs):

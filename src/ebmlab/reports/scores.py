@@ -1,0 +1,144 @@
+"""`ebmlab verdict`: a verdict from anyone's table of methods, seeds and scores."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ebmlab.console import make_console
+from ebmlab.errors import InputError
+from ebmlab.reports.formats import WIDTH
+from ebmlab.reports.statistics import verdict
+from ebmlab.reports.tables import in_words
+
+SEPARATORS, HEADER_LINES, MOST_NAMED = ",;\t|", 20, 20
+# The values of a column "State" or "status", as wandb and our own CSV have them.
+LOST = ("crashed", "failed", "killed", "diverged", "collapsed")
+UNFINISHED = ("running", "pending", "unfinished")
+_NO_SCORE = ("", "-", "na", "n/a", "#n/a", "null", "none")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
+
+
+class Line(NamedTuple):
+    number: int
+    method: str
+    seed: str
+    score: str
+    state: str
+
+
+def show_verdict(
+    path: Path,
+    columns: Sequence[str],
+    methods: Sequence[str],
+    claimed: float | None,
+    planned: int | None,
+    better: Literal["higher", "lower"],
+) -> int:
+    """`columns` are those of the method, the seed and the score; `methods` the baseline and candidate."""
+    baseline, candidate = methods
+    if baseline == candidate:
+        raise InputError(f"the baseline and the candidate are both {baseline!r}")
+    try:
+        scores = _paired(list(_lines(path.read_text("utf-8-sig"), columns)), methods)
+    except (OSError, UnicodeError, csv.Error, InputError) as error:
+        cause = "it is not UTF-8 text: save it as CSV in UTF-8" if isinstance(error, UnicodeError) else error
+        raise InputError(f"{path}: {getattr(cause, 'strerror', cause)}") from None
+    found = verdict(scores[baseline].values(), scores[candidate].values(), claimed, planned, better)
+    if found.verdict in LOST:
+        lost = (
+            f"{m}, seed {seed}"
+            for m in methods
+            for seed, x in scores[m].items()
+            if x is None or not math.isfinite(x)
+        )
+        found = replace(found, detail=f"no finite score for {_some(list(lost), '; ')}")
+    question = f"Does {candidate} beat {baseline} in {columns[2]}" + (f" by {claimed:g}" if claimed else "")
+    console = make_console()
+    width = min(WIDTH, console.width)
+    console.print(f"{question}, where {better} is better?\n{in_words(found)}", width=width)
+    if found.verdict == "inconclusive" and planned is None:
+        advice = (
+            "If the number of seeds was fixed before you saw a score, --planned gives a narrower interval."
+        )
+        console.print(advice, width=width)
+    return 0
+
+
+def _lines(text: str, columns: Sequence[str]) -> Iterator[Line]:
+    """The lines below the first that names the columns, which also shows the separator."""
+    wanted, seen = [name.strip().casefold() for name in columns], list[str]()
+    for separator in SEPARATORS:
+        rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        for _, header in zip(range(HEADER_LINES), rows, strict=False):
+            names = [name.strip().casefold() for name in header]
+            seen = max(seen, header, key=len)
+            if not set(wanted) <= set(names):
+                continue
+            if twice := [name for name in wanted if names.count(name) > 1]:
+                raise InputError(f"two columns are named {twice[0]!r}")
+            state = next((i for i, name in enumerate(names) if name in ("state", "status")), None)
+            for row in rows:
+                if any(cell.strip() for cell in row[len(names) :]):
+                    raise InputError(f"line {rows.line_num} has more cells than the header's {len(names)}")
+                row = [cell.strip() for cell in row] + [""] * (len(names) - len(row))
+                method, seed, score = (row[names.index(name)] for name in wanted)
+                # A spreadsheet writes seed 1 as 1.0 once the column has a gap.
+                seed = re.sub(r"^0*(\d+)([.,]0*)?$", r"\1", seed)
+                yield Line(rows.line_num, method, seed, score, "" if state is None else row[state].casefold())
+            return
+    lacking = [c for c in columns if c.strip().casefold() not in (name.strip().casefold() for name in seen)]
+    raise InputError(
+        f"there is no column {(lacking or columns)[0]!r}. "
+        f"--method, --seed and --score choose among: {_some(seen)}"
+    )
+
+
+def _paired(lines: list[Line], methods: Sequence[str]) -> dict[str, dict[str, float | None]]:
+    """Each method's scores by seed, in one order."""
+    found: dict[str, dict[str, Line]] = {method: {} for method in methods}
+    for line in (line for line in lines if line.method in found):
+        where = f"line {line.number}: {line.method}"
+        if not line.seed:
+            raise InputError(f"{where} has no seed")
+        elif line.state in UNFINISHED:
+            raise InputError(f"{where} is still {line.state} for seed {line.seed}")
+        elif (first := found[line.method].setdefault(line.seed, line)) is not line:
+            raise InputError(f"{where} has seed {line.seed} again, after line {first.number}")
+    for method, other in (methods, methods[::-1]):
+        if not found[method]:
+            choices = list(dict.fromkeys(line.method for line in lines if line.method))
+            raise InputError(f"there is no method {method!r}. The methods: {_some(choices)}")
+        if missing := [seed for seed in found[other] if seed not in found[method]]:
+            raise InputError(f"{method} lacks seed {_some(missing)}, which {other} has")
+    used = [line for by_seed in found.values() for line in by_seed.values()]
+    scores = dict(zip(used, _numbers(used), strict=True))
+    return {method: {seed: scores[found[method][seed]] for seed in found[methods[0]]} for method in methods}
+
+
+def _numbers(lines: list[Line]) -> Iterator[float | None]:
+    """None for a seed that failed. A comma is decimal if some score can be read in no other way."""
+    texts = {line: line.score for line in lines if line.score.casefold() not in _NO_SCORE}
+    percent = all(text.endswith("%") for text in texts.values())
+    points = any("." in text for text in texts.values())
+    decimal = not points and any("," in text and not _THOUSANDS.fullmatch(text) for text in texts.values())
+    for line in lines:
+        if line not in texts or line.state in LOST:
+            yield None
+            continue
+        text = (line.score.removesuffix("%") if percent else line.score).replace("−", "-")
+        try:
+            yield float(text.replace(",", ".") if decimal else text)
+        except ValueError:
+            raise InputError(
+                f"line {line.number}: the score {line.score!r} is not a plain number, such as 1234.5"
+            ) from None
+
+
+def _some(names: Sequence[str], between: str = ", ") -> str:
+    more = len(names) - MOST_NAMED
+    return between.join(names[:MOST_NAMED]) + f" and {more:,} more" * (more > 0) or "none"

@@ -1,0 +1,143 @@
+"""`ebmlab.verdict` and `ebmlab verdict`, on anyone's numbers."""
+
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import ebmlab
+from ebmlab.errors import InputError
+
+A, B = [0.81, 0.83, 0.80, 0.82], [0.85, 0.88, 0.83, 0.865]
+LINES = [
+    ("method", "seed", "score"),
+    *((m, str(s), str(x)) for m, xs in (("A", A), ("B", B)) for s, x in enumerate(xs)),
+]
+CLEAN = "".join(",".join(line) + "\n" for line in LINES)
+
+
+@pytest.fixture
+def judged(command, workspace):
+    def run(text, words=""):
+        (workspace / "scores.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        result = command("verdict scores.csv --baseline A --candidate B --planned 4", words)
+        return result.code, " ".join((result.out + result.err).split())
+
+    return run
+
+
+@pytest.mark.parametrize("kind", [list, np.array, iter])
+def test_the_planned_interval_is_the_paired_t_interval_at_most_of_the_error(kind):
+    found = ebmlab.verdict(kind(A), kind(B), planned=4)
+    assert (found.verdict, found.effect) == ("supported", pytest.approx(np.mean(B) - np.mean(A)))
+    assert (found.low, found.high) == pytest.approx(stats.ttest_rel(B, A).confidence_interval(0.965))
+
+
+def test_the_claim_and_the_direction_decide_the_word():
+    assert ebmlab.verdict(A, B, claimed=0.5).verdict == "smaller than claimed"
+    assert ebmlab.verdict(A, B, better="lower").verdict == "contradicted"
+    assert ebmlab.verdict(A, [0.9, 0.7, 0.8, 0.85]).verdict == "inconclusive"
+    assert ebmlab.verdict(A, [*B[:3], math.nan]).verdict == "diverged"
+    assert ebmlab.verdict(A, [*B[:3], None]).verdict == "failed"
+    assert ebmlab.verdict(A[:1], B[:1]).verdict == "not tested"
+
+
+@pytest.mark.parametrize("kind", [np.float64, np.float32])
+@pytest.mark.parametrize("gain", [0, 0.001, 0.1])
+def test_equal_differences_give_no_verdict_however_they_were_rounded(kind, gain):
+    found = ebmlab.verdict(kind(A), kind(np.add(A, gain)), planned=4)
+    assert (found.verdict, found.low, found.high) == ("not tested", -math.inf, math.inf)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-20, 0), (1e20, 0), (1, 1e9)])
+def test_a_verdict_does_not_depend_on_the_unit(scale, shift):
+    found = ebmlab.verdict(*(scale * np.array(scores) + shift for scores in (A, B)))
+    assert found.low / scale == pytest.approx(ebmlab.verdict(A, B).low, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"candidate": B[:3]}, "4 and candidate has 3"),
+        ({"candidate": "1234"}, "sequence of numbers"),
+        ({"candidate": [B, B, B, B]}, "sequence of numbers"),
+        ({"candidate": dict(enumerate(B))}, "sequence of numbers"),
+        ({"better": "max"}, "better"),
+        ({"claimed": -1}, "claimed"),
+        ({"claimed": math.nan}, "claimed"),
+        ({"planned": 1}, "planned"),
+        ({"planned": 3.5}, "planned"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        ebmlab.verdict(**{"baseline": A, "candidate": B} | arguments)
+
+
+def test_the_command_gives_the_functions_verdict(judged):
+    found, (code, text) = ebmlab.verdict(A, B, planned=4), judged(CLEAN)
+    assert code == 0
+    assert all(part in text for part in ("Supported", f"{found.low:+.3g}", f"{found.high:+.3g}"))
+    assert "Contradicted" in judged(CLEAN, "--better lower")[1]
+    assert "Smaller than claimed" in judged(CLEAN, "--claimed 0.5")[1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , ").replace("method", "Method"),
+        "My results\n\n" + CLEAN.replace("\nB", "\n,,\nB") + "C,0,1\n\n",
+        CLEAN.replace("B,1,", "B,1.0,"),
+        "".join(",".join(line) + "\n" for line in (LINES[0], *LINES[:4:-1], *LINES[1:5])),
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_same_verdict(judged, text):
+    assert judged(text) == judged(CLEAN)
+
+
+def test_a_wandb_export_names_its_columns_and_a_crashed_run_counts(judged):
+    header = '"Name","State","model","config.seed","test/acc"\n'
+    export = header + "".join(f'"r","finished","{m}","{s}","{x}"\n' for m, s, x in LINES[1:])
+    words = "--method model --seed config.seed --score test/acc"
+    assert judged(export, words)[1] == judged(CLEAN)[1].replace("score", "test/acc")
+    for lost in (export.replace('"finished","B","2"', '"crashed","B","2"'), export.replace('"0.88"', '""')):
+        assert "Failed: no finite score for B, seed" in judged(lost, words)[1]
+    assert judged(export.replace('"finished","B","2"', '"running","B","2"'), words)[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CLEAN.replace("B,2,0.83\n", ""), "B lacks seed 2"),
+        (CLEAN.replace("A,0,0.81\n", ""), "A lacks seed 0"),
+        (CLEAN + "B,2,0.9\n", "line 10: B has seed 2 again, after line 8"),
+        (CLEAN.replace("B,2", "B,"), "line 8: B has no seed"),
+        (CLEAN.replace("B", "C"), "The methods: A, C"),
+        (CLEAN.replace("score", "acc"), "no column 'score'"),
+        (CLEAN.replace("score", "score,score"), "two columns"),
+        (CLEAN.replace("0.88", "0,88"), "line 7 has more cells"),
+        (CLEAN.replace("0.88", "88%"), "line 7"),
+        (CLEAN.replace("0.88", '"1,088"'), "line 7"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+        ("", "no column"),
+    ],
+)
+def test_what_is_missing_repeated_or_ambiguous_is_named(judged, text, cause):
+    code, message = judged(text)
+    assert (code, cause in message) == (2, True), message
+
+
+def test_a_verdict_imports_no_torch_and_the_help_not_even_numpy(tmp_path):
+    (tmp_path / "scores.csv").write_text(CLEAN)
+    program = (
+        "import sys, ebmlab, ebmlab.cli; assert 'numpy' not in sys.modules; ebmlab.verdict([1, 2], [2, 4]);"
+        "assert ebmlab.cli.main('verdict scores.csv --baseline A --candidate B'.split()) == 0;"
+        "assert not {'torch', 'hydra', 'matplotlib'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, capture_output=True)
