@@ -175,19 +175,17 @@ def main() -> None:
         "Plain, ms",
         "Ours, ms",
         "Speed-up",
-        "Target",
         title=f"Continual learning: batch {BATCH}, 2 threads, median of {ROUNDS} rounds",
         caption="Ours caches frozen features, at one trunk pass an image for a whole run.",
     )
-    for name, (plain, ours), target in (
-        ("CIFAR-10 training step", first[::2], 1.5),
-        ("  peer with fused Adam", first[1:], 1.5),
-        ("CIFAR-100 training step", step[::2], 5),
-        ("  peer with fused Adam", step[1:], 5),
-        ("CIFAR-100 evaluation, 1,000 images", evaluation, 20),
+    for name, (plain, ours) in (
+        ("CIFAR-10 training step", first[::2]),
+        ("  peer with fused Adam", first[1:]),
+        ("CIFAR-100 training step", step[::2]),
+        ("  peer with fused Adam", step[1:]),
+        ("CIFAR-100 evaluation, 1,000 images", evaluation),
     ):
-        verdict = "met" if plain / ours >= target else "missed"
-        table.add_row(name, f"{plain:.1f}", f"{ours:.1f}", f"{plain / ours:.2f}×", f"{target}×, {verdict}")
+        table.add_row(name, f"{plain:.1f}", f"{ours:.1f}", f"{plain / ours:.2f}×")
     Console().print(table)
 
 

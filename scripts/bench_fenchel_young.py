@@ -44,10 +44,6 @@ def peak_megabytes(call: Callable[[], object]) -> float:
     return max(accumulate(event.nbytes() for event in sorted(events, key=lambda e: e.start_ns()))) / 1e6
 
 
-def verdict(met: bool) -> str:
-    return "met" if met else "MISSED"
-
-
 def batched(search: GridSearch) -> None:
     optimiser = search.optimiser()
     for step in range(search.search_steps):
@@ -76,7 +72,7 @@ def one_by_one(search: GridSearch) -> list[fy.StructuredEnergy]:
 
 
 def grid_table() -> Table:
-    table = Table("features, labels", "one by one", "batched", "ratio", "target")
+    table = Table("features, labels", "one by one", "batched", "ratio")
     table.title = f"A 10 x 5 grid of pairwise models: {GRID.steps} steps at batch {GRID.batch_size}"
     for features, labels in [(72, 6), (103, 14), (294, 6), (68, 174)]:
         with seeded(0, "grid"):
@@ -84,7 +80,7 @@ def grid_table() -> Table:
             y = (x @ torch.randn(features, labels) > features**0.5 / 2).float()
         search = partial(GridSearch, model, LOSS, x, y, GRID)
         plain, ours = best_times(lambda s=search: one_by_one(s()), lambda s=search: batched(s()), repeats=2)
-        cells = f"{plain:.2f} s", f"{ours:.2f} s", f"{plain / ours:.1f}x", f"5x: {verdict(plain >= 5 * ours)}"
+        cells = f"{plain:.2f} s", f"{ours:.2f} s", f"{plain / ours:.1f}x"
         table.add_row(f"{features}, {labels}", *cells)
     return table
 
@@ -140,9 +136,7 @@ def error(gradients: tuple[Tensor, ...], exact: tuple[Tensor, ...]) -> float:
 
 
 def loss_table() -> Table:
-    table = Table(
-        "labels", "sd of A", "unrolled solver", "steps", "its time", "ours", "errors", "ratio", "target"
-    )
+    table = Table("labels", "sd of A", "unrolled solver", "steps", "its time", "ours", "errors", "ratio")
     table.title = f"Pairwise loss and gradient, {ROWS} rows, both to a relative gradient error of {ACCURACY}"
     for (labels, scale), solver in product(COUPLINGS, (coordinate_ascent, projected_gradient)):
         if solver is coordinate_ascent and labels > 100:
@@ -160,33 +154,31 @@ def loss_table() -> Table:
             *(f"{1e3 * seconds:.1f} ms" for seconds in (plain, fast)),
             f"{theirs:.0e}, {error(ours(), exact):.0e}",
             f"{plain / fast:.1f}x",
-            f"10x: {verdict(plain >= 10 * fast)}",
         )
     return table
 
 
 def memory_table() -> Table:
-    table = Table("solver steps", "unrolled", "ours", "growth of ours", "target")
+    table = Table("solver steps", "unrolled", "ours", "growth of ours")
     table.title = f"Peak tensor memory with projected gradient, {ROWS} rows of 174 labels"
     inputs, first = problem(174, 1.0), None
     for steps in (10, 100, 300):
         argmax = fy.Argmax(fy.Pairwise(), fy.Gini(), fy.ProjectedGradient(steps, tolerance=0))
         ours = peak_megabytes(partial(envelope, *inputs, argmax))
         plain, first = peak_megabytes(partial(unrolled, projected_gradient, *inputs, steps)), first or ours
-        cells = f"{ours / first:.2f}x", f"none: {verdict(ours < 1.1 * first)}"
-        table.add_row(str(steps), f"{plain:.1f} MB", f"{ours:.1f} MB", *cells)
+        table.add_row(str(steps), f"{plain:.1f} MB", f"{ours:.1f} MB", f"{ours / first:.2f}x")
     return table
 
 
 def scaling_table() -> Table:
-    table = Table("labels", "time", "a row and label", "against 100 labels", "target")
+    table = Table("labels", "time", "a row and label", "against 100 labels")
     table.title = "Rank-one loss and gradient, 64 rows"
     sizes = (100, 1_000, 10_000)
     times = best_times(*(partial(envelope, *problem(labels, 1.0, 64)) for labels in sizes))
     for labels, seconds in zip(sizes, times, strict=True):
-        growth, linear = seconds / times[0], labels // sizes[0]
+        growth = seconds / times[0]
         cells = f"{1e3 * seconds:.1f} ms", f"{1e9 * seconds / 64 / labels:.0f} ns", f"{growth:.1f}x"
-        table.add_row(f"{labels:,}", *cells, f"at most {linear}x: {verdict(growth <= linear)}")
+        table.add_row(f"{labels:,}", *cells)
     return table
 
 

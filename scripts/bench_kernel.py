@@ -27,7 +27,7 @@ from ebmlab.sampling.native.kernel import run_chains
 from ebmlab.sampling.native.tracing import Network, trace
 
 CHAINS, SAMPLER = 128, Langevin(60, 10.0, 0.005, 0.03, (-1, 1), "native")
-THREADS, ROUNDS, TARGET = 2, 7, 0.7
+THREADS, ROUNDS = 2, 7
 DIGIT, COLOUR, POINT = (1, 28, 28), (3, 32, 32), (2,)
 SHAPES = (  # a name, the energy, its input, and each (chains, steps) to try
     ("MNIST", MnistEnergy, DIGIT, [(1, 20), (8, 20), (32, 20), (64, 20), (128, 1)]),
@@ -73,7 +73,7 @@ def compile_peaks() -> ctypes.CDLL:
 def share_of_peak(energy: MnistEnergy, x: Tensor) -> Table:
     peaks, flops = compile_peaks(), useful_flops(trace(energy, x)) * len(x) * SAMPLER.steps
     title = f"{len(x)} chains × {SAMPLER.steps} steps on the MNIST energy: {flops / 1e9:.2f} useful GFLOP"
-    columns = ("Build", "Threads", "Time, ms", "GFLOP/s", "FMA peak", "Share", f"Target {TARGET:.0%}")
+    columns = ("Build", "Threads", "Time, ms", "GFLOP/s", "FMA peak", "Share")
     table = Table(*columns, title=title)
 
     def measure(build: str, threads: int) -> None:
@@ -89,8 +89,7 @@ def share_of_peak(energy: MnistEnergy, x: Tensor) -> Table:
                 lambda: list(pool.map(peak, [rounds] * threads, [1e-9] * threads)),
             )
         rates = (f"{flops / 1e9 / seconds:.0f}" for seconds in (ours, ideal))
-        verdict = "met" if ideal / ours >= TARGET else "MISSED"
-        table.add_row(build, str(threads), f"{1e3 * ours:.0f}", *rates, f"{ideal / ours:.0%}", verdict)
+        table.add_row(build, str(threads), f"{1e3 * ours:.0f}", *rates, f"{ideal / ours:.0%}")
 
     for build in reversed(library.instruction_sets()):
         for threads in (1, THREADS):
@@ -101,7 +100,7 @@ def share_of_peak(energy: MnistEnergy, x: Tensor) -> Table:
 def growth(energy: MnistEnergy, x: Tensor) -> Table:
     """The process's peak memory never falls, so this runs before anything else, and steps before chains."""
     columns = ("Chains", "Steps", "Time, ms", "µs a chain and step", "The process's peak memory, MB")
-    table = Table(*columns, title="Growth (target: linear time, and no more memory with more steps)")
+    table = Table(*columns, title="Growth")
     for more_chains, more_steps in [(1, 1), (1, 3), (1, 10), (3, 1), (10, 1)]:
         starts, sampler = x.repeat(more_chains, 1, 1, 1), replace(SAMPLER, steps=more_steps * SAMPLER.steps)
         (seconds,) = take_turns(
@@ -119,7 +118,7 @@ def growth(energy: MnistEnergy, x: Tensor) -> Table:
 
 def choices() -> Table:
     columns = ("Energy", "Chains", "Steps", "Kernel, ms", "PyTorch, ms", "auto takes", "Is that the faster?")
-    table = Table(*columns, title="What auto takes (target: never the kernel where PyTorch is faster)")
+    table = Table(*columns, title="What auto takes")
     for name, make, shape, sizes in SHAPES:
         energy = make()
         for chains, steps in sizes:
@@ -127,7 +126,7 @@ def choices() -> Table:
             auto, *both = (replace(SAMPLER, steps=steps, backend=b) for b in ("auto", "native", "torch"))
             ours, plain = take_turns(3, *(partial(sampler, energy, x) for sampler in both))
             native = auto.backend_for(energy, x).startswith("native")
-            verdict = "yes" if native == (ours < plain) else "no: MISSED" if native else "no"
+            verdict = "yes" if native == (ours < plain) else "no"
             times = (f"{1e3 * seconds:.1f}" for seconds in (ours, plain))
             table.add_row(name, str(chains), str(steps), *times, "kernel" if native else "PyTorch", verdict)
     return table

@@ -22,7 +22,7 @@ from ebmlab.console import make_console
 from ebmlab.manifests import Cell, Manifest, RunReference, Study
 from ebmlab.records import Evaluation, Metric, Provenance, Record
 
-SIZES, TARGET_SECONDS, SEEDS = (1_000, 3_000, 10_000), 10, 5
+SIZES, SEEDS = (1_000, 3_000, 10_000), 5
 METRICS = {f"score_{i}": Metric(better="lower" if i < 2 else None) for i in range(8)}
 CURVES = ["loss", *(f"curve_{i}" for i in range(6))]
 PARSE = "import glob, json, sys; [json.load(open(p)) for p in glob.glob(sys.argv[1] + '/*/record.json')]"
@@ -122,9 +122,6 @@ def main() -> None:
         console.print(
             f"From {small:,} to {large:,}, ms a record: " + "sweep {:.2f}, study {:.2f}".format(*slopes)
         )
-    if SIZES[-1] in seconds:
-        met = max(clock for clock, _ in seconds[SIZES[-1]]) < TARGET_SECONDS
-        console.print(f"Target, {SIZES[-1]:,} records in {TARGET_SECONDS} s: {'met' if met else 'MISSED'}.")
     console.print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
 
 

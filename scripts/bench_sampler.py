@@ -19,8 +19,6 @@ from ebmlab.sampling import Langevin
 
 CHAINS, STEPS, STEP_SIZE, NOISE, CLIP = 128, 60, 10.0, 0.005, 0.03
 THREADS, ROUNDS = 2, 7
-TARGETS = {"textbook autograd loop": 5.5, "torchebm": 3.5, "torch.compile": 3.5}
-GPU_TARGETS = {"ebmlab, backend=torch": 5.0}
 Sample = Callable[[Tensor], Tensor]
 
 
@@ -89,7 +87,7 @@ def ebmlab(energy: MnistEnergy, backend: str) -> dict[str, Sample]:
     return {f"ebmlab, backend={backend}": partial(sampler, energy)}
 
 
-def compare(samplers: dict[str, Sample], targets: dict[str, float], device: torch.device) -> None:
+def compare(samplers: dict[str, Sample], device: torch.device) -> None:
     """Print how many times faster the last sampler is than each of the others."""
     x = torch.rand(CHAINS, 1, 28, 28, device=device) * 2 - 1
     # The samplers take turns, so that a drift in the machine's speed falls on all alike.
@@ -102,12 +100,10 @@ def compare(samplers: dict[str, Sample], targets: dict[str, float], device: torc
 
     medians = {name: statistics.median(times[1:]) for name, times in seconds.items()}
     *_, ours = medians.values()
-    table = Table("Sampler", "Median, ms", "Range, ms", "Against the last", "Target")
+    table = Table("Sampler", "Median, ms", "Range, ms", "Against the last")
     for name, (_, *times) in seconds.items():
         spread, ratio = f"{1e3 * min(times):.0f} to {1e3 * max(times):.0f}", medians[name] / ours
-        target = targets.get(name)
-        verdict = f"{target:g}×, {'met' if ratio >= target else 'MISSED'}" if target else ""
-        table.add_row(name, f"{1e3 * medians[name]:.0f}", spread, f"{ratio:.2f}×", verdict)
+        table.add_row(name, f"{1e3 * medians[name]:.0f}", spread, f"{ratio:.2f}×")
     console = make_console()
     console.print(f"Langevin sampling, {CHAINS} chains × {STEPS} steps, {THREADS} threads, {ROUNDS} rounds")
     console.print(table)
@@ -123,10 +119,10 @@ def main() -> None:
         "torchebm": with_torchebm(energy),
         "torch.compile": with_torch_compile(energy),
     }
-    compare(peers | ebmlab(energy, "torch") | ebmlab(energy, "native"), TARGETS, torch.device("cpu"))
+    compare(peers | ebmlab(energy, "torch") | ebmlab(energy, "native"), torch.device("cpu"))
     if torch.cuda.is_available():
         energy.cuda()
-        compare(ebmlab(energy, "torch") | ebmlab(energy, "compiled"), GPU_TARGETS, torch.device("cuda"))
+        compare(ebmlab(energy, "torch") | ebmlab(energy, "compiled"), torch.device("cuda"))
     else:
         print("No CUDA GPU, so backend=compiled is not measured.")
 

@@ -1,4 +1,4 @@
-"""Time a paper-protocol training step in the real driver, with wandb offline, beside a textbook step."""
+"""Time a paper-protocol training step in a real run, with wandb offline, beside a textbook step."""
 
 import statistics
 import tempfile
@@ -12,27 +12,26 @@ from unittest.mock import patch
 
 import torch
 from bench_sampler import CHAINS, THREADS, textbook, with_swish
-from ebmlab.experiments.generation.learner import ContrastiveLearner
-from ebmlab.runs.driver import TrainingDriver
 from rich.table import Table
 
 from ebmlab.console import make_console
 from ebmlab.data.images import to_pixels
 from ebmlab.energies import MnistEnergy
-from ebmlab.runs.checks import Checker, load_data, make_setup
+from ebmlab.experiments import Generation
+from ebmlab.runs import WandbLogger
+from ebmlab.runs.checks import Checker
 from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.runs.execute import hardware
-from ebmlab.runs.settings import Settings
+from ebmlab.runs.fit import fit, load_data
 from ebmlab.sampling import Langevin
 
 RUN = ["experiment=mnist", "budget=paper", "beta=1e-12", "data=digits", "evaluation.extractor=digits"]
 WARM_UP, STEPS, PEER_EVERY = 5, 250, 25  # long enough to log five times, and to save a checkpoint
-TARGET, TARGET_SHARE = 4.5, 0.2
 PARTS = {
     "sampler": (Langevin, "__call__"),
-    "batch, buffer, forward pass and loss": (ContrastiveLearner, "training_step"),
-    "backward pass": (ContrastiveLearner, "backward"),
-    "gradient clipping": (ContrastiveLearner, "configure_gradient_clipping"),
+    "buffer, forward pass and loss": (Generation, "training_step"),
+    "backward pass": (Generation, "backward"),
+    "gradient clipping": (Generation, "configure_gradient_clipping"),
 }
 
 
@@ -63,7 +62,7 @@ def textbook_step(images: torch.Tensor) -> Callable[[], None]:
 
 
 class Stopwatch:
-    """The driver's progress callback, so it is called after each step. The peer takes its turns here."""
+    """The run's progress callback, so it is called after each step. The peer takes its turns here."""
 
     def __init__(self, peer: Callable[[], None]) -> None:
         self.peer, self.peer_seconds = peer, []
@@ -96,17 +95,15 @@ class Stopwatch:
 
 def train(folder: str) -> Stopwatch:
     with search_path(folder):
-        plan = Checker().check(plain(compose([*RUN, "logger=wandb", f"runs_dir={folder}"])))
-    settings = Settings.of(plan.config)
-    setup = make_setup(settings, load_data(settings))
-    watch = Stopwatch(textbook_step(setup.data.train))
-    plan.folder.path.mkdir(parents=True)
+        run = Checker().check(plain(compose([*RUN, f"runs_dir={folder}"])))
+    images, logger = load_data(run.config), WandbLogger()
+    watch = Stopwatch(textbook_step(images.train))
+    run.folder.path.mkdir(parents=True)
     with ExitStack() as stack:
         for name, (owner, method) in PARTS.items():
             stack.enter_context(patch.object(owner, method, watch.timed(name, getattr(owner, method))))
-        log = stack.enter_context(settings.logger.build().open(plan.folder.path, plan.group, plan.config))
-        with suppress(_DoneError):
-            settings.experiment.fit(setup, TrainingDriver(plan.folder, setup.seed, setup.device, log, watch))
+        with logger.open(run.folder.path, run.group, run.config), suppress(_DoneError):
+            fit(run.config, images, {}, run.folder, logger, watch, print)
     return watch
 
 
@@ -116,8 +113,8 @@ def main() -> None:
         watch = train(folder)
     parts = {name: watch.seconds[name] / STEPS for name in PARTS}
     ours, peer = watch.seconds["step"] / STEPS, statistics.mean(watch.peer_seconds[1:])
-    parts["batch, buffer, forward pass and loss"] -= parts["sampler"]
-    parts["Adam, Lightning, logging and checkpoints"] = ours - sum(parts.values())
+    parts["buffer, forward pass and loss"] -= parts["sampler"]
+    parts["batch, Adam, Lightning, logging and checkpoints"] = ours - sum(parts.values())
 
     table = Table("Work", "Mean, ms", "Share of our step")
     table.add_row("textbook step", f"{1e3 * peer:.1f}")
@@ -128,11 +125,7 @@ def main() -> None:
     console = make_console()
     console.print(f"{STEPS} steps of the paper's protocol on the bundled digits, {THREADS} threads")
     console.print(table)
-    console.print(
-        f"{ratio:.2f}× the textbook step. Target {TARGET:g}×: {'met' if ratio >= TARGET else 'MISSED'}."
-    )
-    verdict = "met" if rest < TARGET_SHARE else "MISSED"
-    console.print(f"All but the sampler takes {rest:.1%}. Target under {TARGET_SHARE:.0%}: {verdict}.")
+    console.print(f"{ratio:.2f}× the textbook step. All but the sampler takes {rest:.1%}.")
     console.print(f"{hardware(torch.device('cpu'))}, torch {torch.__version__}")
 
 

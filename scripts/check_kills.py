@@ -32,11 +32,13 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from ebmlab.records import RunFolder, write_curves
-from ebmlab.runs import checkpoints, driver
 from ebmlab.runs.checks import Checker
 from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.runs.execute import execute
+from ebmlab.runs.fit import load_data
 from ebmlab.runs.run import Run
+from ebmlab.runs.score import score
+from ebmlab.training import checkpoints
 
 IMAGES = "experiment=continual data=file data.path=tints.npz experiment.tasks=3 experiment.log_every=2"
 TAGS = "experiment=multilabel data=file data.path=tags.npz experiment.log_every=2"
@@ -51,10 +53,11 @@ CASES = {
     "imitation": "experiment=imitation data=file data.path=walks.npz experiment.steps=5",
     "swiss_roll": "experiment=swiss_roll energy=small_mlp beta=1e-8 evaluation.samples=200",
     "bounds": "experiment=bounds beta=1e-6",
+    "options": "experiment=toy optimizer=sgd scheduler=cosine trainer.val_check_interval=3",
 }
 PHASES = {
     "advance": "training",  # Lightning's loop, without its set-up
-    "evaluate": "scoring",
+    score.__code__: "scoring",
     checkpoints.save.__code__: "checkpoint write",
     write_curves.__code__: "curves write",
     RunFolder.write.__code__: "record write",
@@ -76,7 +79,7 @@ class Watch:
     def __call__(self, frame: FrameType, event: str, _: Any) -> None:
         if event == "call" and (phase := self._phase(frame)):
             self.stack.append((frame, phase))
-        elif event == "call" and frame.f_code.co_name == "_load_setup":  # of the run after the one it needs
+        elif event == "call" and frame.f_code is load_data.__code__:  # of the run after the one it needs
             self.stack[0] = None, "start-up"
         elif event == "return" and frame is self.stack[-1][0] and (ended := self.stack.pop()[1]) in AFTER:
             self.stack[0] = None, AFTER[ended]
@@ -91,11 +94,11 @@ class Watch:
         return "model write" if saves_model else phase
 
 
-def start(plan: Run, watch: Watch | None = None, counts: Any = None) -> Any:
+def start(run: Run, watch: Watch | None = None, counts: Any = None) -> Any:
     def work() -> None:
         sys.setprofile(watch)
         try:
-            record = execute(plan)
+            record = execute(run)
         except OSError:  # not even the folder or the lock fitted on the disk
             sys.exit(1)
         finally:
@@ -136,22 +139,22 @@ def _exact(value: Any) -> Any:
 @dataclass
 class Case:
     name: str
-    plan: Run
+    run: Run
 
     def __post_init__(self) -> None:
         """Run it undisturbed, here, which also does its imports for every fork. Then measure its phases."""
-        if (record := execute(self.plan)).status != "finished":
+        if (record := execute(self.run)).status != "finished":
             sys.exit(f"{self.name}: {record.message}")
-        self.expected = results(self.plan.runs_dir)
+        self.expected = results(self.run.runs_dir)
         gc.freeze()
         self.clear()
         counts, began = FORK.SimpleQueue(), time.monotonic()
-        if exit_code(start(self.plan, Watch(), counts)):
+        if exit_code(start(self.run, Watch(), counts)):
             sys.exit(f"{self.name} failed in a forked process")
         self.counts, self.seconds = counts.get(), time.monotonic() - began
 
     def clear(self) -> None:
-        shutil.rmtree(self.plan.runs_dir, ignore_errors=True)
+        shutil.rmtree(self.run.runs_dir, ignore_errors=True)
 
     def moment(self, phase: str, chance: random.Random) -> tuple[str, int]:
         return phase, chance.randint(1, self.counts[phase])
@@ -159,19 +162,19 @@ class Case:
     def killed(self, phase: str, chance: random.Random) -> bool:
         """Whether a process was killed before its run had finished."""
         if phase == ANY_TIME:
-            process = start(self.plan)
+            process = start(self.run)
             process.join(chance.uniform(0, self.seconds / 2))
             process.kill()
         else:
             watch = Watch(self.moment(phase, chance), lambda: os.kill(os.getpid(), signal.SIGKILL))
-            process = start(self.plan, watch)
-        return exit_code(process) == -signal.SIGKILL and not self.plan.settled()
+            process = start(self.run, watch)
+        return exit_code(process) == -signal.SIGKILL and not self.run.settled()
 
     def ends_the_same(self, harm: str) -> bool:
-        paths = self.plan.folder.checkpoints.glob("*.pt")
-        state = max((checkpoints.load(path)["step"] for path in paths), default=0)
-        left = "its model" if self.plan.folder.model.exists() else f"step {state}"
-        code, found = exit_code(start(self.plan)), results(self.plan.runs_dir)
+        paths = self.run.folder.checkpoints.glob("*.pt")
+        state = max((checkpoints.load(path)["global_step"] for path in paths), default=0)
+        left = "its model" if self.run.folder.model.exists() else f"step {state}"
+        code, found = exit_code(start(self.run)), results(self.run.runs_dir)
         differing = [name for name in {*found, *self.expected} if found.get(name) != self.expected.get(name)]
         verdict = f"DIFFERS: exit {code}, {differing}" if code or differing else "identical"
         print(f"{self.name:<11} {harm:<48} from {left:<10} {verdict}", flush=True)
@@ -189,13 +192,13 @@ def kill(case: Case, phase: str, chance: random.Random) -> bool:
 
 def race(case: Case) -> bool:
     case.clear()
-    codes = [exit_code(process) for process in [start(case.plan), start(case.plan)]]
-    attempts = case.plan.folder.read().provenance.attempts
+    codes = [exit_code(process) for process in [start(case.run), start(case.run)]]
+    attempts = case.run.folder.read().provenance.attempts
     return case.ends_the_same(f"two at once, trained {attempts} time") and (codes, attempts) == ([0, 0], 1)
 
 
 def fill_disk(case: Case, phase: str, chance: random.Random) -> bool:
-    phase, ballast = phase if phase in case.counts else "start-up", case.plan.runs_dir.with_name("ballast")
+    phase, ballast = phase if phase in case.counts else "start-up", case.run.runs_dir.with_name("ballast")
 
     def fill() -> None:
         with suppress(OSError), ballast.open("wb", buffering=0) as file:
@@ -204,7 +207,7 @@ def fill_disk(case: Case, phase: str, chance: random.Random) -> bool:
 
     while True:
         case.clear()
-        failed = exit_code(start(case.plan, Watch(case.moment(phase, chance), fill))) == 1
+        failed = exit_code(start(case.run, Watch(case.moment(phase, chance), fill))) == 1
         ballast.unlink(missing_ok=True)
         if failed:
             return case.ends_the_same(f"disk full in {phase}")
@@ -233,7 +236,7 @@ def main() -> int:
     threadpool_limits(1)  # a fork takes no threads with it
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    driver.CHECKPOINT_SECONDS, chance = 0, random.Random(given.seed)
+    checkpoints.CHECKPOINT_SECONDS, chance = 0, random.Random(given.seed)
 
     with tempfile.TemporaryDirectory(dir=given.full_disk) as folder, chdir(folder):
         write_data()

@@ -15,6 +15,7 @@ from typing import Any
 import yaml
 
 from ebmlab.cli import parsers
+from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.manifests import Study
 
 Names = dict[str, list[str]]  # each name, with its parameters, keys or flags
@@ -58,17 +59,11 @@ def breaks(pinned: Names, today: Names) -> list[str]:
 def reference() -> str:
     lines = [
         "# Library reference\n",
-        "Every public name, from its signature and docstring; `help()` has the rest of each. The library is",
-        "plain PyTorch, and imports no Hydra, Lightning or wandb.",
+        "Every public name, with its signature; `help()` describes each. The library is plain PyTorch.",
     ]
     for package, guide in GUIDES.items():
         lines += [f"\n## `ebmlab.{package}`\n", f"[Guide]({guide})\n"]
-        for name, member in _members(package):
-            summary = " ".join(inspect.cleandoc(member.__doc__).partition("\n\n")[0].split())
-            summary = re.sub(
-                r"(`.*?`)|([*<\[])", lambda m: m[1] or f"\\{m[2]}", summary
-            )  # it is not Markdown
-            lines.append(f"- **`{name}`**`({', '.join(_parameters(member))})`<br>{summary}")
+        lines += [f"- **`{name}`**`({', '.join(_parameters(member))})`" for name, member in _members(package)]
     return "\n".join(lines) + "\n"
 
 
@@ -117,11 +112,24 @@ def _configs() -> Iterator[tuple[str, list[str]]]:
         name = path.relative_to(ROOT / "configs").with_suffix("").as_posix()
         if name.startswith("study/") and name.count("/") == 1:
             yield f"make reproduce-{path.stem}", []
-        elif not name.startswith(("study/", "preset/", "protocol/")):  # those only set the others' keys
+        elif name.startswith("experiment/"):
+            yield from _experiment(path.stem)
+        elif not name.startswith(("study/", "module/", "pairing/")):  # those show in an experiment's keys
             yield f"option {name}", sorted(_keys(yaml.safe_load(path.read_text("utf-8")) or {}))
     schema = Study.model_json_schema()
     for name, model in {"Study": schema, **schema["$defs"]}.items():
         yield f"study schema {name}", sorted(model["properties"])
+
+
+def _experiment(name: str) -> Iterator[tuple[str, list[str]]]:
+    """Its own keys, and those of `data=file` with it."""
+    with search_path(None):
+        usual, own = (plain(compose([f"experiment={name}", *more]), False) for more in ([], ["data=file"]))
+    yield (
+        f"option experiment/{name}",
+        sorted(_keys({key: usual.get(key, {}) for key in ("experiment", "evaluation")})),
+    )
+    yield f"option data/file with experiment={name}", sorted(_keys(own["data"]))
 
 
 def _keys(node: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
