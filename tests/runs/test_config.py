@@ -1,14 +1,17 @@
 """Text stays text, in overrides and in YAML."""
 
+import inspect
 import json
 import random
 import shlex
+from pathlib import Path
 
 import pytest
+from hydra.utils import get_object
 
 from ebmlab.errors import InputError
 from ebmlab.records import RunFolder
-from ebmlab.runs.config import compose, parse, plain, search_path
+from ebmlab.runs.config import compose, parse, plain, search_path, shipped_targets
 
 LOOK_ALIKES = ["123e4567", "1e3", "007", "1_000", "0.10", "+1", "-0", "2024", "true", "FALSE", "nan", "inf"]
 FILE_NAMES = [
@@ -54,6 +57,19 @@ def write(workspace, name, text):
 )
 def test_text_is_kept_as_typed(key):
     assert [value_of(f"{key}={text}") for text in LOOK_ALIKES + FILE_NAMES] == LOOK_ALIKES + FILE_NAMES
+
+
+def test_so_is_every_setting_that_a_shipped_class_declares_as_text():
+    groups = {"module": "experiment"} | {group: group for group in ("data", "energy", "loss", "logger")}
+    keys = {
+        f"{node}.{name}"
+        for group, node in groups.items()
+        for target in shipped_targets(group).values()
+        for name, parameter in inspect.signature(get_object(target), eval_str=True).parameters.items()
+        if parameter.annotation in (str, str | None, Path, Path | None)
+    }
+    assert "logger.project" in keys
+    assert {key for key in keys if value_of(f"{key}=1e3") != "1e3"} == set()
 
 
 def test_so_is_any_text_without_a_meaning_in_hydras_grammar():

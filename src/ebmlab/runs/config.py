@@ -35,7 +35,7 @@ _TEXT = re.compile(
     r"|hydra\.(sweep\.dir|launcher\.name)"
 )
 _TEXT_OR_NULL = re.compile(
-    r"data\.(test_path|environment|decimal)|evaluation\.(weights|weights_url)|\w+\.feature_layer"
+    r"data\.(test_path|environment|decimal)|evaluation\.(weights|weights_url)|.+\.feature_layer"
     r"|logger\.(entity|name|save_dir)|hydra\.launcher\.(partition|account|qos|comment|constraint)"
 )
 _COLUMN_NAMES = re.compile(r"data\.(labels|columns|nominal|ignore)")  # lists of text, in our own readers

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -26,8 +26,6 @@ GRACE_SECONDS = 2.0  # for shutting down a service that has already hung
 # A wandb agent or a parent's run leaves these WANDB_ variables, which would make one run of all of ours.
 _INHERITED_RUN = ("RUN_ID", "NAME", "RUN_GROUP", "RESUME", "RESUME_FROM", "FORK_FROM")
 _INHERITED_SWEEP = ("SWEEP_ID", "SWEEP_PARAM_PATH", "LAUNCH")
-
-Log = Callable[[Mapping[str, object]], None]
 
 
 def digest(content: object) -> str:

@@ -10,7 +10,7 @@ from pytorch_lightning.loggers import Logger
 
 from ebmlab.errors import DivergenceError
 from ebmlab.records import RunFolder
-from ebmlab.tracking.client import Destination, Entry, Log, WandbThread
+from ebmlab.tracking.client import Destination, Entry, WandbThread
 
 
 class CsvLogger(Logger):
@@ -28,9 +28,9 @@ class CsvLogger(Logger):
         return ""
 
     @contextmanager
-    def open(self, folder: Path, group: str, config: Mapping[str, object]) -> Iterator[Log]:
+    def open(self, folder: Path, group: str, config: Mapping[str, object]) -> Iterator[None]:
         """Log one attempt at the run in `folder`. It outlasts Lightning's `finalize`, as scores follow."""
-        yield self._log
+        yield
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         self._log(metrics, step)
@@ -60,13 +60,13 @@ class WandbLogger(CsvLogger):
         self._thread: WandbThread | None = None
 
     @contextmanager
-    def open(self, folder: Path, group: str, config: Mapping[str, object]) -> Iterator[Log]:
+    def open(self, folder: Path, group: str, config: Mapping[str, object]) -> Iterator[None]:
         entry, run = Entry.of_run(folder, group, config), RunFolder(folder)
         first = not any(path.exists() for path in (run.curves, run.model, run.checkpoints))
         self._thread = thread = self.destination.start(entry)
         exit_code, ended = 1, False
         try:
-            yield self._log
+            yield
             exit_code, ended = 0, True
         except DivergenceError:
             ended = True
