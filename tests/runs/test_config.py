@@ -60,10 +60,9 @@ def test_text_is_kept_as_typed(key):
 
 
 def test_so_is_every_setting_that_a_shipped_class_declares_as_text():
-    groups = {"module": "experiment"} | {group: group for group in ("data", "energy", "loss", "logger")}
     keys = {
-        f"{node}.{name}"
-        for group, node in groups.items()
+        f"{group}.{name}"
+        for group in ("data", "energy", "loss", "sampler", "regulariser", "logger")
         for target in shipped_targets(group).values()
         for name, parameter in inspect.signature(get_object(target), eval_str=True).parameters.items()
         if parameter.annotation in (str, str | None, Path, Path | None)

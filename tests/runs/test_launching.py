@@ -194,13 +194,13 @@ def test_a_launcher_that_cannot_work_is_bad_input(command, workspace, monkeypatc
     assert (result.code, cause in result.err, list(workspace.iterdir())) == (2, True, [])
 
 
-def test_a_plan_for_another_machine_needs_no_gpu_and_is_checked_again_there(plan, user_module):
+def test_a_run_for_another_machine_needs_no_gpu_and_is_checked_again_there(plan, user_module):
     user_module(OWN_ENERGY)
 
     def remote(*overrides):
         with search_path(None):
             words = ["budget=smoke", "data=digits", "logger=csv", "energy._target_=mine.Net", *overrides]
-            return Checker(elsewhere=True).plan(plain(compose(words)))
+            return Checker(elsewhere=True).check(plain(compose(words)))
 
     on_gpu, queued = remote("device=cuda:99"), remote("seed=1")
     assert (on_gpu.config["device"], on_gpu.key) == ("cuda:99", plan("energy._target_=mine.Net").key)
@@ -208,4 +208,4 @@ def test_a_plan_for_another_machine_needs_no_gpu_and_is_checked_again_there(plan
         remote("device=gpu")
     assert execute(remote()).provenance.backend == plan("energy._target_=mine.Net").backend
     user_module(OWN_ENERGY.replace("Linear(2, 1)", "Linear(2, 1, bias=False)"))
-    assert "changed after the run was planned" in execute(queued).message
+    assert "changed after" in execute(queued).message

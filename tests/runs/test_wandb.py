@@ -27,7 +27,10 @@ from ebmlab.studies.expansion import expand, load_study
 from ebmlab.tracking import client
 from ebmlab.tracking.studies import define, log_study
 
-EXPERIMENTS = sorted(path.stem for path in Path(__file__).parents[2].glob("configs/experiment/*.yaml"))
+# `lightning` has no module until a user names one.
+EXPERIMENTS = sorted(
+    {path.stem for path in Path(__file__).parents[2].glob("configs/experiment/*")} - {"lightning"}
+)
 OWN_FILE = ["data=file", "data.path=own.npz"]
 DATA = {
     "mnist": ["data=digits"],

@@ -1,5 +1,6 @@
 """From command-line overrides to one run's config, as plain values."""
 
+import logging
 import os
 import re
 import shlex
@@ -36,7 +37,7 @@ _TEXT = re.compile(
 )
 _TEXT_OR_NULL = re.compile(
     r"data\.(test_path|environment|decimal)|evaluation\.(weights|weights_url)|.+\.feature_layer"
-    r"|logger\.(entity|name|save_dir)|hydra\.launcher\.(partition|account|qos|comment|constraint)"
+    r"|logger\.(entity|name|prefix|save_dir)|hydra\.launcher\.(partition|account|qos|comment|constraint)"
 )
 _COLUMN_NAMES = re.compile(r"data\.(labels|columns|nominal|ignore)")  # lists of text, in our own readers
 # An escaped character, a quoted item, or any other character.
@@ -56,6 +57,7 @@ def _default_data_dir() -> str:
 
 OmegaConf.register_new_resolver("by_budget", _by_budget, replace=True)
 OmegaConf.register_new_resolver("default_data_dir", _default_data_dir, replace=True)
+logging.getLogger("hydra.utils").setLevel(logging.CRITICAL)  # it logs the errors that it also raises
 
 
 @contextmanager

@@ -34,7 +34,8 @@ BYTES_PER_WORKER = 2 * 2**30
 FRUITLESS_LAUNCHES = 3
 _QUIET = ["hydra/hydra_logging=none", "hydra/job_logging=none"]
 
-Result, Arguments = TypeVar("Result"), TypeVarTuple("Arguments")
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
 
 
 class HydraLauncher:
