@@ -8,7 +8,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxpro
 STUDIES := $(basename $(notdir $(wildcard configs/study/*.yaml)))
 REPRODUCE := $(addprefix reproduce-,$(STUDIES))
 
-.PHONY: help install test test-manual lint bench results $(REPRODUCE)
+.PHONY: help install test test-slow test-manual lint bench results $(REPRODUCE)
 .PRECIOUS: .venv/.extra-%
 
 help:
@@ -16,7 +16,8 @@ help:
 	@echo '                        studies: $(STUDIES)'
 	@echo '                        BUDGET=smoke|quick|standard|paper  ARGS="key=value ..."'
 	@echo 'make results            rebuild the tables and figures in results/ from its records'
-	@echo 'make test               run the tests; ARGS go to pytest'
+	@echo 'make test               run the quick tests; ARGS go to pytest'
+	@echo 'make test-slow          run the others: real processes, kills and the wheel'
 	@echo 'make test-manual        run the commands in the manual, at the smoke budget'
 	@echo 'make lint               run ruff and mypy'
 	@echo 'make bench              time our fast paths beside their peers; BENCH=sampler for one'
@@ -35,10 +36,13 @@ reproduce-imitation: .venv/.extra-control
 results: .venv/.installed
 	@$(BIN)/python -m scripts.publish $(ARGS)
 
-test test-manual: .venv/.extra-dev .venv/.extra-control .venv/.extra-dashboard .venv/.extra-hub
+test test-slow test-manual: .venv/.extra-dev .venv/.extra-control .venv/.extra-dashboard .venv/.extra-hub
 
 test:
 	$(PYTEST) --dist=loadfile $(ARGS)
+
+test-slow:
+	$(PYTEST) --dist=loadfile -m slow $(ARGS)
 
 test-manual:
 	$(PYTEST) -m manual tests/manual $(ARGS)
@@ -57,7 +61,7 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("ebmlab needs Python 3.11 to 3.13: make PYTHON=/path/to/python")'
 	$(PYTHON) -m venv .venv || { rm -f $@; exit 1; }
 
-.venv/.installed: pyproject.toml constraints.txt $(shell find src -name '*.[ch]') | $(BIN)/python
+.venv/.installed: pyproject.toml setup.py constraints.txt $(shell find src -name '*.[ch]') | $(BIN)/python
 	$(INSTALL) .
 	@touch $@
 

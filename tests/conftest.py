@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import shutil
@@ -13,6 +14,10 @@ import pytest
 
 os.environ["EBMLAB_OFFLINE"] = "1"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # as a worker does, or the collection after each run would walk through all of torch
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,6 @@ import site
 import subprocess
 import sys
 import sysconfig
-import tarfile
 import venv
 from pathlib import Path
 
@@ -17,6 +16,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
+pytestmark = pytest.mark.slow
 BORROWING = ("--no-deps", "--no-index", "--no-cache-dir", "--no-build-isolation")
 
 
@@ -65,8 +65,7 @@ def installed(sdist, tmp_path_factory):
     if not (shutil.which("git") and shutil.which("cc")):
         pytest.skip("needs git and a compiler")
     folder = tmp_path_factory.mktemp("installed")
-    with tarfile.open(sdist) as archive:
-        archive.extractall(folder, filter="data")
+    run("tar", "-xf", sdist, cwd=folder)
     source = folder / sdist.name.removesuffix(".tar.gz")
     shutil.copy(ROOT / ".gitignore", source)
     git = "git init -q && git add . && git -c user.name=Test -c user.email=test@localhost commit -qm Source"

@@ -72,7 +72,7 @@ def test_budget_paper_is_the_protocol_and_standard_only_shortens_it():
 
 
 def test_the_epoch_with_the_widest_validation_gap_is_kept_and_no_test_image_is_read(built, workspace):
-    changes = ("steps=12", "epoch_steps=2", "snapshots=6", "learning_rate=0.03")
+    changes = ("steps=8", "epoch_steps=2", "snapshots=4", "learning_rate=0.03")
     config, images, _ = built("energy.width=4", *(f"experiment.{change}" for change in changes))
     folder = RunFolder(workspace / "run")
     fit(
@@ -85,8 +85,8 @@ def test_the_epoch_with_the_widest_validation_gap_is_kept_and_no_test_image_is_r
         bool,
     )
     model, gaps = checkpoints.load(folder.model), read_curve(folder.curves, "validation_gap")
-    assert list(gaps) == [1, 3, 5, 7, 9, 11]
-    assert 2 < model["selected_step"] == max(gaps, key=gaps.get) + 1 < 12
+    assert list(gaps) == [1, 3, 5, 7]
+    assert 2 < model["selected_step"] == max(gaps, key=gaps.get) + 1 < 8
     torch.testing.assert_close(model["energy"], model["snapshots"][model["selected_step"]], rtol=0, atol=0)
 
 

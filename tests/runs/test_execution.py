@@ -47,7 +47,7 @@ def test_a_signal_saves_the_step_and_the_resumed_run_is_identical(
     ]
     whole, cut = plan(*settings, "runs_dir=whole"), plan(*settings, "runs_dir=cut")
     execute(whole)
-    hook.actions[6] = lambda: os.kill(os.getpid(), number)
+    hook.actions[5] = lambda: os.kill(os.getpid(), number)
     with pytest.raises(KeyboardInterrupt):
         execute(cut)
     assert checkpoints.load(cut.folder.checkpoint)["global_step"] == 7
@@ -188,7 +188,7 @@ def test_a_checkpoint_that_would_run_code_is_refused(tmp_path):
 def test_a_launchers_own_handler_is_called_after_the_checkpoint(plan, hook):
     run, seen = plan(*BRIEF, hook.option), []
     usual = signal.signal(signal.SIGUSR2, lambda *_: seen.append(checkpoints.load(run.folder.checkpoint)))
-    hook.actions[2] = lambda: signal.raise_signal(signal.SIGUSR2)
+    hook.actions[1] = lambda: signal.raise_signal(signal.SIGUSR2)
     try:
         assert execute(run).status == "finished"
     finally:

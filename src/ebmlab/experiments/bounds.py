@@ -88,7 +88,7 @@ class Bounds(Experiment[TaskData]):
         return {"trainer.val_check_interval": "the theorems are about a model that saw only its sample"}
 
     def check(self, data: Data) -> str:
-        x, y = data.batch(0)  # type: ignore[misc]
+        x, y = data.batch(0)
         self.regulariser(self._loss_and_features(x.to(self.device), y.to(self.device))[1])
         return "torch"
 

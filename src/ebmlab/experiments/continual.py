@@ -222,7 +222,7 @@ class TrunkPretraining(Experiment[LabelledImages]):
         }
 
     def check(self, data: Data) -> str:
-        self.classifier.eval()(data.batch(0)[0][:2])  # type: ignore[index]
+        self.classifier.eval()(data.batch(0)[0][:2])
         return "torch"
 
     def model(self, curves: Sequence[Row]) -> State:

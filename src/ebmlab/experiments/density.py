@@ -136,7 +136,7 @@ class Density(Experiment[Dataset]):
         return (step + 1) * parts // self.steps > step * parts // self.steps
 
     def check(self, data: Data) -> str:
-        x, generator = data.batch(0)[:2].to(self.device), stream(self.seed, "trial")  # type: ignore[index]
+        x, generator = data.batch(0)[:2].to(self.device), stream(self.seed, "trial")
         with capture_features(self.energy.eval(), self.feature_layer) as captured:
             energy_values(self.energy, x)
         if not captured:

@@ -41,7 +41,7 @@ class Structured(Experiment[Table]):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.energy: StructuredEnergy = self.build_energy(**self.sizes)
-        self.unconverged_steps = nn.Buffer(torch.tensor(0))
+        self.unconverged_steps: Tensor = nn.Buffer(torch.tensor(0))
 
     @classmethod
     def sizes_of(cls, dataset: Table) -> dict[str, Any]:

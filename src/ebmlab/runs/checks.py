@@ -148,7 +148,8 @@ def try_run(config: Config, dataset: Dataset, training: bool = True) -> tuple[Ru
             if data.steps:
                 module.configure_optimizers()
     metrics, weights = try_scoring(config, module.to(device_of(config)), dataset)
-    scoring_code = identity.scoring_code(config)
+    training_code = identity.training_code(config)
+    scoring_code = identity.scoring_code(config, training_code)
     run = Run(
         id="",
         evaluation=fingerprint(settings=scoring_id(config), weights=weights, code=scoring_code),
@@ -161,7 +162,7 @@ def try_run(config: Config, dataset: Dataset, training: bool = True) -> tuple[Ru
         metrics=metrics,
         provenance_keys=frozenset(provenance_keys(config)),
         group="",
-        code=identity.training_code(config),
+        code=training_code,
         files=identity.named_files(config),
         scoring_code=scoring_code,
         weights=weights,

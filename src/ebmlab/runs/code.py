@@ -81,14 +81,14 @@ def combined(before: Digests, after: Digests) -> Digests:
 
 
 def _reached(roots: Iterable[str]) -> Iterator[tuple[str, _Source]]:
-    seen, waiting = set(), [(name, "") for name in roots]
+    seen, waiting, is_installed = set(), [(name, "") for name in roots], cache(_is_installed)
     while waiting:
         if (wanted := waiting.pop()) in seen:
             continue
         seen.add(wanted)
         module, name = wanted
         ours = module.partition(".")[0] == "ebmlab"
-        if _is_installed(module.partition(".")[0]):
+        if is_installed(module.partition(".")[0]):
             continue
         waiting += [(f"{module}.{name}", "")] if name else []  # it may be a submodule
         if module in _BOOKKEEPING or not (spec := _spec(module)) or not spec.origin:
@@ -193,7 +193,7 @@ def _parse(text: bytes, package: str) -> _Source:
         elif isinstance(node, ast.Call) and _name(node.func) in ("import_module", "__import__"):
             named = getattr(node.args[0], "value", None) if node.args else None
             known = isinstance(named, str) and not named.startswith(".")
-            imports, by_value = imports + [(named, "")] * known, by_value or not known
+            imports, by_value = imports + [(str(named), "")] * known, by_value or not known
         elif isinstance(node, ast.Attribute | ast.Name):
             calls_hook = calls_hook or bool(_SCORING_HOOK.fullmatch(_name(node)))
     statements = [node for node in _statements(tree, True) if not isinstance(node, ast.ImportFrom)]

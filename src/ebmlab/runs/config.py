@@ -25,8 +25,8 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from ebmlab.errors import InputError
+from ebmlab.records import Config
 
-Config = dict[str, Any]
 CONFIG_MODULE = "ebmlab.configs"
 
 # Hydra and YAML go by a value's looks, so that the tag 123e4567 would be infinity. These keys hold text.
@@ -40,6 +40,13 @@ _TEXT_OR_NULL = re.compile(
     r"|logger\.(entity|name|prefix|save_dir)|hydra\.launcher\.(partition|account|qos|comment|constraint)"
 )
 _COLUMN_NAMES = re.compile(r"data\.(labels|columns|nominal|ignore)")  # lists of text, in our own readers
+_REPLACED_BY = {
+    "experiment.learning_rate": ["optimizer.lr"],
+    "experiment.adam_betas": ["optimizer.betas", "optimizer.momentum"],
+    "experiment.cooldown": ["scheduler"],
+    "experiment.decay": ["scheduler"],
+    "experiment.clip_norm": ["trainer.gradient_clip_val"],
+}
 # An escaped character, a quoted item, or any other character.
 _TOKEN = re.compile(r"""\\.|(?<![^,\[({: ])(['"])(?:\\.|(?!\1)[^\\])*\1|.""", re.DOTALL)
 
@@ -97,6 +104,12 @@ def search_path(config_dir: str | None) -> Iterator[None]:
     """Let `compose` find our configs, and after them a user's."""
     if config_dir and not Path(config_dir).is_dir():
         raise InputError(f"--config-dir {config_dir} is not a folder")
+    for folder in ("preset", "protocol", "data/files") if config_dir else ():
+        if Path(str(config_dir), folder).is_dir():
+            raise InputError(
+                f"{config_dir}/{folder} would be ignored: write a budget's values with by_budget, "
+                "and a data set's in pairing/<module>_<data>.yaml"
+            )
     Plugins.instance().register(_UsersFolder)
     _UsersFolder.path = Path(config_dir).resolve() if config_dir else None
     try:
@@ -122,7 +135,18 @@ def compose(overrides: Sequence[str], name: str = "config", with_hydra: bool = F
         if (with_columns := as_typed(overrides, config)) != words:
             config = hydra.compose(name, with_columns, with_hydra)
     require_text(config)
+    _require_effect(config, {line.partition("=")[0].lstrip("+") for line in overrides})
     return config
+
+
+def _require_effect(config: DictConfig, given: set[str]) -> None:
+    """Refuse an override of the experiment's that the optimiser, scheduler or trainer takes the place of."""
+    if not str(OmegaConf.select(config, "experiment._target_")).startswith("ebmlab."):
+        return
+    for key, others in _REPLACED_BY.items():
+        for other in others if key in given else ():
+            if OmegaConf.select(config, other) is not None:
+                raise InputError(f"{key} would be ignored, as {other} takes its place")
 
 
 def plain(config: DictConfig, complete: bool = True) -> Config:

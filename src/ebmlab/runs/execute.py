@@ -177,8 +177,9 @@ def _attempt(run: Run, record: Record, store: Callable[[], None]) -> None:
         scores = score(config, dataset, folder.model, run.runs_dir / "cache")
         add_evaluation(run, record, scores)
         logger.log_metrics({f"final/{name}": value for name, value in record.metrics.items()})
-        for name, picture in scores.pictures.items() if hasattr(logger, "log_image") else ():
-            logger.log_image(f"final/{name}", [picture.pixels])
+        if hasattr(logger, "log_image"):
+            for name, picture in scores.pictures.items():
+                logger.log_image(f"final/{name}", [picture.pixels])
 
 
 @contextmanager
@@ -207,7 +208,7 @@ def _require_unchanged(run: Run, dataset: Dataset) -> None:
     changes = ["the data"] * (dataset.digest != run.data_digest)
     changes += code.changed(run.files, identity.named_files(config))
     changes += code.changed(run.code, identity.training_code(config))
-    changes += code.changed(run.scoring_code, identity.scoring_code(config))
+    changes += code.changed(run.scoring_code, identity.scoring_code(config, run.code))
     if changes:
         raise InputError(f"{changes[0]} changed after the run was checked. Run the command again.")
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import statistics
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -121,7 +122,7 @@ def make_trainer(
     folder: Path,
     loggers: Sequence[Logger] = (),
     callbacks: Sequence[Callback] = (),
-    **changes: object,
+    changes: Mapping[str, object] = {},
 ) -> Trainer:
     device, seed = device_of(config), config["seed"]
     chosen = [_callback(config, name, node, folder) for name, node in config["callbacks"].items()]
@@ -144,7 +145,7 @@ def make_trainer(
         enable_autolog_hparams=False,
         inference_mode=False,  # samplers and solvers need gradients
         num_sanity_val_steps=0,
-        **defaults | changes,
+        **{**defaults, **changes},
     )
 
 
@@ -212,6 +213,8 @@ def lightning_contained() -> Iterator[None]:
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     deterministic, benchmark = torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.benchmark
+    # Lightning has torch ask NVML for a GPU, for the sake of forks. Adam then does so at every step.
+    os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")

@@ -54,11 +54,11 @@ def training_code(config: Config) -> code.Digests:
     return code.digests([fit.__module__, *_modules(list(_training_nodes(config).values()))])
 
 
-def scoring_code(config: Config) -> code.Digests:
+def scoring_code(config: Config, training: code.Digests) -> code.Digests:
     """What scoring runs beyond the training code."""
     nodes = [*_training_nodes(config).values(), *([scoring_node(config)] if is_ours(config) else [])]
     everything = code.digests([score.__module__, *_modules(nodes)], scoring=True)
-    return dict(sorted(everything.items() - training_code(config).items()))
+    return dict(sorted(everything.items() - training.items()))
 
 
 def named_files(config: Config) -> dict[str, str]:

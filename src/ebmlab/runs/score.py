@@ -82,7 +82,7 @@ def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
 
 def _test(config: Config, module: LightningModule, model: Path | None, **changes: object) -> dict[str, float]:
     with lightning_contained(), TemporaryDirectory() as scratch:
-        trainer = make_trainer(config, module, Path(scratch), **changes)
+        trainer = make_trainer(config, module, Path(scratch), changes=changes)
         try:
             results = trainer.test(module, datamodule=own_datamodule(config), ckpt_path=model, verbose=False)
         except SystemExit:  # how Lightning ends on Ctrl-C

@@ -87,7 +87,9 @@ def checked_config(config: Config) -> Config:
         values |= _our_nodes(config, module, chosen, bool(betas))  # type: ignore[arg-type]
     else:
         values |= _own_nodes(config, module, chosen, bool(betas))
-    values |= {key: checked(node, key) for key, node in (chosen | {"logger": config.get("logger")}).items()}
+    values |= {
+        key: checked(node, key) for key, node in (chosen | {"logger": config.get("logger") or {}}).items()
+    }
     return values | {
         "callbacks": {name: checked(node, f"callbacks.{name}") for name, node in callbacks.items()}
     }

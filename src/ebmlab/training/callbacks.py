@@ -175,7 +175,7 @@ class Beta(Callback):
         # By now Lightning has divided the loss for accumulation, and scaled it for float16.
         scaler = getattr(trainer.precision_plugin, "scaler", None)
         beta = self.beta * (scaler.get_scale() if scaler else 1) / trainer.accumulate_grad_batches
-        if step % (trainer.log_every_n_steps or math.inf) == 0:
+        if step % (trainer.log_every_n_steps or math.inf) == 0:  # type: ignore[attr-defined]
             _, diagnosis = regularise(loss, features, self.regulariser, beta, module.parameters())
             for logger in trainer.loggers:
                 logger.log_metrics(diagnosis, step)

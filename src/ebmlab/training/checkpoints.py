@@ -94,8 +94,8 @@ class CheckedFiles(CheckpointIO):
 
 
 def _plain(value: object) -> bool:
-    if type(value) in (dict, list, tuple):
-        return all(map(_plain, value.items() if isinstance(value, dict) else value))  # type: ignore[arg-type]
+    if isinstance(value, dict | list | tuple) and type(value) in (dict, list, tuple):
+        return all(map(_plain, value.items() if isinstance(value, dict) else value))
     return type(value) in (type(None), bool, int, float, str, torch.Tensor)
 
 
@@ -169,7 +169,8 @@ class Resume(Callback):
             if stepped and not trainer.is_last_batch:
                 self.position = copy.deepcopy(trainer.fit_loop.state_dict())
 
-    on_validation_end = on_train_batch_end
+    def on_validation_end(self, trainer: Trainer, _: LightningModule) -> None:
+        self.on_train_batch_end(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, _: LightningModule) -> None:
         self.position = None if self.stepwise else copy.deepcopy(trainer.fit_loop.state_dict())

@@ -1,13 +1,15 @@
 """Training as one epoch of numbered steps, whose batches and learning rates are functions of the number."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from pytorch_lightning import LightningDataModule
 from torch import Generator
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import DataLoader
+
+Batch = TypeVar("Batch")
 
 
 class StepLoader:
@@ -31,10 +33,10 @@ class StepLoader:
         self.position = state["position"]
 
 
-class Data(LightningDataModule):
+class Data(LightningDataModule, Generic[Batch]):
     """`steps` training batches, of which the k-th is `batch(k)`, and the batches of one validation."""
 
-    def __init__(self, steps: int, batch: Callable[[int], object], validation: Sequence[object] = ()) -> None:
+    def __init__(self, steps: int, batch: Callable[[int], Batch], validation: Sequence[object] = ()) -> None:
         super().__init__()
         self.steps, self.batch, self.validation = steps, batch, validation
 
