@@ -15,8 +15,8 @@ from typing import Any
 import yaml
 
 from ebmlab.cli import parsers
-from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.manifests import Study
+from ebmlab.runs.config import compose, plain, search_path
 
 Names = dict[str, list[str]]  # each name, with its parameters, keys or flags
 
@@ -96,14 +96,17 @@ def _our_classes(member: type) -> tuple[str, ...]:
 
 
 def _library() -> Iterator[tuple[str, list[str]]]:
-    """Exported names, with `__call__` and the methods that the manual names."""
+    """Exported names, with `__call__` and the methods that the manual names, or once did."""
     manual = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md") if page != REFERENCE)
     named = {"__call__", "forward", *re.findall(r"[`.]([a-z]\w+)[`(]", manual)}
+    pinned = json.loads(PINS.read_text("utf-8"))
     for package in GUIDES:
         for name, member in _members(package):
             yield (path := f"ebmlab.{package}.{name}"), _parameters(member)
             for method, function in inspect.getmembers(member, inspect.isfunction):
-                if method in named and function.__module__.startswith("ebmlab"):
+                if (method in named or f"{path}.{method}" in pinned) and function.__module__.startswith(
+                    "ebmlab"
+                ):
                     yield f"{path}.{method}", _parameters(function)
 
 
