@@ -34,6 +34,17 @@ def real_data():
 
 
 @pytest.fixture
+def device():
+    """For a test marked `device`."""
+    import torch
+
+    chosen = torch.device(os.environ.get("EBMLAB_TEST_DEVICE", "cuda"))
+    if not getattr(torch, chosen.type).device_count():
+        pytest.skip(f"no {chosen} device")
+    return chosen
+
+
+@pytest.fixture
 def online(monkeypatch):
     """Allow downloads, for a test that names only its own loopback server."""
     monkeypatch.setenv("EBMLAB_OFFLINE", "0")

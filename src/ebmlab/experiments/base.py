@@ -137,7 +137,8 @@ class Experiment(LightningModule, ABC, Generic[Dataset]):
             # What is logged for each batch of a validation is left to Lightning to reduce.
             self._reduced |= {name} if name in self._row and self.trainer.validating else set()
             self._row[name] = float(value.detach() if isinstance(value, Tensor) else value)
-        return super().log(name, value, *arguments, **options | {"logger": False})
+        options["logger"] = False
+        return super().log(name, value, *arguments, **options)
 
     def log_image(self, name: str, pixels: NDArray[Any]) -> None:
         for logger in self.loggers:
