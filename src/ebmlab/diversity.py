@@ -8,7 +8,8 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from ebmlab.errors import DivergenceError, InputError, require_positive
+from ebmlab.divergence import require_within
+from ebmlab.errors import InputError, require_positive
 
 __all__ = [
     "Decorrelation",
@@ -129,8 +130,9 @@ def _gradient_norm(value: Tensor, parameters: list[Tensor]) -> Tensor:
 def require_bounded(features: Tensor, energies: Tensor | None = None) -> None:
     """Raise `DivergenceError` if the typical feature or energy is past the limit, or not finite."""
     for name, values in (("features", features), ("energies", energies)):
-        if values is not None and not (size := float(values.detach().square().mean().sqrt())) <= LIMIT:
-            raise DivergenceError(f"the root mean square of the {name} is {size:.3g} (limit {LIMIT})")
+        if values is not None:
+            message = f"the root mean square of the {name} is {{:.3g}} (limit {LIMIT})"
+            require_within(values.detach().square().mean().sqrt(), message, LIMIT)
 
 
 @dataclass(frozen=True)

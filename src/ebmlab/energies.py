@@ -138,14 +138,17 @@ def nudge_weights(module: nn.Module, generator: torch.Generator | None = None) -
 
 
 @torch.no_grad()
-def sketch_weights(module: nn.Module) -> Tensor:
-    """A fixed random projection of the weights (a count sketch), which keeps distances to about 5%.
+def flat_weights(module: nn.Module) -> Tensor:
+    return torch.cat([weights.flatten() for weights in module.parameters()])
+
+
+def sketch_weights(weights: Tensor) -> Tensor:
+    """A fixed random projection of flat weights (a count sketch), which keeps distances to about 5%.
 
     It is in float64, so that a difference of one float32 ulp survives the sums.
     """
-    weights = torch.cat([weights.flatten() for weights in module.parameters()]).cpu()
     # Odd buckets count negatively.
-    sums = torch.bincount(_buckets(len(weights)), weights.double(), minlength=2 * SKETCH_SIZE)
+    sums = torch.bincount(_buckets(len(weights)), weights.cpu().double(), minlength=2 * SKETCH_SIZE)
     return sums[::2] - sums[1::2]
 
 

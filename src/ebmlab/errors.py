@@ -17,7 +17,11 @@ class MissingDataError(InputError):
 
 
 class DivergenceError(RuntimeError):
-    """Training ran away or stopped being finite."""
+    """Training ran away or stopped being finite. `step` says when, if that was before it was noticed."""
+
+    def __init__(self, *message: object, step: int | None = None) -> None:
+        super().__init__(*message)
+        self.step = step
 
 
 def require_positive(**settings: float) -> None:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ebmlab.energies import Energy, energy_values, one_per_row
 from ebmlab.errors import InputError, require_positive
+from ebmlab.randomness import on_device
 
 __all__ = ["ContrastiveDivergence", "DenoisingScoreMatching", "EnergyDiscrepancy"]
 
@@ -57,7 +58,7 @@ class DenoisingScoreMatching:
 
     def __call__(self, energy: Energy, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
         # Each z with its negative: the largest part of the gradient's variance cancels.
-        z = torch.randn(x.shape, generator=generator).to(x)
+        z = _normal(x.shape, x, generator)
         z = torch.cat([z, -z])
         noisy = (torch.cat([x, x]).detach() + self.noise * z).requires_grad_()
         with torch.enable_grad():
@@ -83,7 +84,11 @@ class EnergyDiscrepancy:
         require_positive(noise=self.noise, contrasts=self.contrasts, stabiliser=self.stabiliser)
 
     def __call__(self, energy: Energy, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        z = self.noise * torch.randn(1 + self.contrasts, *x.shape, generator=generator).to(x)
+        z = self.noise * _normal((1 + self.contrasts, *x.shape), x, generator)
         energies = energy_values(energy, torch.cat([x, *(x + z[0] + z[1:])])).view(len(z), len(x))
         floor = torch.full_like(energies[:1], math.log(self.stabiliser))
         return torch.cat([floor, energies[0] - energies[1:]]).logsumexp(0).mean() - math.log(self.contrasts)
+
+
+def _normal(shape: tuple[int, ...], like: Tensor, generator: torch.Generator | None) -> Tensor:
+    return torch.randn(shape, generator=on_device(generator, like.device), device=like.device).to(like)

@@ -21,9 +21,9 @@ def stream_seed(seed: int, purpose: str, step: int = 0) -> int:
     return int.from_bytes(digest[:8], "little") >> 1
 
 
-def stream(seed: int, purpose: str, step: int = 0) -> torch.Generator:
-    """A CPU generator. Draw on the CPU and move the result, so that devices agree."""
-    return torch.Generator().manual_seed(stream_seed(seed, purpose, step))
+def stream(seed: int, purpose: str, step: int = 0, device: torch.device | str = "cpu") -> torch.Generator:
+    """A generator that draws on `device`. Each kind of device gives its own numbers."""
+    return torch.Generator(device).manual_seed(stream_seed(seed, purpose, step))
 
 
 def draw_seed(generator: torch.Generator | None) -> int:
@@ -54,12 +54,21 @@ def seed_globals(seed: int, purpose: str, step: int = 0) -> None:
     random.seed(number)
 
 
-def batch_indices(size: int, batch_size: int, seed: int, step: int, purpose: str = "batches") -> Tensor:
+def batch_indices(
+    size: int,
+    batch_size: int,
+    seed: int,
+    step: int,
+    purpose: str = "batches",
+    device: torch.device | str = "cpu",
+) -> Tensor:
     """The rows of batch `step`: each epoch is shuffled afresh and drops its last partial batch."""
     epoch, position = divmod(step, max(size // batch_size, 1))
-    return _epoch_order(size, seed, purpose, epoch)[position * batch_size : (position + 1) * batch_size]
+    return _epoch_order(size, seed, purpose, epoch, device)[
+        position * batch_size : (position + 1) * batch_size
+    ]
 
 
 @lru_cache(maxsize=8)
-def _epoch_order(size: int, seed: int, purpose: str, epoch: int) -> Tensor:
-    return torch.randperm(size, generator=stream(seed, purpose, epoch))
+def _epoch_order(size: int, seed: int, purpose: str, epoch: int, device: torch.device | str) -> Tensor:
+    return torch.randperm(size, generator=stream(seed, purpose, epoch, device), device=device)

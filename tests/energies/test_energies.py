@@ -5,7 +5,14 @@ import torch
 from torch import nn
 from torch.nn.utils import parameters_to_vector
 
-from ebmlab.energies import MlpEnergy, MnistEnergy, nudge_weights, sketch_weights, spectrally_normalise
+from ebmlab.energies import (
+    MlpEnergy,
+    MnistEnergy,
+    flat_weights,
+    nudge_weights,
+    sketch_weights,
+    spectrally_normalise,
+)
 from ebmlab.errors import InputError
 from ebmlab.randomness import seeded
 
@@ -39,5 +46,5 @@ def test_a_nudge_is_one_ulp_and_the_sketch_measures_it():
     assert ulps.unique().tolist() == [-1, 1]
     for second in (nudged, other):
         exact = (vectors[first] - vectors[second]).norm().item()
-        sketched = (sketch_weights(first) - sketch_weights(second)).norm().item()
+        sketched = (sketch_weights(flat_weights(first)) - sketch_weights(flat_weights(second))).norm().item()
         assert sketched / exact == pytest.approx(1, abs=0.12)

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -20,11 +21,14 @@ from ebmlab.bounds.theorems import (
 )
 from ebmlab.energies import one_per_row
 from ebmlab.errors import InputError, require_positive
+from ebmlab.graphs import Graphs
 from ebmlab.randomness import stream
 
 Energy = Callable[[Tensor, Tensor], Tensor]
 MOST_FEATURES = 256
 CHANCE_PAIRS = 100_000
+SIGN_STEPS = 40  # each takes a third off the largest error
+GRAPHS = Graphs("the projection")
 
 
 class InnerModel(nn.Module):
@@ -50,9 +54,31 @@ class InnerModel(nn.Module):
     def project(self) -> None:
         self.head.weight.clamp_(-self.weight_bound, self.weight_bound)
         # ‖φ(x)‖ ≤ the largest singular value times ‖(x, 1)‖. Clipping singular values lengthens no row.
-        rows = self.units.project(self.rows.cpu())
-        left, values, right = torch.linalg.svd(rows, full_matrices=False)
-        self.rows.copy_(left * values.clamp(max=self.feature_norm / math.sqrt(2)) @ right)
+        self.rows.copy_(clip_singular_values(self.units.project(self.rows), self.feature_norm / math.sqrt(2)))
+
+
+def clip_singular_values(matrix: Tensor, limit: float) -> Tensor:
+    if matrix.is_cpu:
+        left, values, right = torch.linalg.svd(matrix, full_matrices=False)
+        return left * values.clamp(max=limit) @ right
+    return GRAPHS.run(limit, partial(_clip_by_products, limit), matrix)[0]
+
+
+def _clip_by_products(limit: float, matrix: Tensor) -> tuple[Tensor]:
+    """An SVD waits for its device, and products do not.
+
+    H = [[0, M], [Mᵀ, 0]] has the eigenvalues ±σ, and clipping them is (|H + limit| - |H - limit|) / 2.
+    |S| is S sign(S), and Newton-Schulz steps find the sign of all but eigenvalues too small to matter.
+    """
+    rows, columns = matrix.shape
+    corner = functional.pad(matrix.float() if matrix.is_mps else matrix.double(), (rows, 0, 0, columns))
+    shift = torch.diag(corner.new_full((rows + columns,), limit))
+    shifted = torch.stack([shift, -shift]) + corner + corner.T
+    sign = shifted / (corner.norm() + limit)
+    for _ in range(SIGN_STEPS):
+        sign = torch.baddbmm(sign, sign @ sign.mT, sign, beta=1.5, alpha=-0.5)
+    above, below = shifted @ sign
+    return (((above - below)[:rows, rows:] / 2).to(matrix.dtype),)
 
 
 class JointEnergy(nn.Module, ABC):

@@ -1,8 +1,9 @@
 """What our LightningModules share: parts from the config, an optimiser, logging and the trained model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from ebmlab.energies import nudge_weights
 from ebmlab.errors import InputError, require_positive
-from ebmlab.randomness import seeded
+from ebmlab.randomness import batch_indices, seeded
 from ebmlab.records import Row
 from ebmlab.training.checkpoints import State
 from ebmlab.training.parts import Node, build
@@ -103,6 +104,16 @@ class Experiment(LightningModule, ABC, Generic[Dataset]):
                 raise InputError(f"a placebo moves the initial weights, and {type(energy).__name__} has none")
             nudge_weights(energy)
         return energy
+
+    def batches(self, size: int, *tensors: Tensor) -> Callable[[int], list[Tensor]]:
+        """Gives a step's rows of each tensor, which move to the module's device once."""
+        held = lru_cache(1)(lambda device: [tensor.to(device) for tensor in tensors])
+
+        def batch(step: int) -> list[Tensor]:
+            rows = batch_indices(len(tensors[0]), size, self.seed, step, device=self.device)
+            return [tensor[rows] for tensor in held(self.device)]
+
+        return batch
 
     def optimise(self, weights: Iterable[Tensor], **defaults: object) -> OptimizerLRScheduler:
         """The selected optimiser, with the selected scheduler or else `rate_at`."""

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from ebmlab.bounds.energies import JointEnergy
 from ebmlab.bounds.tasks import TaskData
+from ebmlab.divergence import require_finite_weights
 from ebmlab.diversity import capture_features, regularise
-from ebmlab.errors import DivergenceError, InputError, require_positive
+from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.base import Experiment, logged
-from ebmlab.randomness import batch_indices
 from ebmlab.records import Row
 from ebmlab.training.checkpoints import State
 from ebmlab.training.steps import Data
@@ -54,12 +54,7 @@ class Bounds(Experiment[TaskData]):
                 f"{type(self.energy).__name__} needs labels of -1 and 1, which the {dataset.name} lacks. "
                 "Use data=synthetic_classification."
             )
-
-        def batch(step: int) -> tuple[Tensor, Tensor]:
-            rows = batch_indices(len(x), self.batch_size, self.seed, step)
-            return x[rows], y[rows]
-
-        return Data(self.steps, batch)
+        return Data(self.steps, self.batches(self.batch_size, x, y))
 
     def training_step(self, batch: Sequence[Tensor], step: int) -> Tensor:
         loss, features = self._loss_and_features(*batch)
@@ -73,8 +68,7 @@ class Bounds(Experiment[TaskData]):
 
     def on_train_batch_end(self, outputs: object, batch: object, step: int) -> None:
         super().on_train_batch_end(outputs, batch, step)
-        if not all(weights.isfinite().all() for weights in self.parameters()):
-            raise DivergenceError("the weights are not finite")
+        require_finite_weights(self.parameters())
         for model in self.energy.inner:
             model.project()
 

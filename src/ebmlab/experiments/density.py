@@ -2,8 +2,10 @@
 
 import copy
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Any, ClassVar
 
 import torch
@@ -12,11 +14,11 @@ from torch import Tensor, nn
 
 from ebmlab.data.points import BOX, PointSet
 from ebmlab.diversity import capture_features, regularise, require_bounded
-from ebmlab.energies import average_into, energy_values, sketch_weights, spectrally_normalise
+from ebmlab.energies import average_into, energy_values, flat_weights, sketch_weights, spectrally_normalise
 from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.base import Dataset, Experiment, logged
 from ebmlab.losses import SAMPLER_FREE
-from ebmlab.randomness import batch_indices, stream
+from ebmlab.randomness import stream
 from ebmlab.records import Row
 from ebmlab.sampling.buffer import ReplayBuffer, uniform_noise
 from ebmlab.training.checkpoints import State
@@ -71,7 +73,8 @@ class Density(Experiment[Dataset]):
             shape, self.buffer_size, self.restart_rate, self.batch_size, self.bounds, generator
         )
         self.averaged = copy.deepcopy(self.energy).eval()
-        self.history: State = {"sketches": {0: sketch_weights(self.energy)}}
+        self.history: State = {"sketches": {0: sketch_weights(flat_weights(self.energy))}}
+        self._unsketched: dict[int, Tensor] = {}  # on the device, until a step may wait for it
 
     def training_step(self, real: Tensor, step: int) -> Tensor:
         logs = self.logs_at(step)
@@ -97,20 +100,24 @@ class Density(Experiment[Dataset]):
     def on_train_batch_end(self, outputs: object, batch: object, step: int) -> None:
         average_into(self.averaged, self.energy, self.weight_averaging)
         if self.ends_a_part(step, SKETCHES):
-            self.history["sketches"][step + 1] = sketch_weights(self.energy)
+            self._unsketched[step + 1] = flat_weights(self.energy)
+        if self.logs_at(step) or self.device.type == "cpu":
+            self._sketch()
         super().on_train_batch_end(outputs, batch, step)
 
     def on_validation_epoch_start(self) -> None:
-        self._noise, self._gap, self._examples = stream(self.seed, "validation"), 0.0, 0
+        self._noise, self._examples = stream(self.seed, "validation", device=self.device), 0
+        self._gaps: list[Tensor] = []
 
     def validation_step(self, real: Tensor) -> None:
         """The gap is the mean energy of uniform noise less that of the validation examples."""
-        noise = uniform_noise(len(real), real.shape[1:], self.bounds, self._noise).to(real.device)
-        self._gap += float(self.averaged(noise).float().sum() - self.averaged(real).float().sum())
+        noise = uniform_noise(len(real), real.shape[1:], self.bounds, self._noise)
+        self._gaps.append(self.averaged(noise).float().sum() - self.averaged(real).float().sum())
         self._examples += len(real)
 
     def on_validation_epoch_end(self) -> None:
-        self._gap /= self._examples
+        # Not `sum`, whose rounding depends on the version of Python.
+        self._gap = reduce(add, torch.stack(self._gaps).tolist()) / self._examples
         self.log("validation_gap", self._gap)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
@@ -126,10 +133,11 @@ class Density(Experiment[Dataset]):
         super().initialise(energy)
         return spectrally_normalise(energy, float(self.spectral_norm)) if self.spectral_norm else energy
 
-    def rows_at(self, step: int, train: Tensor) -> Tensor:
+    def rows_of(self, train: Tensor) -> Callable[[int], Tensor]:
         if self.batch_size > len(train):
             raise InputError(f"experiment.batch_size is more than the {len(train)} training examples")
-        return train[batch_indices(len(train), self.batch_size, self.seed, step)]
+        batch = self.batches(self.batch_size, train)
+        return lambda step: batch(step)[0]
 
     def ends_a_part(self, step: int, parts: int) -> bool:
         """Whether `step` is the last of one of that many equal parts of training."""
@@ -148,13 +156,18 @@ class Density(Experiment[Dataset]):
 
     def model(self, curves: Sequence[Row]) -> State:
         ratio = statistics.median(logged(curves, "gradient_ratio"))
-        return {"gradient_ratio": ratio, **self.history, "energy": self.averaged.state_dict()}
+        return {"gradient_ratio": ratio, **self.get_extra_state(), "energy": self.averaged.state_dict()}
 
     def get_extra_state(self) -> State:
+        self._sketch()
         return self.history
 
     def set_extra_state(self, state: State) -> None:
-        self.history = state
+        self.history, self._unsketched = state, {}
+
+    def _sketch(self) -> None:
+        self.history["sketches"] |= {step: sketch_weights(flat) for step, flat in self._unsketched.items()}
+        self._unsketched = {}
 
     def _advance_chains(self, step: int) -> Tensor:
         starts = self.buffer.starts(self.batch_size, stream(self.seed, "starts", step))
@@ -190,7 +203,7 @@ class PlaneDensity(Density[PointSet]):
 
     def datamodule(self, dataset: PointSet, needed: Mapping[str, State]) -> Data:
         validation = dataset.validation.split(VALIDATION_BATCH)
-        return Data(self.steps, lambda step: self.rows_at(step, dataset.train), validation)
+        return Data(self.steps, self.rows_of(dataset.train), validation)
 
     def check(self, data: Data) -> str:
         if (bounds := tuple(getattr(self.sampler, "bounds", BOX))) != BOX:

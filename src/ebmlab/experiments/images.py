@@ -56,10 +56,12 @@ class Generation(Density[Images]):
 
     def datamodule(self, dataset: Images, needed: Mapping[str, State]) -> Data:
         images = without_labels(dataset)
+        rows = self.rows_of(images.train)
 
         def batch(step: int) -> Tensor:
-            pixels = to_pixels(self.rows_at(step, images.train))
-            noise = torch.randn(pixels.shape, generator=stream(self.seed, "data noise", step))
+            pixels = to_pixels(rows(step))
+            generator = stream(self.seed, "data noise", step, pixels.device)
+            noise = torch.randn(pixels.shape, generator=generator, device=pixels.device)
             return (pixels + self.data_noise * noise).clamp(*PIXEL_RANGE)
 
         return Data(self.steps, batch, images.validation.split(VALIDATION_BATCH))

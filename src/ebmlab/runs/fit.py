@@ -179,7 +179,8 @@ def fit(
             checkpoints.save(folder.model, _model(trainer, module, curves, folder))
             signals.deliver()
         except DivergenceError as error:
-            raise DivergenceError(f"at step {step_of(trainer)}, {error}") from None
+            step = step_of(trainer) if error.step is None else error.step
+            raise DivergenceError(f"at step {step}, {error}") from None
         except StopRequestedError:
             raise KeyboardInterrupt from None
         finally:

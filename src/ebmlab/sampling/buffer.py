@@ -6,12 +6,15 @@ import torch
 from torch import Tensor, nn
 
 from ebmlab.errors import InputError
+from ebmlab.randomness import on_device
 
 
 def uniform_noise(
     count: int, shape: Sequence[int], bounds: tuple[float, float], generator: torch.Generator | None = None
 ) -> Tensor:
-    return torch.empty(count, *shape).uniform_(*bounds, generator=generator)
+    """On the generator's device."""
+    device = generator.device if generator else None
+    return torch.empty(count, *shape, device=device).uniform_(*bounds, generator=generator)
 
 
 class ReplayBuffer(nn.Module):
@@ -44,20 +47,29 @@ class ReplayBuffer(nn.Module):
         return min(self.added, len(self.storage))
 
     def starts(self, count: int, generator: torch.Generator | None = None) -> Tensor:
-        """Starting points for `count` chains. `generator` is a CPU one on any device."""
-        restarts = int((torch.rand(count, generator=generator) < self.restart_rate).sum())
-        noise = uniform_noise(restarts, self.storage.shape[1:], self.bounds, generator)
-        rows = torch.randint(len(self), (count - restarts,), generator=generator)
-        return torch.cat([noise.to(self.storage), self.storage[rows]])
+        """Starting points for `count` chains, drawn on the buffer's device."""
+        shape, device = self.storage.shape[1:], self.storage.device
+        generator = on_device(generator, device)
+        fresh = torch.rand(count, generator=generator, device=device) < self.restart_rate
+        if device.type == "cpu":
+            noise = uniform_noise(int(fresh.sum()), shape, self.bounds, generator)
+            rows = torch.randint(len(self), (count - len(noise),), generator=generator)
+            return torch.cat([noise.to(self.storage), self.storage[rows]])
+        # Counting the restarts would wait for the device, so each chain draws both of its possible starts.
+        noise = self.storage.new_empty(count, *shape).uniform_(*self.bounds, generator=generator)
+        rows = torch.randint(len(self), (count,), generator=generator, device=device)
+        return torch.where(fresh.view(count, *[1] * len(shape)), noise, self.storage[rows])
 
     def add(self, samples: Tensor) -> None:
-        samples = samples.detach()[-len(self.storage) :]
-        self.storage[(self.added + torch.arange(len(samples))) % len(self.storage)] = samples
+        samples, first = samples.detach()[-len(self.storage) :], self.added % len(self.storage)
+        fitting, wrapped = samples.tensor_split([len(self.storage) - first])
+        self.storage[first : first + len(fitting)], self.storage[: len(wrapped)] = fitting, wrapped
         self.added += len(samples)
 
     def newest(self, count: int) -> Tensor:
         """Up to `count` stored samples, the latest first."""
-        return self.storage[(self.added - 1 - torch.arange(min(count, len(self)))) % len(self.storage)]
+        ages = torch.arange(min(count, len(self)), device=self.storage.device)
+        return self.storage[(self.added - 1 - ages) % len(self.storage)]
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self.added)

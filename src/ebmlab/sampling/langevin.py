@@ -2,8 +2,9 @@
 
 import math
 import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import ClassVar, Literal
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from ebmlab.energies import Energy
 from ebmlab.errors import InputError
+from ebmlab.graphs import Graphs, can_record, has_hooks, signature
 from ebmlab.randomness import draw_seed, on_device
 from ebmlab.sampling.langevin_step import (
     ChainPlan,
@@ -19,15 +21,19 @@ from ebmlab.sampling.langevin_step import (
     check_schedule,
     compiled_step,
     eager_step,
+    value_and_gradient,
 )
 from ebmlab.sampling.native import library
 from ebmlab.sampling.native.kernel import kernel_is_faster, run_chains
-from ebmlab.sampling.native.tracing import Network, UnsupportedEnergyError, has_hooks, trace
+from ebmlab.sampling.native.tracing import Network, UnsupportedEnergyError, trace
 
 NO_KERNEL = (
     "ebmlab was installed without its native sampler, so sampling on the CPU is several times slower. "
     "Install a C compiler, then install ebmlab again."
 )
+# A graph holds all of its noise, so a chain past either limit replays in pieces.
+GRAPH_STEPS, GRAPH_NOISE_BYTES = 512, 2**27
+GRAPHS = Graphs("this energy's chain")
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,8 @@ class Langevin:
         grad_clip: A limit on the size of each gradient entry.
         bounds: The (low, high) limits of each coordinate.
         backend: "torch" runs any energy on any device. "native" is the CPU kernel, and refuses an
-            energy that it cannot compute. "auto" takes the kernel where it applies and is faster.
+            energy that it cannot compute. "auto" takes the kernel where it applies and is faster,
+            and on a GPU replays the chain as a CUDA graph, with the results of "torch".
             "compiled" gives each step to `torch.compile`, which on a GPU replays it as a CUDA graph.
         walls: "clamp" stops a coordinate at `bounds`. "reflect" folds it back, so that no mass piles up
             on the walls, and tied noise targets exp(-E) on the box.
@@ -97,13 +104,17 @@ class Langevin:
 
     def __call__(self, energy: Energy, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """Run one chain from each row of `x`. No gradient flows through the result."""
+        if key := self._graph_key(energy, x):
+            return self._replay(key, energy, x, generator)
         network = self._native_network(energy, x) if len(x) else None
         if network is None:
             return self._run_in_torch(energy, x, generator)
         return run_chains(network, self.plan, x, draw_seed(generator), library.instruction_sets()[-1])
 
     def backend_for(self, energy: Energy, x: Tensor) -> str:
-        """What a call would run on: "torch", "compiled", or "native" with its instruction set."""
+        """What a call would run on: "torch", "graph", "compiled", or "native" with its instruction set."""
+        if key := self._graph_key(energy, x):
+            return "torch" if (key, next(self._pieces(x))) in GRAPHS.refused else "graph"
         if self._native_network(energy, x):
             return f"native ({library.instruction_sets()[-1]})"
         return "compiled" if self._compiles(energy) else "torch"
@@ -132,15 +143,44 @@ class Langevin:
     # Lightning evaluates in inference mode, which enable_grad alone does not undo.
     @torch.inference_mode(False)
     def _run_in_torch(self, energy: Energy, x: Tensor, generator: torch.Generator | None) -> Tensor:
-        x = x.detach().clone()
-        generator = on_device(generator, x.device)
-        noise, plan = torch.empty_like(x), self.plan
-        advance = compiled_step if self._compiles(energy) else eager_step
-        for step in range(self.steps):
-            share = plan.share(step)
-            noise_scale = plan.noise * (math.sqrt(share) if plan.tied else 1)
-            x = x.add(noise.normal_(generator=generator), alpha=noise_scale)
+        x, generator = x.detach().clone(), on_device(generator, x.device)
+        noise = torch.empty_like(x)
+        noises = (noise.normal_(generator=generator) for _ in range(self.steps))
+        return self._advance(energy, map(self.plan.share, range(self.steps)), x, noises)[0]
+
+    def _advance(
+        self, energy: Energy, shares: Iterable[float], x: Tensor, noises: Iterable[Tensor]
+    ) -> tuple[Tensor]:
+        plan, advance = self.plan, compiled_step if self._compiles(energy) else eager_step
+        for share, noise in zip(shares, noises, strict=True):
+            x = x.add(noise, alpha=plan.noise * (math.sqrt(share) if plan.tied else 1))
             x = advance(energy, x, plan.step_size * share, plan.limits)
+        return (x,)
+
+    @torch.inference_mode(False)
+    def _graph_key(self, energy: Energy, x: Tensor) -> tuple[str, str] | None:
+        # Noise fills another layout in another order.
+        if not (
+            self.backend == "auto" and can_record(x.device) and self.steps and x.numel() and x.is_contiguous()
+        ):
+            return None
+        watched = signature(partial(value_and_gradient, energy), x.detach().clone(), energy)
+        return (watched, repr(self.plan)) if watched else None
+
+    def _pieces(self, x: Tensor) -> Iterator[tuple[float, ...]]:
+        """The step shares of each graph that a chain takes."""
+        plan, length = self.plan, min(max(GRAPH_NOISE_BYTES // x.nbytes, 1), GRAPH_STEPS)
+        for first in range(0, self.steps, length):
+            yield tuple(map(plan.share, range(self.steps)[first : first + length]))
+
+    @torch.inference_mode(False)
+    def _replay(self, key: object, energy: Energy, x: Tensor, generator: torch.Generator | None) -> Tensor:
+        x, generator = x.detach().clone(), on_device(generator, x.device)
+        like = x
+        for shares in self._pieces(x):
+            # Drawn outside of the graph, by the eager loop's own calls, so both get the same numbers.
+            noises = torch.stack([torch.empty_like(like).normal_(generator=generator) for _ in shares])
+            (x,) = GRAPHS.run((key, shares), partial(self._advance, energy, shares), x, noises)
         return x
 
 

@@ -11,8 +11,9 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import Logger
 from torch import Tensor
 
+from ebmlab.divergence import Checks, current, require_finite_weights, require_within
 from ebmlab.diversity import SpreadRegulariser, capture_features, regularise, require_bounded
-from ebmlab.errors import DivergenceError, InputError
+from ebmlab.errors import InputError
 from ebmlab.randomness import seed_globals, stream_seed
 from ebmlab.records import Row, write_curves
 from ebmlab.training.parts import Node, build
@@ -30,8 +31,10 @@ class LayerSeeding(Callback):
         self.seed = seed
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: object) -> None:
-        source = torch.default_generator if module.device.type == "cpu" else torch
-        source.manual_seed(stream_seed(self.seed, "train layers", step_of(trainer)))
+        number = stream_seed(self.seed, "train layers", step_of(trainer))
+        torch.default_generator.manual_seed(number)
+        if module.device.type in ("cuda", "mps"):  # `torch.manual_seed` walks the stack for each absent kind
+            getattr(torch, module.device.type).manual_seed(number)
 
 
 class LoaderSeeding(Callback):
@@ -105,19 +108,51 @@ class Curves(Logger, Callback):
 
 
 class Divergence(Callback):
-    """Stops at a loss that is not finite, and keeps weights that are not out of every checkpoint."""
+    """Stops at a loss that is not finite, and keeps weights that are not out of every checkpoint.
+
+    On an accelerator, the checks of steps that log nothing are read before anything is logged or saved.
+    """
+
+    def __init__(self) -> None:
+        self.checks = Checks()
+
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: object) -> None:
+        step = self.checks.step = step_of(trainer)
+        if hasattr(module, "logs_at"):
+            logs = module.logs_at(step)  # type: ignore[operator]
+        else:  # Lightning logs at the last step of an interval, and `Beta` at the first
+            logs = (step + 1) % (trainer.log_every_n_steps or math.inf) < 2  # type: ignore[attr-defined]
+        # No callback hears of a checkpoint that has only weights.
+        if logs or any(getattr(saver, "save_weights_only", False) for saver in trainer.checkpoint_callbacks):
+            self._catch_up()
+        else:
+            current.set(self.checks)
 
     def on_before_backward(self, _: Trainer, __: LightningModule, loss: Tensor) -> None:
-        if not math.isfinite(value := loss.item()):
-            raise DivergenceError(f"the loss is {value}")
+        require_within(loss, "the loss is {}")
+
+    def on_validation_start(self, *_: object) -> None:
+        self._catch_up()
+
+    def on_train_epoch_end(self, *_: object) -> None:
+        self._catch_up()
+
+    def on_exception(self, _: Trainer, __: LightningModule, error: BaseException) -> None:
+        current.set(None)
+        if isinstance(error, Exception):  # which may only be the sequel of a runaway
+            self.checks.read()
 
     def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, _: object) -> None:
         self.on_train_end(trainer, module)
 
     def on_train_end(self, _: Trainer, module: LightningModule) -> None:
-        weights = getattr(module, "kept_parameters", module.parameters)()
-        if not all(parameter.isfinite().all() for parameter in weights):
-            raise DivergenceError("the weights are not finite")
+        self._catch_up()
+        require_finite_weights(getattr(module, "kept_parameters", module.parameters)())
+
+    def _catch_up(self) -> None:
+        """Read what was put off, and put off nothing more in this step."""
+        current.set(None)
+        self.checks.read()
 
 
 class Progress(Callback):

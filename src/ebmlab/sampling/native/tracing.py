@@ -5,8 +5,6 @@ any operation outside the short lists below makes the energy unsupported, and is
 The pass is on a meta tensor of the batch's shape, which costs no arithmetic and has no values to branch on.
 """
 
-import sys
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -18,6 +16,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ebmlab.energies import Energy, energy_values
+from ebmlab.graphs import as_written, has_hooks
 from ebmlab.sampling.native import library
 
 Pair = tuple[int, int]
@@ -27,7 +26,6 @@ _RESHAPES = {"flatten", "view", "reshape", "squeeze", "unsqueeze", "unflatten", 
 _QUERIES = {"size", "dim", "__len__", "shape", "ndim", "dtype"}
 # What may compute a weight, as spectral and weight norm do. None is random or in place.
 _PURE = _RESHAPES | {"clone", "permute", "t", "T", "mv", "dot", "vdot", "mul", "div", "_weight_norm"}
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 @dataclass(frozen=True)
@@ -99,22 +97,13 @@ class Network:
     sign: float = 1.0
 
 
-def has_hooks(energy: Energy) -> bool:
-    modules = energy.modules() if isinstance(energy, nn.Module) else ()
-    return any(getattr(nn.modules.module, f"_global{hooks}") for hooks in _HOOKS) or any(
-        getattr(module, hooks) for module in modules for hooks in _HOOKS
-    )
-
-
 def trace(energy: Energy, x: Tensor) -> Network:
     """Describe `energy` on inputs shaped like `x`, or raise `UnsupportedEnergyError`."""
     if not _is_plain(x):
         raise UnsupportedEnergyError(f"the chains are {x.dtype} on {x.device}, not float32 on the CPU")
     if has_hooks(energy):
         raise UnsupportedEnergyError("it has hooks")
-    # A compiled energy must run as written. Asking for that imports the compiler, which takes a second.
-    as_written = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
-    with as_written, torch.inference_mode(False), torch.enable_grad():
+    with as_written(), torch.inference_mode(False), torch.enable_grad():
         tracer = _Tracer(_blank(x.shape))
         try:
             with tracer:
