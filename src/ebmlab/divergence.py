@@ -27,7 +27,8 @@ class _Check(NamedTuple):
 class Checks:
     """While it is `current`, checks of values on an accelerator stay there until `read`."""
 
-    def __init__(self) -> None:
+    def __init__(self, even_on_cpu: bool = False) -> None:
+        self.even_on_cpu = even_on_cpu
         self.step: int | None = None  # which a failure will name
         self.unread: list[_Check] = []
 
@@ -48,7 +49,7 @@ def require_within(value: Tensor, message: str, limit: float = sys.float_info.ma
     The number takes the place of any `{}` in `message`.
     """
     checks = current.get()
-    if checks is None or value.is_cpu:
+    if checks is None or (value.is_cpu and not checks.even_on_cpu):
         if checks:
             checks.read()
         _Check(value, message, limit, None).judge(value.item())
