@@ -25,7 +25,7 @@ from ebmlab.runs.execute import hardware
 from ebmlab.runs.fit import fit, load_data
 from ebmlab.sampling import Langevin
 
-RUN = ["experiment=mnist", "budget=paper", "beta=1e-12", "data=digits", "evaluation.extractor=digits"]
+RUN = "experiment=mnist budget=paper beta=1e-12 data=digits evaluation.extractor=digits device=cpu"
 WARM_UP, STEPS, PEER_EVERY = 5, 250, 25  # long enough to log five times, and to save a checkpoint
 PARTS = {
     "sampler": (Langevin, "__call__"),
@@ -95,7 +95,7 @@ class Stopwatch:
 
 def train(folder: str) -> Stopwatch:
     with search_path(folder):
-        run = Checker().check(plain(compose([*RUN, f"runs_dir={folder}"])))
+        run = Checker().check(plain(compose([*RUN.split(), f"runs_dir={folder}"])))
     images, logger = load_data(run.config), WandbLogger()
     watch = Stopwatch(textbook_step(images.train))
     run.folder.path.mkdir(parents=True)

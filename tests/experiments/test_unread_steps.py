@@ -1,6 +1,7 @@
 """Images, the plane and bounds on the pretend accelerator: no waits, and the same checks as on the CPU."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from scipy import stats
 from ebmlab.divergence import current
 from ebmlab.errors import DivergenceError
 from ebmlab.randomness import stream
+from ebmlab.runs.execute import execute
 from ebmlab.sampling import ReplayBuffer
 
 TOY = "experiment=toy experiment.steps=6 experiment.log_every=50 beta=1e-8"
@@ -31,6 +33,21 @@ def test_nothing_waits_or_travels_between_logged_steps(watched, name):
     assert len(run.steps) > 4
     # The projection takes float32 on mps.
     assert [event for event in run.unlogged if (name, event.kind) != ("bounds", "float64")] == []
+
+
+@pytest.mark.device
+@pytest.mark.filterwarnings("error:.*without a CUDA graph")
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_cuda_itself_sees_no_wait_in_a_step(plan, hook, device, monkeypatch, name):
+    if device.type != "cuda":
+        pytest.skip("only CUDA reports its waits")
+    monkeypatch.setattr("ebmlab.training.checkpoints.CHECKPOINT_SECONDS", math.inf)
+    hook.actions[2], hook.actions[3] = (partial(torch.cuda.set_sync_debug_mode, mode) for mode in (2, 0))
+    try:
+        record = execute(plan(*EXPERIMENTS[name].split(), hook.option, f"device={device}", base=()))
+    finally:
+        torch.cuda.set_sync_debug_mode(0)
+    assert (record.status, record.message, hook.actions) == ("finished", "", {})
 
 
 def test_training_that_needs_no_chains_matches_the_cpus(watched, monkeypatch):
