@@ -1,4 +1,7 @@
-BUDGET ?= quick
+BUDGET ?= $(if $(filter check-gpu,$(MAKECMDGOALS)),paper,quick)
+DEVICE ?= cuda
+MINUTES ?= inf
+OUT ?= gpu-check
 ARGS ?=
 PYTHON ?= $(shell command -v python3.11 || command -v python3.12 || command -v python3.13 || echo python3)
 
@@ -8,7 +11,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxpro
 STUDIES := $(basename $(notdir $(wildcard configs/study/*.yaml)))
 REPRODUCE := $(addprefix reproduce-,$(STUDIES))
 
-.PHONY: help install test test-slow test-manual lint bench results $(REPRODUCE)
+.PHONY: help install test test-slow test-manual lint bench check-gpu results $(REPRODUCE)
 .PRECIOUS: .venv/.extra-%
 
 help:
@@ -21,6 +24,8 @@ help:
 	@echo 'make test-manual        run the commands in the manual, at the smoke budget'
 	@echo 'make lint               run ruff and mypy'
 	@echo 'make bench              time our fast paths beside their peers; BENCH=sampler for one'
+	@echo 'make check-gpu          test and time a GPU, then run Tables 1 and 2 on it, into OUT'
+	@echo '                        MINUTES=9 stops in time; DEVICE=cpu BUDGET=smoke rehearses it'
 	@echo 'make install            build .venv, as every other target does on first use'
 
 install: .venv/.installed
@@ -55,6 +60,11 @@ lint: .venv/.extra-dev
 BENCH ?= *
 bench: .venv/.extra-bench
 	@for script in scripts/bench_$(BENCH).py; do $(BIN)/python $$script || exit 1; done
+
+# It installs nothing, as it may have no network. With no .venv it takes the active environment.
+check-gpu:
+	@$(or $(wildcard $(BIN)/python),python3) -m scripts.check_gpu \
+		--device $(DEVICE) --budget $(BUDGET) --minutes $(MINUTES) --out '$(OUT)' $(ARGS)
 
 # Without Debian's python3-venv, a half-made environment is left, which would pass for done.
 $(BIN)/python:

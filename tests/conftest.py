@@ -14,6 +14,8 @@ import pytest
 
 os.environ["EBMLAB_OFFLINE"] = "1"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
+if "EBMLAB_TEST_DEVICE" not in os.environ:  # so that device=auto means the same on every machine
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def pytest_collection_finish():

@@ -28,7 +28,12 @@ def add_study(manifest_file: Path, records_dir: Path) -> Manifest:
     runs = {name: record for name, record in _runs(manifest, runs_dir) if record.ended}
     if unknown := [name for name, record in runs.items() if record.provenance.dirty is not False]:
         raise InputError(f"{unknown[0]} was not run from a clean commit, so nobody could repeat it")
+    copy_study(manifest, runs_dir, records_dir)
+    return manifest
 
+
+def copy_study(manifest: Manifest, runs_dir: Path, records_dir: Path) -> None:
+    runs = {name: record for name, record in _runs(manifest, runs_dir) if record.ended}
     results = Results(manifest, Archive(runs_dir))
     with _opened_files() as opened, tempfile.TemporaryDirectory() as scratch:
         Content(results)
@@ -43,7 +48,6 @@ def add_study(manifest_file: Path, records_dir: Path) -> Manifest:
     manifest.command = shlex.join(words)
     Stored.write(manifest, manifest.path(records_dir))  # with no copy under versions/, which git keeps
     _remove_unused(records_dir)
-    return manifest
 
 
 def manifests(records_dir: Path) -> list[Manifest]:

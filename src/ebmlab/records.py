@@ -104,6 +104,7 @@ class Provenance(BaseModel):
     started: str
     wall_seconds: float = 0.0
     attempts: int = 1
+    numerics: dict[str, bool] = {}  # on CUDA: whether it was deterministic, and used TF32
     training_core_seconds: float = 0.0  # processor time in gradient steps, summed over threads
 
 

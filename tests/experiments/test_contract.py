@@ -77,6 +77,7 @@ def test_a_plain_trainer_gives_the_same_weights_and_can_validate(built, plan):
 
 def test_a_folder_of_presets_is_not_passed_over(command, workspace):
     (workspace / "conf/preset").mkdir(parents=True)
+    (workspace / "conf/preset/mine_smoke.yaml").touch()
     result = command("train budget=smoke -cd conf")
     assert (result.code, "by_budget" in result.err) == (2, True)
 

@@ -20,6 +20,7 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "results/README.md"
 DATA = os.environ.get("EBMLAB_DATA")
 NOT_RUN = {
     r"^make (test|lint)|^\.ci/run": "CI runs it itself",
+    r"^make check-gpu": "tests/test_check_gpu.py covers it, and the slow tests its stages",
     r"^(source|pip) ": "it only sets up",
     r"^make results": "tests/reports/test_publishing.py covers it",
     r"^\.venv/bin/python scripts/": "a contributor's script",

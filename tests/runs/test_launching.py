@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
+from rich.console import Console
 
 from ebmlab.console import make_console
 from ebmlab.errors import InputError
@@ -21,6 +23,12 @@ from ebmlab.runs.launch import Engine, HydraLauncher, started
 from ebmlab.runs.run import Run
 from ebmlab.runs.workers import Workers
 
+MOCK_TORCH = """
+class cuda:
+    sizes = {}
+    is_available, device_count = lambda: True, lambda: len(cuda.sizes)
+    get_device_properties = lambda i: type("", (), dict(total_memory=cuda.sizes[i] * 2**30))
+"""
 OWN_ENERGY = """
     import os, pathlib
     from torch import nn
@@ -75,7 +83,7 @@ def test_a_killed_sweep_leaves_a_checkpoint_and_no_orphan(plan, workspace, user_
 )
 def test_each_job_has_one_gpu_and_its_share_of_the_threads(workspace, monkeypatch, visible, expected):
     # Only the workers import this torch.
-    (workspace / "torch.py").write_text("class cuda: device_count = lambda: 3")
+    (workspace / "torch.py").write_text(MOCK_TORCH.format([4, 4, 4]))
     monkeypatch.syspath_prepend(workspace)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
     if not visible:
@@ -95,6 +103,31 @@ def test_each_job_has_one_gpu_and_its_share_of_the_threads(workspace, monkeypatc
         with ThreadPoolExecutor(3) as threads:
             seen = threads.map(engine.call, [job] * 3)
         assert (engine.jobs, sorted(seen)) == (3, [(gpu, "4", "x") for gpu in expected])
+
+
+@pytest.mark.parametrize(
+    ("sizes", "cores", "seats"), [([80, 12], 16, "010100"), ([80, 80], 3, "010"), ([80, 4], 1, "01")]
+)
+def test_auto_puts_several_runs_on_every_gpu(workspace, monkeypatch, sizes, cores, seats):
+    (workspace / "torch.py").write_text(MOCK_TORCH.format(sizes))
+    monkeypatch.syspath_prepend(workspace)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr("ctypes.CDLL", lambda name: name)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)
+    monkeypatch.setattr(launch, "BYTES_PER_WORKER", 1)
+    with started(launcher("hydra/launcher=submitit_local"), "auto", runs=9) as engine:
+        assert ("".join(engine.gpus[: engine.jobs]), "2 GPUs" in engine.devices({})) == (seats, True)
+
+
+@pytest.mark.slow
+def test_a_local_submitit_job_sees_its_gpu(plan, user_module, workspace):
+    user_module(
+        "import os\nopen('seen', 'a').write(os.getenv('CUDA_VISIBLE_DEVICES', '') + ';')" + dedent(OWN_ENERGY)
+    )
+    runs = [plan("energy._target_=mine.Net", f"seed={seed}", "experiment.steps=1") for seed in (0, 1)]
+    (workspace / "seen").unlink()
+    Engine(launcher("hydra/launcher=submitit_local"), 2, ["5", "7"]).run(runs, Console(quiet=True))
+    assert sorted((workspace / "seen").read_text().split(";")) == ["", "5", "7"]
 
 
 def test_an_interruption_waits_for_the_slowest_checkpoint(tmp_path):
@@ -124,7 +157,7 @@ class Recording:
     def __init__(self):
         self.batches = []
 
-    def launch(self, runs):
+    def launch(self, runs, gpus):
         self.batches.append(runs)
         return ["launched"] * len(runs)
 
@@ -166,6 +199,8 @@ def test_submitit_runs_local_jobs_with_a_users_class(command, workspace, user_mo
     [
         ([], "cpu", {"max_num_timeout": 100, "timeout_min": 240, "mem_gb": 4, "gpus_per_node": None}),
         (["max_num_timeout=0", "timeout_min=60"], "cpu", {"max_num_timeout": 0, "timeout_min": 60}),
+        ([], "auto", {"gpus_per_node": None}),
+        (["gres=gpu:1"], "auto", {"gpus_per_node": None}),
         (["mem_per_cpu=8G"], "cuda", {"mem_gb": None, "gpus_per_node": 1, "cpus_per_task": 1}),
         (["gres=gpu:1", "cpus_per_gpu=4"], "cuda", {"gpus_per_node": None, "cpus_per_task": None}),
     ],
@@ -175,6 +210,7 @@ def test_slurm_defaults_give_way_to_the_users_settings(monkeypatch, overrides, d
     chosen = launcher("hydra/launcher=submitit_slurm", *(f"hydra.launcher.{line}" for line in overrides))
     with started(chosen, device, runs=1):
         assert {key: chosen.settings[key] for key in expected} == expected
+        assert ("CUDA_VISIBLE_DEVICES=" in chosen.settings.setup[0]) == (device == "auto" and not overrides)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,6 @@
 import json
 
-import numpy as np
 import pytest
-import torch
 import wandb
 
 import ebmlab
@@ -55,7 +53,7 @@ def test_a_stand_in_is_named_even_when_its_run_has_finished(command):
             "needs 'energy'. Choose one of: mlp, mnist_cnn",
         ),
         ("device=cuda:99", "device=cuda:99 is not available"),
-        ("device=gpu", "device must be cpu, cuda"),
+        ("device=gpu", "device must be auto, cpu, cuda"),
         ("evaluation.extractor=inception", "The inception extractor has no weights"),
         ("evaluation.extractor=inception evaluation.weights=nope.pth", "No such file"),
         ("evaluation.weights=w.pth", "takes no others"),
@@ -98,30 +96,6 @@ def test_cfg_shows_the_config_and_trains_nothing(command, workspace):
     result = command("train budget=paper --cfg job --resolve -p sampler")
     assert (result.code, "steps: 60" in result.out) == (0, True)
     assert not list(workspace.iterdir())
-
-
-ON_A_DEVICE = {
-    "mnist": "data=digits",
-    "toy": "sampler=hmc evaluation.ais_levels=2",
-    "bounds": "",
-    "multilabel": "data=file data.path=tags.npz",
-    "imitation": "data=reacher_scripted",
-    "continual": "data=file data.path=tints.npz experiment.tasks=2",
-}
-
-
-@pytest.mark.parametrize("device", ["cuda", "mps"])
-@pytest.mark.parametrize("experiment", ON_A_DEVICE)
-def test_each_experiment_finishes_on_a_gpu(command, workspace, experiment, device):
-    if not getattr(torch, device).device_count():
-        pytest.skip(f"no {device} device")
-    random = np.random.default_rng(0)
-    np.savez("tags.npz", X=random.normal(size=(80, 5)), Y=random.integers(2, size=(80, 3)))
-    images, labels = random.integers(256, size=(80, 32, 32, 3), dtype=np.uint8), np.arange(80) % 4
-    np.savez("tints.npz", x_train=images, y_train=labels, x_test=images, y_test=labels)
-    words = f"train budget=smoke logger=csv beta=1e-12 experiment={experiment} {ON_A_DEVICE[experiment]}"
-    assert command(words, f"device={device}").code == 0
-    assert records(workspace)[0]["provenance"]["device"] == device
 
 
 def test_a_copy_installed_from_git_records_its_commit(tmp_path, monkeypatch):

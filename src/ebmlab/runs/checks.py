@@ -17,15 +17,15 @@ from ebmlab.experiments.base import Experiment
 from ebmlab.records import Config, Record, RunFolder, dotted
 from ebmlab.runs import code, identity
 from ebmlab.runs.config import compose, plain
+from ebmlab.runs.devices import computing, device_of, is_here
 from ebmlab.runs.fit import (
     GROUPS,
     Dataset,
-    device_of,
     is_ours,
-    lightning_contained,
     load_data,
     make_experiment,
     make_trainer,
+    quiet_lightning,
 )
 from ebmlab.runs.identity import fingerprint, folder_name, scoring_id, settings_id
 from ebmlab.runs.run import Run
@@ -57,7 +57,8 @@ class Checker:
         return self._runs[key]
 
     def _check(self, config: Config) -> Run:
-        device_of(config, here=not self._elsewhere)
+        asked, device = config["device"], device_of(config, here=not self._elsewhere)
+        config["device"] = asked if self._elsewhere else str(device)
         require_writable(Path(config["runs_dir"]), "runs_dir=")
         if not issubclass(target(config["logger"], "logger"), Logger):  # type: ignore[arg-type]
             raise InputError(f"logger._target_: {config['logger']['_target_']} is not a Lightning logger")
@@ -67,7 +68,9 @@ class Checker:
         try:
             if key not in self._data:
                 self._data[key] = load_data(config)
-            run, module = try_run(config | {"device": "cpu"} if self._elsewhere else config, self._data[key])
+            on_trial = config | {"device": "cpu"} if self._elsewhere else config
+            with computing(on_trial):
+                run, module = try_run(on_trial, self._data[key])
         except (InputError, OSError):
             raise
         except Exception as error:  # from a user's own part, or a shape that does not fit the data
@@ -79,7 +82,13 @@ class Checker:
             need = self.check(needed | {key: config[key] for key in _INHERITED})
             needs[name] = replace(need, overrides=tuple(overrides))
         run = replace(run, config=config, needs=needs, backend="" if self._elsewhere else run.backend)
-        return self._placed(run)
+        run = self._placed(run)
+        # Begun on one device, a run is the same to the bit only if it goes on there.
+        record = run.folder.read() if asked == "auto" and run.folder.checkpoints.exists() else None
+        began = record.provenance.device if record and not self._elsewhere else str(device)
+        if began != str(device) and is_here(began):
+            return replace(run, config=config | {"device": began}, backend="")
+        return run
 
     def _placed(self, run: Run) -> Run:
         """With its id and folder. Those are another code's run, if `reuse` allows that and there is one."""
@@ -143,7 +152,7 @@ def try_run(config: Config, dataset: Dataset, training: bool = True) -> tuple[Ru
         data = module.to(device_of(config)).datamodule(dataset, {}) if training else None
         if data:
             backend = module.check(data)
-            with lightning_contained():
+            with quiet_lightning():
                 module.trainer = make_trainer(config, module, Path())
             if data.steps:
                 module.configure_optimizers()

@@ -55,7 +55,7 @@ def _by_budget(usual: Any, exceptions: dict[str, Any], *, _root_: DictConfig) ->
     return exceptions.get(_root_.budget, usual)
 
 
-def _default_data_dir() -> str:
+def default_data_dir() -> str:
     cache = os.environ.get("XDG_CACHE_HOME") or (
         "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     )
@@ -63,7 +63,7 @@ def _default_data_dir() -> str:
 
 
 OmegaConf.register_new_resolver("by_budget", _by_budget, replace=True)
-OmegaConf.register_new_resolver("default_data_dir", _default_data_dir, replace=True)
+OmegaConf.register_new_resolver("default_data_dir", default_data_dir, replace=True)
 logging.getLogger("hydra.utils").setLevel(logging.CRITICAL)  # it logs the errors that it also raises
 
 
@@ -105,7 +105,7 @@ def search_path(config_dir: str | None) -> Iterator[None]:
     if config_dir and not Path(config_dir).is_dir():
         raise InputError(f"--config-dir {config_dir} is not a folder")
     for folder in ("preset", "protocol", "data/files") if config_dir else ():
-        if Path(str(config_dir), folder).is_dir():
+        if any(Path(str(config_dir), folder).glob("*.yaml")):
             raise InputError(
                 f"{config_dir}/{folder} would be ignored: write a budget's values with by_budget, "
                 "and a data set's in pairing/<module>_<data>.yaml"

@@ -24,7 +24,8 @@ from ebmlab.network import no_downloads, offline
 from ebmlab.records import Evaluation, Provenance, Record
 from ebmlab.runs import code, identity
 from ebmlab.runs.checks import try_run
-from ebmlab.runs.fit import Dataset, device_of, fit, load_data
+from ebmlab.runs.devices import computing, device_of, numerics
+from ebmlab.runs.fit import Dataset, fit, load_data
 from ebmlab.runs.run import Run
 from ebmlab.runs.score import score, write_files
 from ebmlab.scoring import Scores
@@ -215,7 +216,8 @@ def _require_unchanged(run: Run, dataset: Dataset) -> None:
 
 def _confirm(run: Run, dataset: Dataset) -> str:
     """Try a run that was checked on another machine, and return its backend here."""
-    here, _ = try_run(run.config, dataset)
+    with computing(run.config):
+        here, _ = try_run(run.config, dataset)
     if here.weights != run.weights:
         raise InputError("the extractor changed after the run was checked. Run the command again.")
     return here.backend
@@ -234,6 +236,7 @@ def _provenance(run: Run) -> Provenance:
         hardware=hardware(device),
         device=str(device),
         threads=torch.get_num_threads(),
+        numerics=numerics(run.config),
         backend=run.backend,
         started=datetime.now(UTC).isoformat(timespec="seconds"),
     )

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import statistics
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,6 +24,7 @@ from ebmlab.errors import DivergenceError, InputError
 from ebmlab.experiments.base import ADAM, Experiment, logged
 from ebmlab.randomness import seed_globals
 from ebmlab.records import Config, RunFolder
+from ebmlab.runs.devices import computing, device_of
 from ebmlab.training import checkpoints
 from ebmlab.training.callbacks import Beta, Curves, Divergence, LayerSeeding, LoaderSeeding, Progress, step_of
 from ebmlab.training.checkpoints import CheckedFiles, HeldSignals, Resume, State, StopRequestedError
@@ -103,19 +103,6 @@ def make_experiment(config: Config, dataset: Dataset) -> LightningModule:
     return module
 
 
-def device_of(config: Config, here: bool = True) -> torch.device:
-    try:
-        device = torch.device(config["device"])
-    except RuntimeError:
-        device = torch.device("meta")
-    if device.type not in ("cpu", "cuda", "mps"):
-        raise InputError(f"device must be cpu, cuda, cuda:N or mps, not {config['device']!r}")
-    if here and (device.index or 0) >= (count := getattr(torch, device.type).device_count()):
-        found = f"PyTorch finds {count} {device.type} devices here"
-        raise InputError(f"device={device} is not available: {found}. Use device=cpu.")
-    return device
-
-
 def make_trainer(
     config: Config,
     module: LightningModule,
@@ -165,7 +152,7 @@ def fit(
         checkpoints.save(folder.model, _loadable(module, module.model([])))
         return
     curves = Curves(folder.curves)
-    with lightning_contained(), HeldSignals() as signals:
+    with quiet_lightning(), computing(config), HeldSignals() as signals:
         resume = Resume(folder.checkpoint, signals, curves.write)
         trainer = make_trainer(
             config, module, folder.path, [logger, curves], [resume, curves, Progress(on_progress)]
@@ -209,21 +196,12 @@ def _loadable(module: LightningModule, model: State) -> State:
 
 
 @contextmanager
-def lightning_contained() -> Iterator[None]:
-    """Without its banners and advice, and without leaving its flags set for this process's next run."""
+def quiet_lightning() -> Iterator[None]:
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    deterministic, benchmark = torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.benchmark
-    # Lightning has torch ask NVML for a GPU, for the sake of forks. Adam then does so at every step.
-    os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
-            yield
-    finally:
-        torch.backends.cudnn.benchmark = benchmark
-        if deterministic != torch.are_deterministic_algorithms_enabled():
-            torch.use_deterministic_algorithms(deterministic)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+        yield
 
 
 def _callback(config: Config, name: str, node: Node, folder: Path) -> Callback:
@@ -246,7 +224,7 @@ def _step_settings(
         refusals["trainer.val_check_interval"] = "the experiment's own settings say when it validates"
     given = {"beta": config["beta"], "scheduler": config.get("scheduler")}
     given["optimizer"] = config.get("optimizer", ADAM) != ADAM
-    given |= {f"trainer.{key}": value != "32-true" for key, value in config["trainer"].items()}
+    given |= {f"trainer.{key}": value for key, value in config["trainer"].items()}
     for key in (key for key, value in given.items() if value and key in refusals):
         raise InputError(f"{key} cannot be set for {module.name}: {refusals[key]}")
     for callback in callbacks:

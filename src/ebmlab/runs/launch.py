@@ -24,11 +24,12 @@ from omegaconf import DictConfig, OmegaConf
 from rich.console import Console
 
 from ebmlab.errors import InputError, plain_warnings
+from ebmlab.records import Config
 from ebmlab.runs import slurm
 from ebmlab.runs.config import compose, explained, parse
 from ebmlab.runs.progress import Outcomes, announce, following, outcome
 from ebmlab.runs.run import Run
-from ebmlab.runs.workers import Workers, usable_cores, visible_gpus
+from ebmlab.runs.workers import Workers, gpu_seats, usable_cores
 
 BYTES_PER_WORKER = 2 * 2**30
 FRUITLESS_LAUNCHES = 3
@@ -62,14 +63,14 @@ class HydraLauncher:
         config.hydra.overrides.hydra = [*_QUIET, "hydra.output_subdir=null", "hydra.sweep={dir:.,subdir:.}"]
         config.hydra.overrides.hydra += [line for key, line in given.items() if key.startswith("hydra.job.")]
 
-    def launch(self, runs: Sequence[Run]) -> list[str]:
-        """Start a job for each run, and return a line on each outcome."""
+    def launch(self, runs: Sequence[Run], gpus: Sequence[str] = ()) -> list[str]:
+        """Start a job for each run, on the `gpus` in turn, and return a line on each outcome."""
         self.sweep_dir.mkdir(parents=True, exist_ok=True)
         self.config.hydra.sweep.dir = str(self.sweep_dir)
         stored = Path(tempfile.mkdtemp(prefix="runs-", dir=self.sweep_dir))
         for number, run in enumerate(runs):
             (stored / f"{number}.pickle").write_bytes(pickle.dumps(run))
-        task = partial(_job, stored, str(Path.cwd()))
+        task = partial(_job, stored, str(Path.cwd()), gpus)
         try:
             launcher = Plugins.instance().instantiate_launcher(self._context, task, self.config)
         except (ImportError, RuntimeError) as error:
@@ -78,8 +79,10 @@ class HydraLauncher:
         return [job.return_value for job in jobs]
 
 
-def _job(stored: Path, working_folder: str, config: DictConfig) -> str:
+def _job(stored: Path, working_folder: str, gpus: Sequence[str], config: DictConfig) -> str:
     plain_warnings()
+    if gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpus[config.job % len(gpus)]
     if working_folder not in sys.path:  # for a user's own `_target_` classes
         sys.path.append(working_folder)
     return _attempt(pickle.loads((stored / f"{config.job}.pickle").read_bytes()))
@@ -102,9 +105,20 @@ class Engine:
 
     elsewhere = False  # whether jobs may run on other machines than this
 
-    def __init__(self, launcher: HydraLauncher, jobs: int | None = None) -> None:
-        self.launcher, self.jobs = launcher, jobs
+    def __init__(self, launcher: HydraLauncher, jobs: int | None = None, gpus: Sequence[str] = ()) -> None:
+        self.launcher, self.jobs, self.gpus = launcher, jobs, gpus
         self._said: set[str] = set()
+
+    def devices(self, config: Config) -> str:
+        """Where the runs will go, as far as that is known without torch."""
+        if self.gpus:
+            return f"cuda ({len(set(self.gpus))} {'GPU' if len(set(self.gpus)) == 1 else 'GPUs'})"
+        if config["device"] != "auto":
+            return config["device"]
+        if self.elsewhere:
+            return "each job's GPU, or else its cpu"
+        tested = Path(config["data_dir"], "passed-on-mps").expanduser().exists()
+        return "mps if it has passed there, or else cpu" if tested else "cpu"
 
     def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """Call a function that needs torch."""
@@ -130,8 +144,10 @@ class Engine:
                 outcomes.end(run)
 
     def _launch_all(self, runs: Sequence[Run], outcomes: Outcomes) -> None:
+        # submitit shows a local job only the GPUs of `gpus_per_node`, and every job the same ones.
+        hidden = self.gpus if self.gpus and self.launcher.kind == "LocalLauncher" else ()
         for batch in _batches(outcomes.remaining(), self.jobs or slurm.LARGEST_ARRAY):
-            for run, line in zip(batch, self.launcher.launch(batch), strict=True):
+            for run, line in zip(batch, self.launcher.launch(batch, hidden), strict=True):
                 outcomes.end(run, line)
 
 
@@ -139,7 +155,7 @@ class _Pool(Engine):
     """What `hydra/launcher=joblib` stands for."""
 
     def __init__(self, launcher: HydraLauncher, workers: Workers) -> None:
-        super().__init__(launcher, workers.jobs)
+        super().__init__(launcher, workers.jobs, workers.gpus)
         self.workers = workers
 
     def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
@@ -192,8 +208,8 @@ def started(launcher: HydraLauncher, device: str, runs: int, jobs: int | None = 
     if launcher.config.hydra.callbacks:
         raise InputError("hydra.callbacks would be ignored: only `ebmlab train` with no launcher calls them")
     if launcher.kind == "JoblibLauncher":
-        asked, gpus = _asked_jobs(settings, jobs), visible_gpus() if device == "cuda" else []
-        jobs = asked or min(len(gpus) or _default_jobs(device), runs)
+        asked, gpus = _asked_jobs(settings, jobs), gpu_seats(device)
+        jobs = asked or min(_default_jobs(device, gpus), runs)
         threads = max(1, usable_cores() // jobs)
         with Workers(jobs, threads, gpus, "ebmlab.runs.execute", launcher.environment) as workers:
             yield _Pool(launcher, workers)
@@ -202,11 +218,12 @@ def started(launcher: HydraLauncher, device: str, runs: int, jobs: int | None = 
         slurm.prepare(settings, launcher.given, device)
         yield _Slurm(launcher)
     elif launcher.kind == "LocalLauncher":  # it starts all that it is given at once
-        yield Engine(launcher, jobs or _default_jobs(device))
+        gpus = gpu_seats(device)
+        yield Engine(launcher, jobs or _default_jobs(device, gpus), gpus)
     elif jobs:
         raise InputError(f"{launcher.kind} takes no number of jobs, so --jobs would be ignored")
     else:
-        yield Engine(launcher)
+        yield Engine(launcher, gpus=gpu_seats(device)[:1])
 
 
 def _asked_jobs(settings: DictConfig, jobs: int | None) -> int | None:
@@ -223,10 +240,13 @@ def _asked_jobs(settings: DictConfig, jobs: int | None) -> int | None:
     return jobs or asked
 
 
-def _default_jobs(device: str) -> int:
-    """One run a core, as that is faster than sharing a run out; but one run an accelerator."""
+def _default_jobs(device: str, gpus: Sequence[str]) -> int:
+    """One run a core, as that is faster than sharing a run out. With GPUs, as many of those as they seat."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return max(1, min(usable_cores(), memory // BYTES_PER_WORKER)) if device == "cpu" else 1
+    jobs = max(1, min(usable_cores(), memory // BYTES_PER_WORKER))
+    if gpus:
+        return max(len(set(gpus)), min(jobs, len(gpus)))
+    return jobs if device in ("auto", "cpu") else 1
 
 
 def _stages(runs: Sequence[Run]) -> tuple[list[Run], list[Run], list[Run]]:

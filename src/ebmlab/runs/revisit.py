@@ -13,7 +13,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from filelock import FileLock
-from omegaconf import OmegaConf
 from rich.table import Table
 
 from ebmlab.atomic import require_writable
@@ -24,9 +23,10 @@ from ebmlab.network import no_downloads
 from ebmlab.records import Config, Evaluation, Metric, Record, RunFolder
 from ebmlab.runs import code
 from ebmlab.runs.checks import try_run
-from ebmlab.runs.config import parse, plain, search_path
+from ebmlab.runs.config import default_data_dir, parse, search_path
+from ebmlab.runs.devices import computing, device_of, is_here
 from ebmlab.runs.execute import add_evaluation
-from ebmlab.runs.fit import Dataset, device_of, is_ours, load_data, make_experiment
+from ebmlab.runs.fit import Dataset, is_ours, load_data, make_experiment
 from ebmlab.runs.identity import fingerprint, training_code
 from ebmlab.runs.score import make_scoring, score, write_arrays, write_picture
 from ebmlab.runs.settings import checked_config, provenance_keys
@@ -55,7 +55,7 @@ def evaluate(path: Path, overrides: Sequence[str]) -> int:
             run = replace(run, evaluation=fingerprint(scoring=run.evaluation, code=run.code))
         # A run that was copied out of its runs folder should leave nothing beside itself.
         cache = run.runs_dir / "cache"
-        errors.print(f"{path}: scoring on {dataset.name}")
+        errors.print(f"{path}: on {device_of(config)}, scoring on {dataset.name}")
         try:
             scores = score(
                 config, dataset, folder.model, cache if os.access(cache, os.W_OK) else Path(scratch)
@@ -88,7 +88,7 @@ def sample(path: Path, overrides: Sequence[str], output: Path | None = None) -> 
     output = (output or folder.path / "samples").expanduser().absolute()
     require_writable(output, "-o ")
     console = make_console()
-    with _explained(path):
+    with _explained(path), computing(config, training=False):
         model = checkpoints.load(folder.model)
         # Only the images' shape matters here, and the buffer has it.
         module = make_experiment(config, ImageSet("buffer", *[model["buffer"]] * 3))
@@ -120,7 +120,9 @@ def _open(path: Path) -> tuple[RunFolder, Record, Config]:
         raise InputError(f"{path} has its record, but not its {folder.model.name}")
     here = {"runs_dir": str(folder.path.parent), "logger": {"_target_": "ebmlab.runs.CsvLogger"}}
     if not Path(record.config["data_dir"]).is_dir():  # it was trained on another machine
-        here |= plain(OmegaConf.create({"data_dir": "${default_data_dir:}"}))
+        here["data_dir"] = default_data_dir()
+    if not is_here(record.provenance.device):
+        here["device"] = "auto"
     config = checked_config(record.config | here)
     if files := code.changed(record.code, training_code(config)):
         what = files[0] if record.code else "ebmlab"

@@ -13,13 +13,13 @@ from ebmlab.atomic import replacing
 from ebmlab.errors import DivergenceError, InputError
 from ebmlab.experiments.base import Experiment
 from ebmlab.records import Config, Metric, RunFolder
+from ebmlab.runs.devices import computing, device_of
 from ebmlab.runs.fit import (
     Dataset,
-    device_of,
-    lightning_contained,
     make_experiment,
     make_trainer,
     own_datamodule,
+    quiet_lightning,
 )
 from ebmlab.scoring import Scores, Scoring
 from ebmlab.training import checkpoints
@@ -49,12 +49,12 @@ def try_scoring(config: Config, module: LightningModule, dataset: Dataset) -> tu
 
 def score(config: Config, dataset: Dataset, model: Path, cache_dir: Path) -> Scores:
     module = make_experiment(config, dataset)
-    if isinstance(module, Experiment):
-        module.load_model(checkpoints.load(model)).to(device_of(config)).eval()
-        scores = make_scoring(config).score(module, dataset, cache_dir)
-    else:
-        scores = Scores(_test(config, module, model))
-        scores.metrics |= checkpoints.load(model)["metrics"]
+    with computing(config, training=False):
+        if isinstance(module, Experiment):
+            module.load_model(checkpoints.load(model)).to(device_of(config)).eval()
+            scores = make_scoring(config).score(module, dataset, cache_dir)
+        else:
+            scores = Scores(_test(config, module, model) | checkpoints.load(model)["metrics"])
     if unsound := [name for name, value in scores.metrics.items() if not math.isfinite(value)]:
         raise DivergenceError(f"{', '.join(unsound)} came out not finite")
     return scores
@@ -81,7 +81,7 @@ def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
 
 
 def _test(config: Config, module: LightningModule, model: Path | None, **changes: object) -> dict[str, float]:
-    with lightning_contained(), TemporaryDirectory() as scratch:
+    with quiet_lightning(), TemporaryDirectory() as scratch:
         trainer = make_trainer(config, module, Path(scratch), changes=changes)
         try:
             results = trainer.test(module, datamodule=own_datamodule(config), ckpt_path=model, verbose=False)

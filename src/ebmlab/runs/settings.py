@@ -52,7 +52,7 @@ _STEP_REFUSALS = {
 class _Values(BaseModel):
     """The top-level keys that are plain values."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     budget: str
     beta: StrictFloat
@@ -79,6 +79,8 @@ def checked_config(config: Config) -> Config:
     # In Lightning's and torch's nodes, null leaves a setting to the experiment.
     chosen |= {group: _given(chosen[group]) for group in ("optimizer", "scheduler") if group in chosen}
     chosen["trainer"] = TRAINER | _given(config.get("trainer") or {})
+    if chosen["trainer"].get("precision") in (32, "32", "32-true"):
+        del chosen["trainer"]["precision"]  # the default, by another spelling
     callbacks = {name: node for name, node in (config.get("callbacks") or {}).items() if node}
     for key in chosen["trainer"].keys() & _TRAINER_REFUSALS.keys():
         raise InputError(f"trainer.{key} cannot be set: {_TRAINER_REFUSALS[key]}")

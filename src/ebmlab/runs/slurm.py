@@ -39,12 +39,15 @@ def prepare(settings: DictConfig, given: Collection[str], device: str) -> None:
         defaults["cpus_per_task"] = 1
     if unset("mem_gb", "mem", "mem_per_cpu", "mem_per_gpu"):
         defaults["mem_gb"] = 4
-    if device.startswith("cuda") and unset("gpus_per_node", "gpus_per_task", "gpus", "gres"):
+    asks_no_gpu = unset("gpus_per_node", "gpus_per_task", "gpus", "gres")
+    if device.startswith("cuda") and asks_no_gpu:
         defaults["gpus_per_node"] = 1
     settings.update({key: value for key, value in defaults.items() if key not in given})
     # Libraries count the node's cores, not the job's.
     threads = settings.cpus_per_task or settings.cpus_per_gpu or 1
     limits = " ".join(f"{library}_NUM_THREADS={threads}" for library in ("OMP", "MKL", "OPENBLAS"))
+    # Not every cluster hides a node's GPUs from a job that was given none.
+    limits += " CUDA_VISIBLE_DEVICES=" * (device == "auto" and asks_no_gpu)
     settings.setup = [f"export {limits}", *(settings.setup or ())]
     logging.getLogger("submitit").addFilter(lambda record: "sacct error" not in record.getMessage())
 

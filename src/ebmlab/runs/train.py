@@ -86,7 +86,7 @@ def _launch(launcher: HydraLauncher, configs: Sequence[Config], config_dir: str 
     with started(launcher, str(configs[0]["device"]), len(configs)) as engine:
         runs = engine.call(_check, configs, config_dir, engine.elsewhere)
         needed, console = [need for run in runs for need in run.needs.values()], make_console(stderr=True)
-        console.print(f"On {'; '.join(dict.fromkeys(map(_data, runs)))}")
+        console.print(f"On {engine.devices(configs[0])}, with {'; '.join(dict.fromkeys(map(_data, runs)))}")
         engine.run(list({run.key: run for run in (*needed, *runs)}.values()), console)
     return runs
 
@@ -104,7 +104,8 @@ def _run_as_app(
         require_text(hydra_config)  # a sweeper may have values of its own
         config, console = plain(hydra_config), make_console(stderr=True)
         run = checked.get(repr(config)) or _plan([config])[0]
-        console.print(f"{run.folder.path}: on {_data(run)}{': nothing to do' * run.settled()}")
+        state = ": nothing to do" * run.settled()
+        console.print(f"{run.folder.path}: on {run.config['device']}, with {_data(run)}{state}")
         announce([*run.needs.values(), run], console, said)
         needed = [need for need in run.needs.values() if not (need.settled() or run.settled())]
         with following([*needed, run], console, jobs=1) as outcomes:

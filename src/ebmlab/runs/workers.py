@@ -3,6 +3,7 @@
 On Ctrl-C, or when one worker dies, loky's pool kills them all. Here each writes a checkpoint first.
 """
 
+import ctypes
 import gc
 import importlib
 import multiprocessing
@@ -25,6 +26,7 @@ from joblib.externals.loky import ProcessPoolExecutor
 
 from ebmlab.errors import plain_warnings
 
+MOST_RUNS_ON_A_GPU, GPU_BYTES_PER_RUN = 4, 6 * 2**30
 REMINDER_SECONDS = 5  # a library may swallow the first request to stop
 _stopping = threading.Lock()
 _held: list[BaseFileLock] = []  # a lock that nothing refers to is released
@@ -81,18 +83,34 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def visible_gpus() -> list[str]:
-    """The names by which CUDA_VISIBLE_DEVICES selects each GPU that torch can use."""
+def gpu_seats(device: str) -> list[str]:
+    """A name for CUDA_VISIBLE_DEVICES for each run that the GPUs have room for, taking the GPUs in turn.
+
+    Our networks are too small to keep one busy, so it takes several runs.
+    """
+    if device != "cuda" and not (device == "auto" and _has_gpu_driver()):
+        return []
     with Workers(1, threads=1) as probe:
-        count = probe.submit(_gpu_count).result()
-    names = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return [name.strip() for name in names.split(",")[:count]] if names else list(map(str, range(count)))
+        memories = probe.submit(_gpu_memories).result()
+    names = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(len(memories))))).split(",")
+    room = {
+        name.strip(): max(1, size // GPU_BYTES_PER_RUN) for name, size in zip(names, memories, strict=False)
+    }
+    return [name for turn in range(MOST_RUNS_ON_A_GPU) for name in room if turn < room[name]]
 
 
-def _gpu_count() -> int:
+def _has_gpu_driver() -> bool:
+    """Asking torch takes seconds, which a machine with no GPU should not pay."""
+    with suppress(OSError):
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    return Path("/dev/kfd").exists()  # AMD's, which torch also calls cuda
+
+
+def _gpu_memories() -> list[int]:
     import torch
 
-    return torch.cuda.device_count()
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return [torch.cuda.get_device_properties(index).total_memory for index in range(count)]
 
 
 def _spare_survivors(future: Future[Result]) -> None:

@@ -33,7 +33,8 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
     runs_dir, console = Path(config["runs_dir"]).expanduser(), make_console(stderr=True)
 
     with started(launcher, config["device"], len(set(cells)) * request.seeds, jobs) as engine:
-        console.print(f"{name}, budget={request.budget}: checking the settings and the data")
+        where = engine.devices(config)
+        console.print(f"{name}, budget={request.budget}, on {where}: checking the settings and the data")
         pilot_runs, tried = [], set()
         if pilot := _pilot_of(request):
             pilots, plans = engine.call(expand, pilot, config_dir, command, engine.elsewhere)

@@ -74,7 +74,8 @@ def typed_arguments(node: Node, key: str) -> dict[str, Any]:
                 arguments[name] = adapter.validate_json(json.dumps(value), strict=True)
             except ValidationError as error:
                 wanted = " or ".join(e["msg"].removeprefix("Input should be ") for e in error.errors())
-                raise InputError(f"{key}.{name} must be {wanted}, not {value!r}") from None
+                advice = ": put it in quotes" * ("string" in wanted and isinstance(value, int | float))
+                raise InputError(f"{key}.{name} must be {wanted}, not {value!r}{advice}") from None
     return arguments
 
 
