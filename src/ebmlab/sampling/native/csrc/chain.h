@@ -1,4 +1,5 @@
 /* The Langevin chain. Each instruction set includes this once, with its own SAMPLE, TARGET, WIDTH and TILE. */
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,7 +31,8 @@ static TARGET void differentiate(const Chain *chain, const Workspace *work) {
     for (int v = 0; v < VECTORS; v++) stages[top].slopes[v] *= chain->sign;
     for (int i = top; i > 0; i--) backward(&stages[i].backward, stages[i].slopes, stages[i - 1].slopes);
     memset(work->scratch[0], 0, work->size * VECTORS * sizeof(vec));
-    backward_to_input(&stages->backward, &stages->forward, stages->slopes, work->scratch[1], work->scratch[0]);
+    backward_to_input(&stages->backward, chain->layers->forward.positions, work->targets, stages->slopes,
+                      work->scratch[0]);
 }
 
 static TARGET void run_block(const Chain chain, const Workspace *work, int64_t first) {

@@ -1,5 +1,8 @@
 /* A layer's forward and backward passes. */
 
+/* Apart, each has all the registers to itself. */
+#define PASS static __attribute__((noinline)) TARGET
+
 /* Works in whole groups, so it may write up to GROUP vectors past `count`. */
 static TARGET void silu(size_t count, vec *values, vec *slopes) {
     for (size_t done = 0; done < count; done += GROUP, values += GROUP, slopes += GROUP) {
@@ -22,10 +25,10 @@ static TARGET void relu(size_t count, vec *values, vec *slopes) {
 }
 
 /* Write the layer's output, and the activation's slopes for the way back. */
-static TARGET void forward(const Product *product, int activation, const vec *in, vec *out, vec *slopes) {
+PASS void forward(const Product *product, int activation, const vec *in, vec *out, vec *slopes) {
     const size_t count = product->outputs * VECTORS;
     for (int position = 0; position < product->wiring->positions; position++, out += count, slopes += count) {
-        multiply(product, position, in, out, 0);
+        multiply(product, position, in, out, WRITE, NULL);
         if (activation == SILU) silu(count, out, slopes);
         else if (activation == RELU) relu(count, out, slopes);
         else for (size_t i = 0; i < count; i++) slopes[i] = splat(1.0f);
@@ -33,23 +36,16 @@ static TARGET void forward(const Product *product, int activation, const vec *in
 }
 
 /* Turn the slopes of the layer below into its gradient, in place. */
-static TARGET void backward(const Product *product, const vec *gradient, vec *slopes) {
+PASS void backward(const Product *product, const vec *gradient, vec *slopes) {
     for (int position = 0; position < product->wiring->positions; position++)
-        multiply(product, position, gradient, slopes + position * product->outputs * VECTORS, 1);
+        multiply(product, position, gradient, slopes + position * product->outputs * VECTORS, SCALE, NULL);
 }
 
 /* The first layer's backward pass. An image has too few channels to fill a tile, so `to_patch`
  * takes every tap as a channel, and each position's patch is added to where it was read from. */
-static TARGET void backward_to_input(const Product *to_patch, const Product *first, const vec *gradient,
-                                     vec *patch, vec *result) {
-    const Wiring *wiring = first->wiring;
-    const size_t count = first->inputs * VECTORS;
-    for (int position = 0; position < wiring->positions; position++, gradient += first->outputs * VECTORS) {
-        multiply(to_patch, 0, gradient, patch, 0);
-        for (int r = wiring->first_run[position]; r < wiring->first_run[position + 1]; r++) {
-            const Run run = wiring->runs[r];
-            for (size_t i = 0; i < run.length * count; i++)
-                result[run.source * count + i] += patch[run.slot * count + i];
-        }
-    }
+PASS void backward_to_input(const Product *to_patch, int positions, const int32_t *targets,
+                            const vec *gradient, vec *result) {
+    for (size_t position = 0; position < (size_t)positions; position++)
+        multiply(to_patch, 0, gradient + position * to_patch->inputs * VECTORS, result, SCATTER,
+                 targets + position * to_patch->outputs);
 }

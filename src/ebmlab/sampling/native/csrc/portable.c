@@ -2,7 +2,14 @@
 #define SAMPLE ebmlab_sample_portable
 #define TARGET
 #define WIDTH 4
+#ifdef __SSE2__
+#include <emmintrin.h>
+#define TILE 2     /* 8 sums and 4 values, as each product needs a register too */
+#define WEIGHT vec /* SSE2 cannot spread a number over a vector while loading it */
+#define X86(operation) _mm_##operation##_ps
+#else
 #define TILE 4
+#endif
 #include "chain.h"
 
 int ebmlab_instruction_sets(void) {

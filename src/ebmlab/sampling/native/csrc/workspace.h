@@ -9,11 +9,9 @@ typedef struct {
     size_t size; /* coordinates of one chain */
     Stage *stages;
     vec *x, *scratch[2]; /* layers write to the two in turn */
+    int32_t *targets;    /* [position][patch]: the coordinate that the first layer reads, or -1 on padding */
     int failed;
 } Workspace;
-
-/* One position that reads one position. */
-static const Wiring POINTWISE = {1, (const int32_t[]){0, 1}, (const Run[]){{0, 0, 1}}, (const int32_t[]){0}};
 
 /* Each array is its own allocation, so that a sanitizer sees an overrun. */
 static void *allocate(Workspace *work, size_t bytes) {
@@ -33,15 +31,30 @@ static vec *allocate_values(Workspace *work, size_t count, size_t spare) {
 static Product prepare(Workspace *work, Product product, const float *weight, size_t input_stride,
                        size_t output_stride, size_t channels) {
     cut_tiles(&product);
-    product.weights = allocate(work, product.inputs * product.outputs * product.taps * sizeof(float));
+    product.weights = allocate(work, product.inputs * product.outputs * product.taps * sizeof(WEIGHT));
     if (product.weights) pack_weights(&product, weight, input_stride, output_stride, channels);
     return product;
+}
+
+static int32_t *find_targets(Workspace *work, const Layer *first) {
+    const Wiring *wiring = &first->forward;
+    const size_t channels = first->in_channels, patch = channels * first->taps;
+    int32_t *targets = allocate(work, wiring->positions * patch * sizeof(int32_t));
+    if (!targets) return NULL;
+    memset(targets, -1, wiring->positions * patch * sizeof(int32_t));
+    for (int position = 0; position < wiring->positions; position++)
+        for (int r = wiring->first_run[position]; r < wiring->first_run[position + 1]; r++) {
+            const Run run = wiring->runs[r];
+            for (size_t i = 0; i < run.length * channels; i++)
+                targets[position * patch + run.slot * channels + i] = run.source * channels + i;
+        }
+    return targets;
 }
 
 static void close_workspace(const Chain *chain, Workspace *work) {
     for (Stage *stage = work->stages; stage < work->stages + chain->depth; stage++)
         free(stage->forward.weights), free(stage->backward.weights), free(stage->slopes);
-    free(work->stages), free(work->x), free(work->scratch[0]), free(work->scratch[1]);
+    free(work->stages), free(work->targets), free(work->x), free(work->scratch[0]), free(work->scratch[1]);
 }
 
 /* Returns 0 if memory ran out. */
@@ -51,7 +64,7 @@ static int open_workspace(const Chain *chain, Workspace *work) {
     if (!(work->stages = allocate(work, chain->depth * sizeof(Stage)))) return 0;
 
     const size_t patch = (size_t)first->in_channels * first->taps;
-    size_t widest = patch > work->size ? patch : work->size;
+    size_t widest = work->size;
     for (int i = 0; i < chain->depth; i++) {
         const Layer *layer = chain->layers + i;
         const size_t in = layer->in_channels, out = layer->out_channels, taps = layer->taps;
@@ -63,6 +76,7 @@ static int open_workspace(const Chain *chain, Workspace *work) {
                                   allocate_values(work, units, GROUP)};
         if (units > widest) widest = units;
     }
+    work->targets = find_targets(work, first);
     work->x = allocate_values(work, work->size, 0);
     for (int i = 0; i < 2; i++) work->scratch[i] = allocate_values(work, widest, 2 * GROUP);
     if (work->failed) close_workspace(chain, work);
