@@ -82,7 +82,7 @@ def test_every_file_is_installed(installed):
 
     (package,) = installed.glob("lib/*/site-packages/ebmlab")
     assert files(package) == files(ROOT / "src/ebmlab") | {"configs" / p for p in files(ROOT / "configs")}
-    assert len(list(package.rglob("*.so"))) == 2  # a failed build of either would be silent
+    assert len(list(package.rglob("*.so"))) == 3  # a failed build of any would be silent
 
 
 def test_table1_runs_in_an_empty_folder_with_the_native_kernel(installed, tmp_path):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ebmlab.continual.pooling import pooled_convolution
 from ebmlab.errors import InputError, require_positive
 
 PADDING = 4
@@ -90,7 +91,7 @@ class PooledTrunk(nn.Module):
             # Pooling drops an odd last row and column, so they are not padded and never computed.
             x = functional.pad(x, (1, 1 - x.shape[3] % 2, 1, 1 - x.shape[2] % 2))
             # Pooling commutes with ReLU, and leaves it a quarter of the work.
-            x = functional.max_pool2d(second(first(x).relu_()), 2).relu_()
+            x = pooled_convolution(first(x), second).relu_()
         return x.flatten(1)
 
 

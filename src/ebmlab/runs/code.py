@@ -27,6 +27,7 @@ _BOOKKEEPING = {"ebmlab", *(f"ebmlab.{name}" for name in ("atomic", "errors", "n
 _C_LIBRARIES = {
     "ebmlab.sampling.native.library": "ebmlab.sampling.native._kernel",
     "ebmlab.fenchel_young.solvers": "ebmlab.fenchel_young._rank_one_box",
+    "ebmlab.continual.pooling": "ebmlab.continual._pooling",
 }
 # Lightning calls these only after training.
 _SCORING_HOOK = re.compile(r"(test|predict)_(step|dataloader)|on_(test|predict)_(epoch_|batch_)?(start|end)")
