@@ -1,3 +1,5 @@
+import ast
+import graphlib
 import subprocess
 import sys
 import tomllib
@@ -6,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-FRAMEWORK = ("experiments", "records", "reports", "runs", "studies", "tracking")
+FRAMEWORK = ("experiments", "reports", "runs", "scoring", "studies", "tracking", "training")
 
 
 def imported_by(*modules):
@@ -29,7 +31,21 @@ def test_the_wheel_lists_every_package():
 
 def test_the_library_imports_no_framework():
     library = [name for name in packages() if not set(name.split(".")) & set(FRAMEWORK)]
+    library += [f"ebmlab.{name}" for name in ("control", "diversity", "energies", "estimators", "losses")]
     assert not imported_by(*library) & {"hydra", "pytorch_lightning", "wandb"}
+
+
+def test_the_source_has_no_import_circle_and_no_mock():
+    paths = {".".join(p.relative_to(ROOT / "src").with_suffix("").parts): p for p in ROOT.glob("src/**/*.py")}
+    paths = {name.removesuffix(".__init__"): path for name, path in paths.items()}
+    graph = {}
+    for name, path in paths.items():
+        nodes = [node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.ImportFrom)]
+        wanted = {(node.module, f"{node.module}.{alias.name}") for node in nodes for alias in node.names}
+        graph[name] = {whole if whole in paths else module for module, whole in wanted}
+        assert not [module for module in graph[name] if module.startswith(("unittest", "hydra._"))]
+    graph["ebmlab"] = set()  # it imports `verdict` when that is first asked for
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 @pytest.mark.parametrize(
