@@ -27,7 +27,7 @@ class Store:
         facts = {"code": {"core.py": "1"}, "data": {"name": "set", "digest": "d"}} | (record or {})
         run_id = _digest(config, facts)
         evaluation = _digest(scoring, (scored or {}).get("code"))
-        scoring.pop("weights_digest", None)
+        weights = scoring.pop("weights_digest", "")
         reference = RunReference(seed=seed, folder=f"toy_seed{seed}_{run_id}", evaluation=evaluation)
         folder = RunFolder(self.path / reference.folder)
         evaluations = earlier.evaluations if (earlier := folder.read()) else {}
@@ -35,7 +35,7 @@ class Store:
             metrics = value if isinstance(value, dict) else {"m": value}
             declared = {name: metric for name, metric in DECLARED.items() if name in metrics}
             evaluations[evaluation] = Evaluation(
-                settings=scoring, metrics=metrics, **{"declared": declared} | (scored or {})
+                settings=scoring, metrics=metrics, **{"declared": declared, "weights": weights if facts["code"] else None} | (scored or {})
             )
         self.clock += 1
         provenance = Provenance(

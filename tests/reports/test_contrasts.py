@@ -168,3 +168,9 @@ def test_any_code_pools_and_pairs_across_code_and_says_so(store, capsys):
     assert all("other code" in text for text in (capsys.readouterr().out, store.text("s.md")))
     report(store.study(cells, claims=CLAIM), store.path)
     assert store.csv("s-verdicts.csv")[0]["verdict"] == "not tested"
+
+
+@pytest.mark.parametrize(("record", "any_code"), [(FORMAT_1, False), ({}, True)])
+def test_other_extractor_weights_are_not_pooled_in_format_1_or_under_any_code(store, record, any_code):
+    runs = [store.run(seed, 1.0, record=record, scoring={"weights_digest": str(seed)}) for seed in range(2)]
+    assert store.content({("a", "c"): runs}, manifest={"any_code": any_code}).results.values("a", "c") == [1]

@@ -321,12 +321,13 @@ def pooling_obstacle(a: Scoring, b: Scoring, any_code: bool) -> str:
 
 
 def _other_extractor(a: Scoring, b: Scoring, any_code: bool) -> bool:
-    # An evaluation's id covers its settings, its code and the digest of its weights, but not their path.
     ours, theirs = a.evaluation.settings, b.evaluation.settings
-    if a.reference.evaluation == b.reference.evaluation:
-        return ours.get("extractor") != theirs.get("extractor")
+    weights = {a.evaluation.weights, b.evaluation.weights}
+    if a.reference.evaluation == b.reference.evaluation or None not in weights:
+        return ours.get("extractor") != theirs.get("extractor") or len(weights) > 1
+    # Format 1 has the digest of the weights only inside an evaluation's id.
     if ours == theirs:
-        return not any_code and a.evaluation.code == b.evaluation.code
+        return not any_code
     return any(ours.get(key) != theirs.get(key) for key in EXTRACTOR_KEYS)
 
 
