@@ -35,7 +35,9 @@ class Store:
             metrics = value if isinstance(value, dict) else {"m": value}
             declared = {name: metric for name, metric in DECLARED.items() if name in metrics}
             evaluations[evaluation] = Evaluation(
-                settings=scoring, metrics=metrics, **{"declared": declared, "weights": weights if facts["code"] else None} | (scored or {})
+                settings=scoring,
+                metrics=metrics,
+                **{"declared": declared, "weights": weights if facts["code"] else None} | (scored or {}),
             )
         self.clock += 1
         provenance = Provenance(

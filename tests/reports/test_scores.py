@@ -101,6 +101,13 @@ def test_a_file_as_people_save_it_gives_the_same_verdict(judged, text):
     assert judged(text) == judged(CLEAN)
 
 
+@pytest.mark.parametrize("scores", [("1,081.5", "1,200"), ("1.081,5", "1.200"), ("1\xa0081,5", "1 200")])
+def test_thousands_are_read_where_the_column_shows_how(judged, scores):
+    table = "method;seed;score\nA;0;0\nA;1;0\nB;0;{}\nB;1;{}\n"
+    assert judged(table.format(*scores)) == judged(table.format(1081.5, 1200))
+    assert judged(table.format("1,081", "1,200"))[0] == 2
+
+
 def test_a_wandb_export_names_its_columns_and_a_crashed_run_counts(judged):
     header = '"Name","State","model","config.seed","test/acc"\n'
     export = header + "".join(f'"r","finished","{m}","{s}","{x}"\n' for m, s, x in LINES[1:])

@@ -49,8 +49,9 @@ MARKERS = "osD^vP*X"
 DRAWN_ROWS, MOST_POINTS = 12, 200
 
 
-def panels(figure: Figure, count: int, across: int = PANELS_ACROSS, height: float = 1.0) -> list[Axes]:
-    across, down = min(count, across), math.ceil(count / across)
+def panels(figure: Figure, count: int, across: int = 0, height: float = 1.0) -> list[Axes]:
+    across = across or (count if count <= PANELS_ACROSS + 1 else PANELS_ACROSS)  # leaves no fifth panel alone
+    down = math.ceil(count / across)
     figure.set_size_inches(max(6, PANEL_INCHES * across), height * PANEL_INCHES * down + 0.6)
     return [figure.add_subplot(down, across, i + 1) for i in range(count)]
 
@@ -254,6 +255,8 @@ def _mark_lost(axes: Axes, placed: Placed) -> None:
     lost = Counter((x, run.status) for x, runs in placed for run in runs if run.status in LOST)
     for position in dict.fromkeys(x for x, _ in lost):
         text = ", ".join(f"{count} {status}" for (x, status), count in lost.items() if x == position)
+        axes.update_datalim([(position, 0)], updatey=False)
+        axes.autoscale_view(scaley=False)
         axes.axvline(position, color="C3", alpha=0.2, linewidth=9)
         label = axes.text(position, 0.5, text, transform=axes.get_xaxis_transform())
         label.set(rotation=90, size=7, ha="center", va="center")

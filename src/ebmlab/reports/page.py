@@ -62,15 +62,11 @@ class Panel:
 def claim_panels(content: Content) -> list[Panel]:
     """One for each claim that has an effect, as their sizes can differ a hundredfold."""
     panels = []
-    for judged, (name, claimed, measured, _) in zip(
-        content.verdicts, content.verdict_table.rows, strict=True
-    ):
+    for judged, row in zip(content.verdicts, content.verdict_table.rows, strict=True):
         if (verdict := judged.verdict).has_interval:
-            scope, marks = (
-                content.scope(judged) * bool(judged.scope),
-                (verdict.low, verdict.effect, verdict.high),
-            )
-            line = Line("", f"{measured}; claimed {claimed}", marks, judged.claim.by, scope)
+            (name, claimed, measured, text), marks = row, (verdict.low, verdict.effect, verdict.high)
+            remark = text.removeprefix(verdict.verdict).lstrip(": ")
+            line = Line("", f"{measured}; claimed {claimed}", marks, judged.claim.by, remark)
             panels.append(Panel(name, [line], "%" * judged.claim.relative, verdict.verdict))
     return panels
 

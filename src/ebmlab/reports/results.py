@@ -231,7 +231,9 @@ class Results:
         if ratio := _ratio_below_rounding(ours, theirs):
             # Whatever the rows then differ by is magnified rounding, and so neither a gain nor a loss.
             word = "smaller than claimed" if claim.by and plain.high < claim.by else "inconclusive"
-            detail = f"{TOO_SMALL}, as its gradient ({ratio:.0e} of the loss's) is below rounding error"
+            detail = (
+                f"{TOO_SMALL}, as its gradient is below rounding error (a median {ratio:.0e} of the loss's)"
+            )
             return Judgement(claim, replace(plain, verdict=word, detail=detail), scope, noise)
         found = decide(effect, claim.by, self.planned, controls[1]) if controls else plain
         if noise is not None and found.has_interval and found.verdict not in ("supported", "contradicted"):  # noqa: SIM102

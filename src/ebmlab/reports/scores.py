@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -40,7 +41,7 @@ def show_verdict(
     better: Literal["higher", "lower"],
 ) -> int:
     """`columns` are those of the method, the seed and the score; `methods` the baseline and candidate."""
-    baseline, candidate = methods
+    baseline, candidate = methods = list(map(_plain, methods))
     if baseline == candidate:
         raise InputError(f"the baseline and the candidate are both {baseline!r}")
     try:
@@ -57,10 +58,10 @@ def show_verdict(
             if x is None or not math.isfinite(x)
         )
         found = replace(found, detail=f"no finite score for {_some(list(lost), '; ')}")
-    question = f"Does {candidate} beat {baseline} in {columns[2]}" + (f" by {claimed:g}" if claimed else "")
+    question = f"Does {candidate} beat {baseline} in {columns[2]}, where {better} is better?"
     console = make_console()
     width = min(WIDTH, console.width)
-    console.print(f"{question}, where {better} is better?\n{in_words(found)}", width=width)
+    console.print(f"{question}\n{in_words(found, claimed)}", width=width)
     if found.verdict == "inconclusive" and planned is None:
         advice = (
             "If the number of seeds was fixed before you saw a score, --planned gives a narrower interval."
@@ -71,11 +72,11 @@ def show_verdict(
 
 def _lines(text: str, columns: Sequence[str]) -> Iterator[Line]:
     """The lines below the first that names the columns, which also shows the separator."""
-    wanted, seen = [name.strip().casefold() for name in columns], list[str]()
+    wanted, seen = [_plain(name).casefold() for name in columns], list[str]()
     for separator in SEPARATORS:
         rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         for _, header in zip(range(HEADER_LINES), rows, strict=False):
-            names = [name.strip().casefold() for name in header]
+            names = [_plain(name).casefold() for name in header]
             seen = max(seen, header, key=len)
             if not set(wanted) <= set(names):
                 continue
@@ -85,13 +86,13 @@ def _lines(text: str, columns: Sequence[str]) -> Iterator[Line]:
             for row in rows:
                 if any(cell.strip() for cell in row[len(names) :]):
                     raise InputError(f"line {rows.line_num} has more cells than the header's {len(names)}")
-                row = [cell.strip() for cell in row] + [""] * (len(names) - len(row))
+                row = list(map(_plain, row)) + [""] * (len(names) - len(row))
                 method, seed, score = (row[names.index(name)] for name in wanted)
                 # A spreadsheet writes seed 1 as 1.0 once the column has a gap.
                 seed = re.sub(r"^0*(\d+)([.,]0*)?$", r"\1", seed)
                 yield Line(rows.line_num, method, seed, score, "" if state is None else row[state].casefold())
             return
-    lacking = [c for c in columns if c.strip().casefold() not in (name.strip().casefold() for name in seen)]
+    lacking = [c for c in columns if _plain(c).casefold() not in (_plain(name).casefold() for name in seen)]
     raise InputError(
         f"there is no column {(lacking or columns)[0]!r}. "
         f"--method, --seed and --score choose among: {_some(seen)}"
@@ -121,22 +122,32 @@ def _paired(lines: list[Line], methods: Sequence[str]) -> dict[str, dict[str, fl
 
 
 def _numbers(lines: list[Line]) -> Iterator[float | None]:
-    """None for a seed that failed. A comma is decimal if some score can be read in no other way."""
+    """None for a seed that failed. Scores that have only one reading show what a comma means."""
     texts = {line: line.score for line in lines if line.score.casefold() not in _NO_SCORE}
-    percent = all(text.endswith("%") for text in texts.values())
-    points = any("." in text for text in texts.values())
-    decimal = not points and any("," in text and not _THOUSANDS.fullmatch(text) for text in texts.values())
+    percent, column = all(text.endswith("%") for text in texts.values()), "\n".join(texts.values())
+    if re.search(r"\d,\d{3}\.\d", column):
+        thousands, point = ",", "."
+    elif re.search(r"\d\.\d{3},\d", column):
+        thousands, point = ".", ","
+    else:
+        decimal = any("," in text and not _THOUSANDS.fullmatch(text) for text in texts.values())
+        thousands, point = "", "," if decimal and "." not in column else "."
     for line in lines:
         if line not in texts or line.state in LOST:
             yield None
             continue
         text = (line.score.removesuffix("%") if percent else line.score).replace("−", "-")
         try:
-            yield float(text.replace(",", ".") if decimal else text)
+            yield float(re.sub(rf"(?<=\d)[ {thousands}](?=\d{{3}}(?!\d))", "", text).replace(point, "."))
         except ValueError:
             raise InputError(
                 f"line {line.number}: the score {line.score!r} is not a plain number, such as 1234.5"
             ) from None
+
+
+def _plain(text: str) -> str:
+    """Spelt one way, whichever accents and spaces the file's program chose."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def _some(names: Sequence[str], between: str = ", ") -> str:

@@ -41,13 +41,12 @@ class Content:
         """A claim and its verdict, for the terminal."""
         claim, verdict, unit = judged.claim, judged.verdict, "%" * judged.claim.relative
         column = self.results.columns[claim.column].heading
-        size = f" by {claim.by:g}{unit}" * bool(claim.by)
-        parts = [f"Does {claim.row} beat {claim.baseline} in {column}{size}?", in_words(verdict, unit)]
+        parts = [f"Does {claim.row} beat {claim.baseline} in {column}?", in_words(verdict, claim.by, unit)]
         if judged.placebo is not None:
-            parts.append(f"The placebo's is {signed(judged.placebo)}{unit}.")
-        return " ".join(parts + [f"This is {self.scope(judged)}."] * bool(judged.scope))
+            parts.append(f"The placebo's effect is {signed(judged.placebo)}{unit}.")
+        return " ".join(parts + [f"This is {self._scope(judged)}."] * bool(judged.scope))
 
-    def scope(self, judged: Judgement) -> str:
+    def _scope(self, judged: Judgement) -> str:
         about_a_paper = self.results.study.published.values or judged.claim.paper_metrics
         return f"for {' and '.join(judged.scope)}" + ", not yet about the paper" * bool(about_a_paper)
 
@@ -68,7 +67,7 @@ class Content:
         if judged.placebo is not None:
             measured += f"; placebo {signed(judged.placebo)}{unit}"
         name = f"{claim.row} beats {claim.baseline}: {self.results.columns[claim.column].heading}"
-        scope = f" ({self.scope(judged)})" * bool(judged.scope)
+        scope = f" ({self._scope(judged)})" * bool(judged.scope)
         return [name, f"{claim.by:+g}{unit}", measured, f"{verdict}{scope}"]
 
     def _legend(self, brief: bool = False) -> Iterator[str]:
@@ -129,13 +128,14 @@ def with_interval(effect: float, low: float, high: float, unit: str = "", betwee
     return f"{signed(effect)}{unit}" + f"{between}[{signed(low)}, {signed(high)}]" * math.isfinite(low)
 
 
-def in_words(verdict: Verdict, unit: str = "") -> str:
+def in_words(verdict: Verdict, claimed: float | None, unit: str = "") -> str:
     word = "No verdict" if verdict.verdict == "not tested" else verdict.verdict.capitalize()
     text = f"{word}: {verdict.detail}." if verdict.detail else f"{word}."
     if not verdict.seeds:
         return text
     interval = f"95% interval {signed(verdict.low)} to {signed(verdict.high)}; " * verdict.has_interval
-    return f"{text} The effect is {signed(verdict.effect)}{unit} ({interval}{_basis(verdict)})."
+    claim = f", where {claimed:+g}{unit} was claimed" if claimed else ""
+    return f"{text} The effect is {signed(verdict.effect)}{unit} ({interval}{_basis(verdict)}){claim}."
 
 
 def contrast_heading(results: Results, column: str) -> str:
@@ -218,7 +218,7 @@ def _placebo(results: Results) -> Iterator[str]:
     if results.study.placebo and any(PLACEBO_OVERRIDE in row.overrides for row in results.study.rows):
         yield (
             f"{PLACEBO} is {results.study.placebo} with each initial weight moved by one rounding step. "
-            "Its effect is pure noise, and an effect that it matches counts as noise too."
+            "An effect that it matches counts as noise."
         )
 
 
