@@ -187,8 +187,8 @@ class Study(_Strict):
         """A study's own row of that name stands, as does the one that an earlier validation added."""
         names = [row.name for row in self.rows]
         if self.placebo is True:
-            baselines = [*(claim.baseline for claim in self.claims), self.contrasts and self.contrasts.row]
-            self.placebo = next(filter(None, baselines), names[0])
+            contrasted = self.contrasts.row if self.contrasts else None
+            self.placebo = self.claims[0].baseline if self.claims else contrasted or names[0]
         if self.placebo in names and PLACEBO not in names:
             row = self.rows[place := names.index(self.placebo)]
             changes = {"name": PLACEBO, "overrides": [*row.overrides, PLACEBO_OVERRIDE]}

@@ -1,8 +1,10 @@
 """`ebmlab.verdict` and `ebmlab verdict`, on anyone's numbers."""
 
+import doctest
 import math
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,6 +36,11 @@ def test_the_planned_interval_is_the_paired_t_interval_at_most_of_the_error(kind
     found = ebmlab.verdict(kind(A), kind(B), planned=4)
     assert (found.verdict, found.effect) == ("supported", pytest.approx(np.mean(B) - np.mean(A)))
     assert (found.low, found.high) == pytest.approx(stats.ttest_rel(B, A).confidence_interval(0.965))
+
+
+def test_the_manuals_example():
+    page = Path(__file__).parents[2] / "docs/reports.md"
+    assert doctest.testfile(str(page), module_relative=False, encoding="utf-8") == (0, 3)
 
 
 def test_the_claim_and_the_direction_decide_the_word():

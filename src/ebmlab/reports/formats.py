@@ -293,7 +293,7 @@ def _contrasts_csv(results: Results, contrasts: Sequence[Contrast]) -> str:
         line |= {"baseline_row": c.baseline[0], "baseline_column": c.baseline[1]}
         line |= {"metric": results.columns[c.column].metric}
         line |= {"positive_is_better": bool(results.direction(c.column))}
-        line |= _effect(c.effect and (c.effect.mean, c.effect.seeds, c.effect.rows), c.interval)
+        line |= _effect((c.effect.mean, c.effect.seeds, c.effect.rows) if c.effect else None, c.interval)
         lines.append(line | {status: c.lost[status] for status in LOST} | {"detail": c.obstacle})
     return _csv(lines)
 

@@ -35,7 +35,7 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
     with started(launcher, config["device"], len(set(cells)) * request.seeds, jobs) as engine:
         where = engine.devices(config)
         console.print(f"{name}, budget={request.budget}, on {where}: checking the settings and the data")
-        pilot_runs, tried = [], set()
+        pilot_runs, tried = [], set[tuple[Path, str]]()
         if pilot := _pilot_of(request):
             pilots, plans = engine.call(expand, pilot, config_dir, command, engine.elsewhere)
             console.print(f"{len(plans)} pilot runs, to choose β from their gradient ratios")
