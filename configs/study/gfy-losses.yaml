@@ -36,3 +36,9 @@ claims:
   - {row: Generalized Fenchel-Young, baseline: Generalized perceptron, column: birds, by: 2.63}
   - {row: Generalized Fenchel-Young, baseline: Generalized perceptron, column: emotions, by: 14.22}
   - {row: Generalized Fenchel-Young, baseline: Generalized perceptron, column: cal500, by: 5.62}
+
+figures:
+  - kind: trend
+    name: accuracy
+    rows: [Energy, Cross-entropy, Generalized perceptron, Generalized Fenchel-Young, Constant]
+    columns: [yeast, scene, birds, emotions, cal500]

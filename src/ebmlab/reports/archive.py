@@ -324,7 +324,7 @@ def _other_extractor(a: Scoring, b: Scoring, any_code: bool) -> bool:
     ours, theirs = a.evaluation.settings, b.evaluation.settings
     weights = {a.evaluation.weights, b.evaluation.weights}
     if a.reference.evaluation == b.reference.evaluation or None not in weights:
-        return ours.get("extractor") != theirs.get("extractor") or len(weights) > 1
+        return ours.get("extractor") != theirs.get("extractor") or len(weights - {None}) > 1
     # Format 1 has the digest of the weights only inside an evaluation's id.
     if ours == theirs:
         return not any_code
