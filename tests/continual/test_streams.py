@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from ebmlab.continual import BoundaryAgnostic, BoundaryAware, TaskSplit
+from ebmlab.continual.inputs import crop_and_flip, draw_crops
 from ebmlab.continual.methods import draw_negatives, one_negative_loss
-from ebmlab.continual.trunks import crop_and_flip
 from ebmlab.errors import InputError
 from ebmlab.randomness import stream
 
@@ -80,6 +80,6 @@ def test_augmentation_draws_every_padded_crop_and_nothing_else(mode):
     padded = np.pad(image, ((4, 4), (4, 4), (0, 0)), mode)
     crops = [padded[top : top + 9, left : left + 11] for top in range(9) for left in range(9)]
     batch = torch.from_numpy(image).expand(2000, -1, -1, -1)
-    drawn = crop_and_flip(batch, stream(0, "test"), symmetric=mode == "symmetric").numpy()
+    drawn = crop_and_flip(batch, draw_crops(2000, 0, 0), symmetric=mode == "symmetric").numpy()
     expected = {crop[:, ::direction].tobytes() for crop in crops for direction in (1, -1)}
     assert {crop.tobytes() for crop in drawn} == expected

@@ -71,8 +71,8 @@ class GatedMlpEnergy(nn.Module):
 class MaskedEnergy(PretrainedTrunkEnergy):
     """A frozen trunk, then two ReLU layers in which a label switches off a share `drop` of the units.
 
-    Only the weights between a label's own units are multiplied: 2% of the second layer at the
-    default sizes, which are Li et al.'s.
+    On the CPU, only the weights between a label's own units are multiplied: 2% of the second layer at
+    the default sizes, which are Li et al.'s. An accelerator trains with two dense products.
     """
 
     masks: Tensor
@@ -94,6 +94,9 @@ class MaskedEnergy(PretrainedTrunkEnergy):
         # Evaluation asks every image about the same labels, as an expanded row.
         if labels.stride(0) == 0 and not torch.is_grad_enabled():
             return -self._shared_scores(features, labels[0])
+        if not features.is_cpu:
+            hidden = (self.first(features)[:, None] * self.masks[0, labels]).relu()
+            return -self.output((self.second(hidden) * self.masks[1, labels]).relu())[..., 0]
         flat, groups = labels.flatten(), []
         for label in flat.unique().tolist():
             pairs = (flat == label).nonzero()[:, 0]

@@ -6,24 +6,62 @@ from statistics import fmean
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ebmlab.continual.tasks import TaskSplit
 from ebmlab.continual.trunks import FrozenTrunkEnergy, to_unit_range
 from ebmlab.errors import DivergenceError, InputError
+from ebmlab.randomness import stream
 
 MAX_CACHE_BYTES = 2 * 2**30
 TRUNK_BATCH = 100
+IMAGE_BATCH = 100
+FEATURE_BATCH = 1000
+MAX_PAIRS = 100_000
+PADDING = 4
+
+
+def draw_crops(count: int, seed: int, step: int) -> Tensor:
+    """`(3, count)`: the top and the left of each image's crop, and 1 for the half that are mirrored."""
+    generator = stream(seed, "augmentation", step)
+    corners = torch.randint(2 * PADDING + 1, (2, count), generator=generator)
+    return torch.cat([corners, torch.rand(1, count, generator=generator) < 0.5])
+
+
+def crop_and_flip(images: Tensor, drawn: Tensor, symmetric: bool = False) -> Tensor:
+    """Pad `(B, H, W, C)` images by 4 pixels, then crop and mirror them as `draw_crops` has drawn.
+
+    The padding is black, or with `symmetric` a mirror image of the border.
+    """
+    (count, height, width, _), device = images.shape, images.device
+    if symmetric:
+        padded = images[:, _mirrored(height, device)][:, :, _mirrored(width, device)]
+    else:
+        padded = functional.pad(images, (0, 0, PADDING, PADDING, PADDING, PADDING))
+    windows = padded.unfold(1, height, 1).unfold(2, width, 1).permute(0, 1, 2, 4, 5, 3)
+    crops, flip = windows[torch.arange(count, device=device), drawn[0], drawn[1]], drawn[2].bool()
+    if not crops.is_cpu:  # where indexing by a mask would wait
+        return crops.flip(2).where(flip[:, None, None, None], crops)
+    crops[flip] = crops[flip].flip(2)
+    return crops
+
+
+def _mirrored(size: int, device: torch.device) -> Tensor:
+    positions = torch.arange(-PADDING, size + PADDING, device=device) % (2 * size)
+    return torch.minimum(positions, 2 * size - 1 - positions)
 
 
 class TaskInputs:
     """Serves each task's images, or their features when the trunk is frozen and they are not augmented.
 
     Features are computed a whole task at a time, in fixed batches, so a resumed run gets the same bits.
+    On an accelerator, a task's images or features stay there until they are forgotten.
     """
 
     def __init__(self, split: TaskSplit, energy: nn.Module, augment: bool = False) -> None:
         self.split, self.energy = split, energy
         self.frozen = energy if isinstance(energy, FrozenTrunkEnergy) and not augment else None
+        self._images: dict[int, Tensor] = {}
         self._train: dict[int, Tensor] = {}
         self._test: dict[int, Tensor] = {}
 
@@ -47,20 +85,28 @@ class TaskInputs:
         """One input, for its shape and type."""
         return self.encode(torch.zeros_like(self.split.data.x_train[:1]))[0]
 
-    def train(self, task: int, positions: Tensor) -> Tensor:
-        images, rows = self.split.data.x_train, self.split.train_rows[task]
+    def images(self, task: int, positions: Tensor | slice) -> Tensor:
+        images, rows, device = self.split.data.x_train, self.split.train_rows[task], self.device
+        if device.type == "cpu":
+            return images[rows[positions]]
+        if task not in self._images:
+            self._images[task] = images[rows].to(device)
+        return self._images[task].to(device)[positions]
+
+    def train(self, task: int, positions: Tensor | slice) -> Tensor:
         if self.frozen is None:
-            return images[rows[positions]].to(self.device)
+            return self.images(task, positions)
         if task not in self._train:
-            self._train[task] = self.encode(images[rows])
-        return self._train[task][positions]
+            self._train[task] = self.encode(self.split.data.x_train[self.split.train_rows[task]])
+        return self._train[task].to(self.device)[positions]
 
     def test(self, task: int) -> Tensor:
         if task not in self._test:
             self._test[task] = self.encode(self.split.data.x_test[self.split.test_rows[task]])
-        return self._test[task]
+        return self._test[task].to(self.device)
 
     def forget_before(self, task: int) -> None:
+        self._images = {held: images for held, images in self._images.items() if held >= task}
         self._train = {held: features for held, features in self._train.items() if held >= task}
 
     @torch.no_grad()
@@ -82,11 +128,6 @@ class TaskInputs:
         if self.frozen is None:
             return self.energy(to_unit_range(inputs), labels)
         return self.frozen.head(inputs, labels)
-
-
-IMAGE_BATCH = 100
-FEATURE_BATCH = 1000
-MAX_PAIRS = 100_000
 
 
 @dataclass(frozen=True)

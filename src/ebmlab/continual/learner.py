@@ -9,13 +9,13 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from ebmlab.continual.inputs import AccuracyMatrix, TaskInputs, accuracy_row
+from ebmlab.ahead import Ahead, Plan
+from ebmlab.continual.inputs import AccuracyMatrix, TaskInputs, accuracy_row, crop_and_flip, draw_crops
 from ebmlab.continual.methods import Batch, Method
 from ebmlab.continual.tasks import BoundaryAgnostic, BoundaryAware, TaskSplit, draw_mixture
-from ebmlab.continual.trunks import FrozenTrunkEnergy, crop_and_flip
+from ebmlab.continual.trunks import FrozenTrunkEnergy
 from ebmlab.diversity import SpreadRegulariser, capture_features, regularise, require_bounded
 from ebmlab.errors import InputError
-from ebmlab.randomness import stream as random_stream
 
 
 class ContinualLearner(nn.Module):
@@ -60,6 +60,8 @@ class ContinualLearner(nn.Module):
         self.register_buffer("class_order", torch.tensor(split.class_order))
         self.register_buffer("accuracies", torch.zeros(split.tasks, split.tasks, dtype=torch.float64))
         self.register_buffer("tasks_closed", torch.tensor(0))
+        self._ahead = Ahead()
+        self.register_load_state_dict_post_hook(_forget_plans)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Leave the accuracies on the CPU when the rest moves: mps has no float64."""
@@ -80,19 +82,23 @@ class ContinualLearner(nn.Module):
         weights = torch.tensor(sizes, dtype=torch.float64)
         return draw_mixture(sizes, weights, self.stream.batch_size, self.seed, step)
 
-    def loss(
-        self, step: int, diagnose: bool = False, drawn: dict[int, Tensor] | None = None
-    ) -> tuple[Tensor, dict[str, float]]:
+    def loss(self, step: int, diagnose: bool = False) -> tuple[Tensor, dict[str, float]]:
         """The loss of step `step` and, with `diagnose`, its `diversity` and `gradient_ratio`."""
+        return self.loss_of(self.batch(step), diagnose)
+
+    def batch(self, step: int) -> Batch:
+        """What the step trains on. This closes a task that has ended, and updates the method's memory."""
         if not 0 <= step < self.steps:
             raise InputError(f"this stream has steps 0 to {self.steps - 1}, not {step}")
-        if step == 0 and isinstance(self.energy, FrozenTrunkEnergy):
-            self.energy.prepare(self.split.data.x_train[self.split.train_rows[0]], self.seed)
-        latest = bisect_right(self.task_ends, step)
-        self._close_tasks_before(latest)
-        batch = self.method.extend(self._batch(drawn or self.draw(step), step, latest))
-        if self.augment:
-            batch = replace(batch, x=crop_and_flip(batch.x, random_stream(self.seed, "augmentation", step)))
+        stop = self.task_ends[bisect_right(self.task_ends, step)]
+        plan = self._ahead.take(step, stop, self.inputs.device, self._plans)
+        x = torch.cat([self.inputs.train(task, plan[task]) for task in plan if isinstance(task, int)])
+        batch = Batch(x, plan["labels"], plan["current"], plan["seen"], self.seed, step, plan)
+        batch = self.method.extend(batch)
+        return replace(batch, x=crop_and_flip(batch.x, plan["crops"])) if self.augment else batch
+
+    def loss_of(self, batch: Batch, diagnose: bool = False) -> tuple[Tensor, dict[str, float]]:
+        """`loss` for a `batch`. It draws nothing, changes nothing, and branches on no tensor's value."""
         watching = capture_features(self.energy, self.feature_layer) if self.beta or diagnose else None
         with watching or nullcontext([]) as captured:
             loss, columns = self.method.loss(self.inputs, batch)
@@ -143,14 +149,32 @@ class ContinualLearner(nn.Module):
                 self.inputs.forget_before(task + self.stream.reveals_tasks)
             self.tasks_closed += 1
 
-    def _batch(self, drawn: dict[int, Tensor], step: int, latest: int) -> Batch:
-        split = self.split
-        latest = split.tasks - 1 if self.method.sees_all_tasks else latest
-        x = torch.cat([self.inputs.train(task, positions) for task, positions in drawn.items()])
-        rows = torch.cat([split.train_rows[task][positions] for task, positions in drawn.items()])
-        labels = split.data.y_train[rows]
-        current = split.classes[list(drawn)] if self.stream.reveals_tasks else labels
-        return Batch(x, labels, current.unique(), split.seen(latest), self.seed, step)
+    def _plans(self, steps: range) -> list[Plan]:
+        """Get ready for some steps of one task. Under a task's number, a plan has positions within it."""
+        split, latest = self.split, bisect_right(self.task_ends, steps[0])
+        if steps[0] == 0 and isinstance(self.energy, FrozenTrunkEnergy):
+            self.energy.prepare(split.data.x_train[split.train_rows[0]], self.seed)
+        self._close_tasks_before(latest)
+        seen = split.seen(split.tasks - 1 if self.method.sees_all_tasks else latest)
+        plans: dict[int, Plan] = {}
+        tasks: set[int] = set()
+        for step in steps:
+            drawn = self.draw(step)
+            labels = split.data.y_train[torch.cat([split.train_rows[task][drawn[task]] for task in drawn])]
+            current = split.classes[list(drawn)] if self.stream.reveals_tasks else labels
+            plans[step] = {"labels": labels, "current": current.unique(), "seen": seen}
+            plans[step].update(drawn.items())
+            tasks.update(drawn)
+        for task in sorted(tasks) if len(steps) > 1 else ():
+            self.inputs.train(task, slice(0))  # send it now, not at the first step that draws on it
+        self.method.draw(plans, self.seed)
+        for step, plan in plans.items() if self.augment else ():
+            plan["crops"] = draw_crops(len(plan["labels"]) + len(plan.get("replayed", ())), self.seed, step)
+        return list(plans.values())
+
+
+def _forget_plans(learner: ContinualLearner, _: object) -> None:
+    learner._ahead.forget()  # they followed from the state that has just been replaced
 
 
 def _true_label_features(captured: list[Tensor], columns: Tensor) -> Tensor:

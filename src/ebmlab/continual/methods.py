@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import parameters_to_vector
 
+from ebmlab.ahead import Plan
 from ebmlab.continual.inputs import TaskInputs
 from ebmlab.data.images import check_size
 from ebmlab.errors import InputError, require_positive
@@ -26,7 +27,7 @@ def draw_negatives(labels: Tensor, pool: Tensor, generator: torch.Generator) -> 
 
 def one_negative_loss(energies: Tensor, pairs: Tensor) -> Tensor:
     """The batch mean of softplus(E(x, y) - E(x, y⁻)), where `pairs` is `(B, 2)`: y, then y⁻."""
-    contrasted = (pairs[:, 0] != pairs[:, 1]).to(energies.device)
+    contrasted = pairs[:, 0] != pairs[:, 1]
     return (functional.softplus(energies[:, 0] - energies[:, 1]) * contrasted).mean()
 
 
@@ -37,9 +38,10 @@ def softmax_loss(energies: Tensor, columns: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Batch:
-    """One step's examples. Labels and classes are on the CPU, and the classes are sorted.
+    """One step's examples. Every tensor is on the energy's device, and the classes are sorted.
 
     `current` is the task's classes if the stream reveals tasks, else the distinct labels in the batch.
+    `plan` has what the method's `draw` added.
     """
 
     x: Tensor
@@ -48,6 +50,7 @@ class Batch:
     seen: Tensor
     seed: int
     step: int
+    plan: Plan
 
 
 class Method(nn.Module):
@@ -59,6 +62,9 @@ class Method(nn.Module):
 
     def allocate(self, inputs: TaskInputs) -> None:
         """Register buffers whose size depends on the energy or the data."""
+
+    def draw(self, plans: dict[int, Plan], seed: int) -> None:
+        """Add its noise to the plans of the coming steps, which have `labels` and `current` on the CPU."""
 
     def extend(self, batch: Batch) -> Batch:
         """The batch to train on, before augmentation."""
@@ -85,10 +91,14 @@ class OneNegative(Method):
             raise InputError(f"negatives must be classes or examples, not {negatives!r}")
         self.negatives = negatives
 
+    def draw(self, plans: dict[int, Plan], seed: int) -> None:
+        for step, plan in plans.items():
+            pool = plan["current" if self.negatives == "classes" else "labels"]
+            negatives = draw_negatives(plan["labels"], pool, stream(seed, "negatives", step))
+            plan["pairs"] = torch.stack([plan["labels"], negatives], 1)
+
     def loss(self, inputs: TaskInputs, batch: Batch) -> tuple[Tensor, Tensor]:
-        pool = batch.current if self.negatives == "classes" else batch.labels
-        negatives = draw_negatives(batch.labels, pool, stream(batch.seed, "negatives", batch.step))
-        pairs = torch.stack([batch.labels, negatives], 1)
+        pairs = batch.plan["pairs"]
         return one_negative_loss(inputs.energies(batch.x, pairs), pairs), torch.zeros_like(batch.labels)
 
 
@@ -188,23 +198,29 @@ class ExperienceReplay(FineTuning):
         blank = inputs.blank()
         check_size(f"a replay memory of {self.capacity} examples", self.capacity * blank.nbytes)
         self.register_buffer("memory", blank.new_zeros(self.capacity, *blank.shape))
-        self.register_buffer("memory_labels", torch.zeros(self.capacity, dtype=torch.int64))
+        self.register_buffer("memory_labels", blank.new_zeros(self.capacity, dtype=torch.int64))
         self.register_buffer("offered", torch.tensor(0))
 
-    def extend(self, batch: Batch) -> Batch:
-        generator = stream(batch.seed, "replay", batch.step)
-        held = min(int(self.offered), self.capacity)
-        rows = torch.randperm(held, generator=generator)[: len(batch.labels)]
-        x = torch.cat([batch.x, self.memory[rows]])
-        labels = torch.cat([batch.labels, self.memory_labels[rows].cpu()])
-        self._offer(batch, generator)
-        return replace(batch, x=x, labels=labels)
+    def draw(self, plans: dict[int, Plan], seed: int) -> None:
+        offered = int(self.offered)
+        for step, plan in plans.items():
+            generator, count = stream(seed, "replay", step), len(plan["labels"])
+            plan["replayed"] = torch.randperm(min(offered, self.capacity), generator=generator)[:count]
+            stored = {}  # of two examples that draw one slot, the later keeps it
+            for row, draw in enumerate(torch.rand(count, generator=generator, dtype=torch.float64).tolist()):
+                earlier = offered + row
+                if (
+                    slot := earlier if earlier < self.capacity else int(draw * (earlier + 1))
+                ) < self.capacity:
+                    stored[slot] = row
+            plan["stored"] = torch.tensor([list(stored), list(stored.values())], dtype=torch.int64)
+            offered += count
 
-    def _offer(self, batch: Batch, generator: torch.Generator) -> None:
-        draws = torch.rand(len(batch.labels), generator=generator, dtype=torch.float64).tolist()
-        for row, draw in enumerate(draws):
-            earlier = int(self.offered) + row
-            slot = earlier if earlier < self.capacity else int(draw * (earlier + 1))
-            if slot < self.capacity:
-                self.memory[slot], self.memory_labels[slot] = batch.x[row], batch.labels[row]
-        self.offered += len(draws)
+    def extend(self, batch: Batch) -> Batch:
+        replayed, (slots, rows) = batch.plan["replayed"], batch.plan["stored"]
+        x = torch.cat([batch.x, self.memory[replayed]])
+        labels = torch.cat([batch.labels, self.memory_labels[replayed]])
+        # Under autocast, features have another type than the memory.
+        self.memory[slots], self.memory_labels[slots] = batch.x[rows].to(self.memory), batch.labels[rows]
+        self.offered += len(batch.labels)
+        return replace(batch, x=x, labels=labels)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ebmlab.ahead import Ahead, Plan
 from ebmlab.continual.energies import GatedHead
 from ebmlab.continual.inputs import AccuracyMatrix, TaskInputs, accuracy_row
 from ebmlab.continual.tasks import TaskSplit
@@ -150,7 +151,10 @@ class StreamingDiscriminant(nn.Module):
 
     def update(self, features: Tensor, labels: Tensor) -> None:
         """Merge a batch into the statistics (Chan's formula, which subtracts no large sums)."""
-        present, index, added = labels.unique(return_inverse=True, return_counts=True)
+        self.merge(features, *labels.unique(return_inverse=True, return_counts=True))
+
+    def merge(self, features: Tensor, present: Tensor, index: Tensor, added: Tensor) -> None:
+        """`update`, given the distinct labels, each example's place among them, and their counts."""
         means = features.new_zeros(len(present), features.shape[1]).index_add_(0, index, features)
         means /= added[:, None]
         before, shift = self.counts[present], means - self.means[present]
@@ -237,19 +241,27 @@ class SinglePass:
         self.energy, self.split, self.seed, self.inputs = energy, split, seed, TaskInputs(split, energy)
         self.inputs.check_memory(tasks_held=0)
         self.batches = [
-            (task, rows) for task, own in enumerate(split.train_rows) for rows in own.split(UPDATE_BATCH)
+            (task, slice(start, start + UPDATE_BATCH))
+            for task, rows in enumerate(split.train_rows)
+            for start in range(0, max(len(rows), 1), UPDATE_BATCH)
         ]
-        self.steps = len(self.batches)
+        self.steps, self._ahead = len(self.batches), Ahead()
+
+    def _plan(self, step: int) -> Plan:
+        task, positions = self.batches[step]
+        labels = self.split.data.y_train[self.split.train_rows[task][positions]]
+        return dict(enumerate(labels.unique(return_inverse=True, return_counts=True)))
 
     def take(self, step: int) -> list[float] | None:
         """Learn from one batch. If that ends a task, return the task's row of the accuracy matrix."""
-        (task, rows), data, inputs = self.batches[step], self.split.data, self.inputs
+        (task, positions), inputs = self.batches[step], self.inputs
         if step == 0:
-            self.energy.prepare(data.x_train[self.split.train_rows[0]], self.seed)
-        features = inputs.encode(data.x_train[rows])
-        self.energy.discriminant.update(features, data.y_train[rows].to(inputs.device))
+            self.energy.prepare(self.split.data.x_train[self.split.train_rows[0]], self.seed)
+        plan = self._ahead.take(step, self.steps, inputs.device, lambda steps: list(map(self._plan, steps)))
+        self.energy.discriminant.merge(inputs.encode(inputs.images(task, positions)), *plan.values())
         if step + 1 < self.steps and self.batches[step + 1][0] == task:
             return None
+        inputs.forget_before(task + 1)
         self.energy.discriminant.solve()
         return accuracy_row(inputs, task)
 

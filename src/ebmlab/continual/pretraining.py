@@ -1,14 +1,18 @@
 """Supervised pretraining of the trunk that the CIFAR-100 networks freeze."""
 
+import sys
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ebmlab.ahead import Ahead, Plan
 from ebmlab.continual.energies import logit_layers
-from ebmlab.continual.trunks import CIFAR10_MEAN, ImageShape, StridedTrunk, crop_and_flip, to_unit_range
+from ebmlab.continual.inputs import crop_and_flip, draw_crops
+from ebmlab.continual.trunks import CIFAR10_MEAN, ImageShape, StridedTrunk, to_unit_range
 from ebmlab.data.images import LabelledImages
 from ebmlab.errors import require_positive
-from ebmlab.randomness import batch_indices, seeded, stream
+from ebmlab.randomness import batch_indices, seeded
 
 
 class TrunkClassifier(nn.Module):
@@ -31,14 +35,27 @@ class TrunkClassifier(nn.Module):
         return 100 * float((predictions == data.y_test).double().mean())
 
 
-def pretraining_batch(
-    data: LabelledImages, batch_size: int, augment: bool, seed: int, step: int
-) -> tuple[Tensor, Tensor]:
-    rows = batch_indices(len(data.y_train), batch_size, seed, step)
-    images = data.x_train[rows]
-    if augment:
-        images = crop_and_flip(images, stream(seed, "augmentation", step), symmetric=True)
-    return images, data.y_train[rows]
+class PretrainingBatches:
+    """Gives a step's images and labels on a device, to which the training images move once."""
+
+    def __init__(self, data: LabelledImages, batch_size: int, augment: bool, seed: int) -> None:
+        self.data, self.batch_size, self.augment, self.seed = data, batch_size, augment, seed
+        self._images, self._ahead = data.x_train, Ahead()
+
+    def __call__(self, step: int, device: torch.device) -> tuple[Tensor, Tensor]:
+        plan = self._ahead.take(step, sys.maxsize, device, lambda steps: list(map(self._plan, steps)))
+        self._images = self._images.to(device)
+        images = self._images[plan["rows"]]
+        return crop_and_flip(images, plan["crops"], symmetric=True) if self.augment else images, plan[
+            "labels"
+        ]
+
+    def _plan(self, step: int) -> Plan:
+        rows = batch_indices(len(self.data.y_train), self.batch_size, self.seed, step)
+        plan: Plan = {"rows": rows, "labels": self.data.y_train[rows]}
+        if self.augment:
+            plan["crops"] = draw_crops(len(rows), self.seed, step)
+        return plan
 
 
 class Pretraining(TrunkClassifier):
@@ -58,12 +75,11 @@ class Pretraining(TrunkClassifier):
     ) -> None:
         require_positive(batch_size=batch_size)
         super().__init__(data.image_shape, data.classes, seed, channels, width)
-        self.data, self.seed, self.batch_size, self.augment = data, seed, batch_size, augment
+        self.data, self.batches = data, PretrainingBatches(data, batch_size, augment, seed)
 
     def loss(self, step: int) -> Tensor:
-        images, labels = pretraining_batch(self.data, self.batch_size, self.augment, self.seed, step)
-        logits = self(images)
-        return functional.cross_entropy(logits, labels.to(logits.device))
+        images, labels = self.batches(step, next(self.parameters()).device)
+        return functional.cross_entropy(self(images), labels)
 
     def accuracy(self) -> float:
         """The accuracy on the test images, in %."""

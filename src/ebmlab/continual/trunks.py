@@ -1,4 +1,4 @@
-"""From stored images to features: pixel scales, augmentation, and Li et al.'s convolutional trunks."""
+"""From stored images to features: pixel scales and Li et al.'s convolutional trunks."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -10,31 +10,6 @@ from torch.nn import functional
 
 from ebmlab.continual.pooling import pooled_convolution
 from ebmlab.errors import InputError, require_positive
-
-PADDING = 4
-
-
-def crop_and_flip(images: Tensor, generator: torch.Generator, symmetric: bool = False) -> Tensor:
-    """Pad `(B, H, W, C)` images by 4 pixels, crop each at random to its size, and mirror half of them.
-
-    The padding is black, or with `symmetric` a mirror image of the border.
-    """
-    count, height, width, _ = images.shape
-    if symmetric:
-        padded = images[:, _mirrored(height)][:, :, _mirrored(width)]
-    else:
-        padded = functional.pad(images, (0, 0, PADDING, PADDING, PADDING, PADDING))
-    top, left = torch.randint(2 * PADDING + 1, (2, count), generator=generator)
-    flip = torch.rand(count, generator=generator) < 0.5
-    windows = padded.unfold(1, height, 1).unfold(2, width, 1).permute(0, 1, 2, 4, 5, 3)
-    crops = windows[torch.arange(count), top, left]
-    crops[flip] = crops[flip].flip(2)
-    return crops
-
-
-def _mirrored(size: int) -> Tensor:
-    positions = torch.arange(-PADDING, size + PADDING) % (2 * size)
-    return torch.minimum(positions, 2 * size - 1 - positions)
 
 
 def to_unit_range(images: Tensor) -> Tensor:

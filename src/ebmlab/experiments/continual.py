@@ -12,7 +12,7 @@ from ebmlab.continual.inputs import AccuracyMatrix
 from ebmlab.continual.learner import ContinualLearner
 from ebmlab.continual.methods import OneNegative
 from ebmlab.continual.patches import QuadraticEnergy, SinglePass
-from ebmlab.continual.pretraining import TrunkClassifier, pretraining_batch
+from ebmlab.continual.pretraining import PretrainingBatches, TrunkClassifier
 from ebmlab.continual.tasks import BoundaryAgnostic, BoundaryAware, TaskSplit
 from ebmlab.continual.trunks import PretrainedTrunkEnergy
 from ebmlab.data.images import LabelledImages
@@ -72,7 +72,7 @@ class Continual(Experiment[LabelledImages]):
         return {"image_shape": dataset.image_shape, "classes": dataset.classes}
 
     def datamodule(self, dataset: LabelledImages, needed: Mapping[str, State]) -> Data:
-        """A batch says which images to take: whether as pixels or as cached features is up to the energy."""
+        """A batch is only its number: making it changes the learner, which must follow any checkpoint."""
         if (trunk := needed.get("pretraining")) and isinstance(self.energy, PretrainedTrunkEnergy):
             self.energy.load_trunk(trunk["classifier"])
             self.notes = [f"{dataset.name}: the frozen trunk was pretrained on {trunk['recipe']}."]
@@ -103,17 +103,14 @@ class Continual(Experiment[LabelledImages]):
             feature_layer=self.feature_layer,
         )
         self.steps, self.task_ends = self.continual.steps, self.continual.task_ends
-        return Data(self.steps, self.continual.draw, ["the tasks seen so far"])
+        return Data(self.steps, lambda step: step, ["the tasks seen so far"])
 
-    def transfer_batch_to_device(self, batch: object, *_: object) -> object:
-        return batch
-
-    def training_step(self, drawn: dict[int, Tensor], step: int) -> Tensor | None:
+    def training_step(self, _: int, step: int) -> Tensor | None:
         if self.closed_form:
             if accuracies := self.single_pass.take(step):
                 self.log_dict({"step": float(len(accuracies) - 1), **_task_row(accuracies)})
             return None
-        loss, diagnosis = self.continual.loss(step, self.logs_at(step), drawn)
+        loss, diagnosis = self.continual.loss(step, self.logs_at(step))
         if diagnosis:
             self.log_dict({"loss": loss, **diagnosis})
         return loss
@@ -203,8 +200,9 @@ class TrunkPretraining(Experiment[LabelledImages]):
     sizes_of = Continual.sizes_of
 
     def datamodule(self, dataset: LabelledImages, needed: Mapping[str, State]) -> Data:
-        self.data_name, settings = dataset.name, (self.batch_size, self.augment, self.seed)
-        return Data(self.steps, lambda step: pretraining_batch(dataset, *settings, step))
+        self.data_name = dataset.name
+        batches = PretrainingBatches(dataset, self.batch_size, self.augment, self.seed)
+        return Data(self.steps, lambda step: batches(step, self.device))
 
     def training_step(self, batch: Sequence[Tensor], step: int) -> Tensor:
         loss = nn.functional.cross_entropy(self.classifier(batch[0]), batch[1])
