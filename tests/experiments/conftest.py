@@ -93,6 +93,8 @@ class Constructors(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = kwargs or {}
+        if function is torch.matmul and isinstance(kwargs.get("out"), DeviceTensor):
+            return kwargs["out"].copy_(function(*args))  # it compares storages, which wrappers do not share
         if function is torch.Tensor.new_tensor and isinstance(args[0], DeviceTensor):
             function, args, kwargs = (
                 torch.tensor,

@@ -133,3 +133,48 @@ def test_backtracking_climbs_a_rugged_spen():
     start = layers[0].objective(v, torch.full((50, 6), 0.5))
     assert all((argmax.conjugate(v) >= start).all() for argmax in layers)
     assert layers[-1].solve(v).converged.all()
+
+
+def hard_maximum(u, a, domain):
+    """By brute force: the best point of every segment between two vertices."""
+    k = u.shape[-1]
+    corners = torch.tensor([*itertools.product((0, 1), repeat=k)]) if domain == fy.Box() else torch.eye(k)
+    linear, loading = u @ corners.double().T, a @ corners.double().T
+    rise, span = linear[:, None] - linear[..., None], loading[:, None] - loading[..., None]
+    share = ((rise - loading[..., None] * span) / span.square()).nan_to_num().clamp(0, 1)
+    return (linear[..., None] + share * rise - (loading[..., None] + share * span).square() / 2).amax((1, 2))
+
+
+@pytest.mark.parametrize("domain", [fy.Box(), fy.Simplex()], ids=repr)
+@pytest.mark.parametrize("score", [-1e4, -1e9, torch.finfo().min])
+def test_a_huge_negative_score_leaves_the_hard_argmax_exact(domain, score):
+    u, factor = pairwise_input(300, 8)
+    u[:, 5:] = score
+    solution = fy.Argmax(fy.Pairwise(), fy.NoOmega(domain)).solve((u.float(), factor.float()))
+    assert solution.converged.all()
+    assert not solution.p[:, 5:].any()
+    value = fy.Pairwise()((u, factor), solution.p.double())
+    torch.testing.assert_close(value, hard_maximum(u[:, :5], factor[:, :5, 0], domain), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("score", [-1e9, torch.finfo().min])
+@pytest.mark.parametrize(
+    ("solver", "omega"),
+    [
+        *itertools.product((fy.RankOneRoot, fy.ProjectedGradient), OMEGAS[:4]),
+        (fy.ProjectedGradient, fy.NoOmega()),
+        (fy.CoordinateAscent, fy.Gini()),
+        (fy.CoordinateAscent, fy.NoOmega()),
+    ],
+    ids=repr,
+)
+def test_a_huge_negative_score_is_as_if_its_class_were_absent(solver, omega, score):
+    u, factor = pairwise_input(100, 8)
+    u[:, 5:] = score
+    solution = fy.Argmax(fy.Pairwise(), omega, solver(100, 1e-4)).solve((u.float(), factor.float()))
+    exact, absent = fy.Argmax(fy.Pairwise(), omega), (u[:, :5], factor[:, :5])
+    usual = fy.Argmax(fy.Pairwise(), omega, solver(100, 1e-4)).solve(map_tensors(torch.Tensor.float, absent))
+    assert solution.converged.sum() >= usual.converged.sum() - 2
+    assert not solution.p[:, 5:].any()
+    shortfall = exact.conjugate(absent) - exact.objective(absent, solution.p[:, :5].double())
+    assert shortfall[solution.converged].abs().max() < 1e-3

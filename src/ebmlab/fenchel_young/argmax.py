@@ -14,6 +14,7 @@ from ebmlab.fenchel_young.calculus import Input, dot, map_tensors, tensors
 from ebmlab.fenchel_young.couplings import Bilinear, Coupling, FunctionCoupling, LinearCoupling, Unmasked
 from ebmlab.fenchel_young.omegas import Box, ClosedFormOmega, Omega, Simplex
 from ebmlab.fenchel_young.solvers import AutoSolver, ClosedForm, Solution, Solver
+from ebmlab.fenchel_young.waiting import Finish, out_of_sight
 
 logger = logging.getLogger("ebmlab.fenchel_young")
 BREGMAN_ITERATIONS = 500
@@ -27,7 +28,12 @@ class _Implicit(torch.autograd.Function):
         ctx: Any, scores: Tensor, p: Tensor, problem: Unmasked, omega: Omega, log_level: int
     ) -> Tensor:
         ctx.save_for_backward(p)
-        ctx.problem = problem._replace(v=map_tensors(Tensor.detach, problem.v)), omega, log_level
+        ctx.problem = (
+            problem._replace(v=map_tensors(Tensor.detach, problem.v)),
+            omega,
+            log_level,
+            out_of_sight(p),
+        )
         return p.clone()
 
     @staticmethod
@@ -36,12 +42,14 @@ class _Implicit(torch.autograd.Function):
         return _adjoint(gradient, *ctx.saved_tensors, *ctx.problem), None, None, None, None
 
 
-def _adjoint(gradient: Tensor, p: Tensor, problem: Unmasked, omega: Omega, log_level: int) -> Tensor:
+def _adjoint(
+    gradient: Tensor, p: Tensor, problem: Unmasked, omega: Omega, log_level: int, unseen: bool
+) -> Tensor:
     """Solve z = J (gradient + K z), where p = from_scores(s(p)), J = from_scores' and K = s'.
 
     Both are symmetric, so this is conjugate gradients on J⁻¹ - K, preconditioned by J. J is
     singular on active constraints, but every direction is J times a known vector, so it is never
-    inverted. A Φ whose Hessian has rank r takes r + 1 iterations.
+    inverted. A Φ whose Hessian has rank r takes r + 1 iterations. If `unseen`, nothing is logged.
     """
     phi, v, masked = problem
     steepness = omega.steepness(p)
@@ -61,11 +69,11 @@ def _adjoint(gradient: Tensor, p: Tensor, problem: Unmasked, omega: Omega, log_l
     def along(direction: Tensor, vector: Tensor) -> tuple[Tensor, Tensor]:
         """The vector and the dot product, without the infinities of coordinates that cannot move."""
         total = dot(direction, vector)
-        if math.isfinite(total.sum()):
+        if not unseen and math.isfinite(total.sum()):
             return vector, total
         vector = vector.where(vector.isfinite() | (direction != 0), 0)
         total = dot(direction, vector)
-        if not total.isfinite().all():
+        if not unseen and not total.isfinite().all():
             logger.log(
                 log_level, "The argmax's derivative is not finite in %d rows", int((~total.isfinite()).sum())
             )
@@ -75,23 +83,25 @@ def _adjoint(gradient: Tensor, p: Tensor, problem: Unmasked, omega: Omega, log_l
     remainder, error = along(direction, gradient)
     solution, preimage = 0 * direction, remainder
     enough = error * torch.finfo(p.dtype).eps ** 1.5
-    active = error > 0
-    if not active.any():
+    active, finished = error > 0, Finish()
+    if finished(active):
         return solution
     for _ in range(2 * p.shape[-1] + 10):
         image, curvature = along(direction, preimage - product(scores, p, direction))
         # No curvature means that the maximiser is not unique there, and has no derivative.
         active = active & (curvature > 0)
         step = (error / curvature).where(active, 0)[..., None]
-        solution, remainder = solution + step * direction, remainder - step * image
+        moved, remainder = solution + step * direction, remainder - step * image
+        solution = moved if p.is_cpu else moved.where(active[..., None], solution)  # 0 times a NaN would move
         preconditioned = product(mapped, free_scores, remainder)
         previous, error = error, dot(remainder, preconditioned)
         active = active & (error > enough)
-        if not active.any():
+        if finished(active):
             return solution
         keep = (error / previous).where(active, 0)[..., None]
         preimage, direction = remainder + keep * preimage, preconditioned + keep * direction
-    logger.log(log_level, "The argmax's derivative did not converge in %d rows", int(active.sum()))
+    if not unseen and active.any():
+        logger.log(log_level, "The argmax's derivative did not converge in %d rows", int(active.sum()))
     return solution
 
 
@@ -123,7 +133,8 @@ class Argmax(nn.Module):
         self.omega = omega
         self.solver = solver or AutoSolver()
         self.log_level = logging.WARNING
-        self.unconverged_calls = 0
+        self.unconverged_calls: int | Tensor = 0  # a tensor once a call was `unattended` on an accelerator
+        self._seen_misses = 0
 
     def forward(self, v: Input) -> Tensor:
         omega, direct = self.omega, isinstance(self.solver, AutoSolver | ClosedForm)
@@ -196,7 +207,7 @@ class Argmax(nn.Module):
         if not 1 <= y.dim() <= blank.dim() or y.shape != blank.shape[-y.dim() :]:
             raise InputError(f"{name} has shape {tuple(y.shape)}, but predictions have {tuple(blank.shape)}")
         y = y.to(blank.dtype)
-        if y.numel() and not self.omega.domain.contains(y.detach()):
+        if y.numel() and not out_of_sight(y) and not self.omega.domain.contains(y.detach()):
             raise InputError(f"{name} must be finite and lie in the domain, {self.omega.domain}")
         return y if y.shape == blank.shape else y.expand_as(blank)
 
@@ -207,7 +218,9 @@ class Argmax(nn.Module):
             solution = self.solver(phi, omega, v, start)
         else:
             solution = self.solver(phi, omega, v, omega.to_point(omega.to_scores(start), masked), masked)
-        if not solution.converged.all():
+        if out_of_sight(start):
+            self.unconverged_calls = self.unconverged_calls + (~solution.converged.all()).long()
+        elif not solution.converged.all():
             self._log(solution)
         return solution
 
@@ -246,8 +259,8 @@ class Argmax(nn.Module):
         return map_tensors(Tensor.detach, v)
 
     def _log(self, solution: Solution) -> None:
-        self.unconverged_calls += 1
-        if math.log10(self.unconverged_calls).is_integer():
+        self.unconverged_calls, self._seen_misses = int(self.unconverged_calls) + 1, self._seen_misses + 1
+        if math.log10(self._seen_misses).is_integer():
             logger.log(
                 self.log_level,
                 "The argmax did not converge in %d of %d rows: residual %.2g after %d iterations "

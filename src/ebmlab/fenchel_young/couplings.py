@@ -20,6 +20,7 @@ from ebmlab.fenchel_young.calculus import (
     tensors,
     value_and_gradient,
 )
+from ebmlab.fenchel_young.waiting import out_of_sight, possibly
 
 MAX_ENUMERATED_OUTPUTS = 4096
 
@@ -47,7 +48,7 @@ class Coupling(nn.Module):
         with torch.no_grad():
             slopes = self.value_and_gradient(v, torch.full_like(first, 0.5))[1]
         masked = first.isneginf() & ~(slopes > -math.inf)
-        if not masked.any():
+        if not possibly(masked):
             return Unmasked(self, v, None)
         return Unmasked(self, map_tensors(lambda t: t.masked_fill(masked, 0) if t is first else t, v), masked)
 
@@ -279,6 +280,8 @@ class InputConvex(Coupling):
 
 
 def _has_no_mask(scores: Tensor) -> bool:
+    if out_of_sight(scores):
+        return False
     if not scores.numel() or scores.detach().amin().item() > -math.inf:
         return True
     return not scores.isneginf().any()  # the least may be a NaN

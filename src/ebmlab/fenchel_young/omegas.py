@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ebmlab.errors import InputError
 from ebmlab.fenchel_young.calculus import dot, require_row_values, value_and_gradient
+from ebmlab.fenchel_young.waiting import possibly
 
 ROUNDING = 1e-4
 
@@ -137,7 +138,7 @@ class Omega:
     def __call__(self, p: Tensor) -> Tensor:
         value = self._checked(p)
         # As 0 log 0 is: its limit takes its place.
-        if (undefined := value.isnan()).any():
+        if possibly(undefined := value.isnan()):
             return self._checked(self._inside(p).where(undefined[..., None], p))
         return value
 
@@ -150,7 +151,7 @@ class Omega:
 
     def gradient(self, p: Tensor) -> Tensor:
         gradient = self._gradient(p)
-        if (undefined := gradient.isnan()).any():
+        if possibly(undefined := gradient.isnan()):
             return self._gradient(self._inside(p).where(undefined, p))
         return gradient
 

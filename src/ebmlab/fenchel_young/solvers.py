@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from ctypes import c_float, c_int32, c_int64, c_void_p
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,18 +27,20 @@ from ebmlab.fenchel_young.omegas import (
     Simplex,
     SquaredNorm,
 )
+from ebmlab.fenchel_young.waiting import Finish, possibly
 
 Mask = Tensor | None
 SUFFICIENT_INCREASE = 0.1
 LARGEST_STEP = 1e4
 MEMORY = 0.85
+ORDINARY_SCORE = 100  # rounding at this size is about the default tolerance
 
 
 class Solution(NamedTuple):
     """An argmax `(..., k)`, each row's residual and convergence `(...)`, and the iterations used.
 
     The residual is the largest move of a coordinate under one full ascent step: zero exactly at
-    stationary points.
+    stationary points. On an accelerator, the iterations include those after the last row had stopped.
     """
 
     p: Tensor
@@ -130,9 +132,7 @@ class RankOneRoot(Solver):
             p, unfinished, used = self._cutting_planes(omega.domain, u, a)
         residual = residual_of(omega, p, torch.addcmul(u, a, dot(a, p)[:, None], value=-1))
         # A row that stopped at the limit of rounding is exact, whatever a large ‖a‖ makes of its residual.
-        converged = residual < torch.inf
-        if len(unfinished):
-            converged[unfinished] = residual[unfinished] <= self.threshold(u)
+        converged = (residual <= self.threshold(u)).where(unfinished, residual < torch.inf)
         batch = start.shape[:-1]
         return Solution(p.view(start.shape), residual.view(batch), converged.view(batch), used)
 
@@ -151,46 +151,58 @@ class RankOneRoot(Solver):
     def _newton(self, omega: ClosedFormOmega, u: Tensor, a: Tensor) -> tuple[Tensor, Tensor, int]:
         """Newton's method on t - <a, p(t)>, which bisects unless its steps shrink fast.
 
-        The few numbers kept for each row are in NumPy, whose calls cost a fraction of PyTorch's.
+        On the CPU, the few numbers kept for each row are in NumPy, whose calls cost a fraction of PyTorch's.
         """
-        rounding = 2 * torch.finfo(u.dtype).eps
-        enough = self.threshold(u) * omega.scale / a.abs().amax(-1).numpy(force=True)
-        rows, t = np.arange(len(u)), np.zeros_like(enough)
+        on_cpu, finished, rounding = u.is_cpu, Finish(), 2 * torch.finfo(u.dtype).eps
+        arrays: Any = np if on_cpu else torch
+
+        def held(values: Tensor) -> Any:
+            return values.numpy(force=True) if on_cpu else values
+
+        enough = self.threshold(u) * omega.scale / held(a.abs().amax(-1))
+        rows, t = np.arange(len(u)), arrays.zeros_like(enough)
         result = p = omega.from_scores(u)
-        gap = -dot(a, p).numpy(force=True)
+        gap = -held(dot(a, p))
         # The function's slope is at least one, so the root is within |gap| of t.
         low, high, moved = -2 * abs(gap), 2 * abs(gap), 4 * abs(gap)
         for used in range(self.iterations + 1):
             active = abs(gap) > enough
-            if not active.any():
+            if on_cpu and not active.any():
                 break
-            step = gap / (1 + omega.sensitivity(p, a).numpy(force=True))
-            active &= np.minimum(abs(step), high - low) > rounding * abs(t)
-            if used == self.iterations or not active.any():
+            step = gap / (1 + held(omega.sensitivity(p, a)))
+            active &= arrays.minimum(abs(step), high - low) > rounding * abs(t)
+            if used == self.iterations or (not active.any() if on_cpu else finished(active)):
                 break
             # Dropping finished rows costs a copy, which pays once most are finished.
-            if 2 * active.sum() < len(rows):
+            if on_cpu and 2 * active.sum() < len(rows):
                 result = _put(result, rows, p)
-                kept = torch.as_tensor(active.nonzero()[0], device=u.device)
+                kept = torch.as_tensor(active.nonzero()[0])
                 u, a = u.index_select(0, kept), a.index_select(0, kept)
                 rows, enough, t, gap, step, low, high, moved, active = (
                     array[active] for array in (rows, enough, t, gap, step, low, high, moved, active)
                 )
-            low, high = np.where(gap > 0, low, t), np.where(gap > 0, t, high)
+            low, high = arrays.where(gap > 0, low, t), arrays.where(gap > 0, t, high)
             newton = t - step
             trusted = (newton > low) & (newton < high) & (abs(step) < moved / 2)
-            target = np.where(active, np.where(trusted, newton, (low + high) / 2), t)
-            moved, t = np.maximum(0.7 * moved, abs(target - t)), target
-            p = omega.from_scores(torch.addcmul(u, a, torch.as_tensor(-t[:, None], device=u.device)))
-            gap = t - dot(a, p).numpy(force=True)
-        return _put(result, rows, p), torch.as_tensor(rows[active], device=u.device), used
+            target = arrays.where(active, arrays.where(trusted, newton, (low + high) / 2), t)
+            moved, t = arrays.maximum(0.7 * moved, abs(target - t)), target
+            point = omega.from_scores(torch.addcmul(u, a, torch.as_tensor(-t[:, None])))
+            p = point if on_cpu else point.where(active[:, None], p)
+            gap = t - held(dot(a, p))
+        unfinished = _put(u.new_zeros(len(result), dtype=torch.bool), rows, torch.as_tensor(active))
+        return _put(result, rows, p), unfinished, used
 
     def _cutting_planes(self, domain: Domain, u: Tensor, a: Tensor) -> tuple[Tensor, Tensor, int]:
         """Without Ω, p(t) jumps between vertices. The maximum is on the segment across one jump."""
-        rows = torch.arange(len(u), device=u.device)
-        result = torch.empty_like(u)
+        precision, finished = torch.finfo(u.dtype), Finish()
+        rows, result = torch.arange(len(u), device=u.device), torch.empty_like(u)
+        active = torch.ones_like(rows, dtype=torch.bool)
         left, right = domain.vertex(a), domain.vertex(-a)
-        precision = torch.finfo(u.dtype)
+        largest = u.abs().amax(-1)
+        if outliers := possibly(largest > ORDINARY_SCORE):
+            u = u.clamp(
+                precision.min * precision.eps, precision.max * precision.eps
+            )  # so that sums are finite
         used = 0
         while len(rows) and used < self.iterations:
             used += 1
@@ -198,22 +210,32 @@ class RankOneRoot(Solver):
             span = dot(a, edge)
             share = (dot(u, edge) - dot(a, right) * span) / span.square().clamp(min=precision.tiny)
             p = torch.addcmul(right, share.clamp(0, 1)[:, None], edge)
-            result.index_copy_(0, rows, p)
+            result = result.index_copy_(0, rows, p) if u.is_cpu else p.where(active[:, None], result)
             t = dot(a, p)
             scores = torch.addcmul(u, a, t[:, None], value=-1)
             vertex = domain.vertex(scores)
-            gain = torch.minimum(dot(scores, vertex - left), dot(scores, vertex - right))
+            moves = vertex - left, vertex - right
+            gains = [dot(scores, move) for move in moves]
+            rises = torch.minimum(*gains) > 4 * precision.eps * largest
+            if outliers:
+                # A huge score, as of a class masked by -1e9, rounds only the gains in which it takes part.
+                sizes = 16 * precision.eps * (u.abs() + a.square())
+                real = [gain > (sizes * move.abs()).amax(-1) for gain, move in zip(gains, moves, strict=True)]
+                rises = (real[0] & real[1]).where(largest > ORDINARY_SCORE, rises)
             goes_left = (dot(a, vertex) > t).to(u.dtype)[:, None]
             left, right = left.lerp(vertex, goes_left), vertex.lerp(right, goes_left)
-            kept = (gain > 4 * precision.eps * u.abs().amax(-1)).nonzero()[:, 0]
-            rows, u, a, left, right = (tensor.index_select(0, kept) for tensor in (rows, u, a, left, right))
-        return result, rows, used
+            if u.is_cpu:
+                kept = rises.nonzero()[:, 0]
+                rows, u, a, left, right, largest = (
+                    tensor.index_select(0, kept) for tensor in (rows, u, a, left, right, largest)
+                )
+            elif finished(active := active & rises):
+                break
+        return result, (~active).index_fill_(0, rows, True) if u.is_cpu else active, used
 
 
 def _put(whole: Tensor, rows: np.ndarray, part: Tensor) -> Tensor:
-    if len(part) == len(whole):
-        return part
-    return whole.index_copy_(0, torch.as_tensor(rows, device=whole.device), part)
+    return part if len(part) == len(whole) else whole.index_copy_(0, torch.as_tensor(rows), part)
 
 
 class AutoSolver(Solver):
@@ -284,10 +306,11 @@ class ProjectedGradient(Solver):
         threshold, rounding = self.threshold(start), 50 * torch.finfo(start.dtype).eps
         state = self._state(phi, omega, v, start, masked)
         size, credit = torch.ones_like(state.value), torch.zeros_like(state.value)
+        finished = Finish()
         for used in range(self.iterations + 1):
             p, scores, full_step, value, residual, excess = state
             active = residual > threshold
-            if used == self.iterations or not active.any():
+            if used == self.iterations or finished(active):
                 break
             if excess is None:
                 point = omega.to_point(scores.lerp(full_step, size[..., None]), masked)
@@ -313,7 +336,7 @@ class ProjectedGradient(Solver):
             if excess is not None:  # one trial on the boundary can show a curvature of 1e30
                 guess = guess.maximum(size / 10)
             size = guess.clamp(max=LARGEST_STEP).where(accepted, guess.minimum(size / 2))
-            state = trial if accepted.all() else trial.where(accepted, state)
+            state = trial if accepted.is_cpu and accepted.all() else trial.where(accepted, state)
         return Solution(p, residual, residual <= threshold, used)
 
     @staticmethod
@@ -339,11 +362,11 @@ class CoordinateAscent(Solver):
                 "CoordinateAscent needs Quadratic or Pairwise, with Gini, SquaredNorm or NoOmega "
                 "on Box() or Reals()"
             )
-        p = start
+        p, finished = start, Finish()
         for used in range(self.iterations + 1):
             residual = residual_of(omega, p, phi.value_and_gradient(v, p)[1], masked)
             active = residual > self.threshold(p)
-            if used == self.iterations or not active.any():
+            if used == self.iterations or finished(active):
                 break
             p = self._sweep(isinstance(phi, Pairwise), omega, v, p, masked).where(active[..., None], p)
         return Solution(p, residual, residual <= self.threshold(p), used)

@@ -3,7 +3,7 @@
 import copy
 import logging
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, Literal, Protocol
@@ -13,11 +13,14 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from ebmlab import divergence
+from ebmlab.ahead import Ahead, Plan
 from ebmlab.diversity import SpreadRegulariser, capture_features, regularise, require_bounded
 from ebmlab.errors import DivergenceError, InputError
 from ebmlab.fenchel_young import Argmax, StructuredEnergy
 from ebmlab.fenchel_young.calculus import Input
 from ebmlab.fenchel_young.models import STACKABLE
+from ebmlab.fenchel_young.waiting import unattended
 from ebmlab.randomness import batch_indices, seeded, stream
 
 
@@ -200,6 +203,10 @@ class GridSearch(nn.Module):
         self.model, self.criterion, self.x, self.y, self.grid, self.seed = model, loss, x, y, grid, seed
         self.beta, self.regulariser = beta, regulariser or SpreadRegulariser()
         size = len(grid.learning_rates) * len(grid.l2_penalties)
+        self._ahead = Ahead()
+        self._sent: dict[Hashable, Tensor] = {}
+        self._chosen: tuple[float, float] | None = None
+        self.register_load_state_dict_post_hook(_forget_choice)
         self._check(size)
         if validation and (groups is not None or not 0 < len(validation[0]) == len(validation[1])):
             raise InputError("validation must be an x and a y with equally many rows, and excludes groups")
@@ -211,8 +218,9 @@ class GridSearch(nn.Module):
             self.fit_rows, self.validation_rows = torch.arange(len(y)), torch.arange(len(validation[1]))
         elif size > 1:
             self.fit_rows, self.validation_rows = holdout(len(y), grid.validation_fraction, seed, groups)
-        self.validation_errors = nn.Buffer(torch.full((size,), math.nan))
-        self.validation_residuals = nn.Buffer(torch.full((size,), math.nan))
+        device = next(model.parameters()).device
+        self.validation_errors = nn.Buffer(torch.full((size,), math.nan, device=device))
+        self.validation_residuals = nn.Buffer(torch.full((size,), math.nan, device=device))
         # Wild settings are expected not to converge; `validation_residuals` records it instead.
         self._quiet_argmax = copy.deepcopy(model.argmax)
         self._quiet_argmax.log_level = logging.DEBUG
@@ -228,19 +236,17 @@ class GridSearch(nn.Module):
 
     def batch(self, step: int) -> tuple[Tensor, Tensor]:
         """The x and y that a step trains on."""
-        if step >= self.search_steps:
-            rows = batch_indices(len(self.y), self.grid.batch_size, self.seed, step - self.search_steps)
-        else:
-            size = self.grid.batch_size
-            rows = self.fit_rows[batch_indices(len(self.fit_rows), size, self.seed, step, "search batches")]
-        return self._batch(rows)
+        device = next(self.model.parameters()).device
+        plan = self._ahead.take(step, max(self.steps, step + 1), device, lambda s: list(map(self._plan, s)))
+        return self._batch(plan["rows"])
 
     def loss(
         self, step: int, diagnose: bool = False, batch: Sequence[Tensor] | None = None
     ) -> tuple[Tensor, dict[str, float]]:
         """The scalar to minimise at a step and, during the refit, `regularise`'s diagnosis if asked."""
         x, y = batch or self.batch(step)
-        with seeded(self.seed, "forward", step):
+        # Where a training loop puts off its checks, so do the solvers. `_check` has seen the targets.
+        with seeded(self.seed, "forward", step), unattended(divergence.current.get() is not None):
             if step < self.search_steps:
                 return self._search_loss(x, y), {}
             if step == self.search_steps > 0 and self.validation_errors.isnan().any():
@@ -261,18 +267,40 @@ class GridSearch(nn.Module):
     @property
     def best(self) -> tuple[float, float]:
         """The chosen (learning rate, L2 penalty), once the search is over."""
-        if self.search_steps and self.validation_errors.isnan().any():
-            raise InputError("no setting is chosen until the search has run")
-        return self.grid.settings[int(self.validation_errors.argmin()) if self.search_steps else 0]
+        if self._chosen is None:
+            if self.search_steps and self.validation_errors.isnan().any():
+                raise InputError("no setting is chosen until the search has run")
+            self._chosen = self.grid.settings[
+                int(self.validation_errors.argmin()) if self.search_steps else 0
+            ]
+        return self._chosen
 
     def _settings(self, group: dict[str, Any], step: int) -> tuple[Tensor, Tensor]:
-        values = group["params"][0].new_tensor(self.grid.settings if group["stacked"] else self.best)
-        rate, l2 = values.unbind(-1)
+        like, values = group["params"][0], tuple(self.grid.settings) if group["stacked"] else self.best
+        if (key := (values, like.device, like.dtype)) not in self._sent:
+            self._sent[key] = like.new_tensor(values)
+        rate, l2 = self._sent[key].unbind(-1)
         return rate * (1 - step / self.grid.steps if self.grid.decay else 1), l2
+
+    def _plan(self, step: int) -> Plan:
+        size = self.grid.batch_size
+        if step >= self.search_steps:
+            return {"rows": batch_indices(len(self.y), size, self.seed, step - self.search_steps)}
+        return {
+            "rows": self.fit_rows[batch_indices(len(self.fit_rows), size, self.seed, step, "search batches")]
+        }
 
     def _batch(self, rows: Tensor, validating: bool = False) -> tuple[Tensor, Tensor]:
         like, (x, y) = next(self.model.parameters()), self.validation if validating else (self.x, self.y)
-        return x[rows].to(like), y[rows].to(like)
+        return self._rows_of(x, rows, like), self._rows_of(y, rows, like)
+
+    def _rows_of(self, table: Rows, rows: Tensor, like: Tensor) -> Tensor:
+        """A dense table moves to an accelerator once."""
+        if rows.is_cpu or not isinstance(table, Tensor):
+            return table[rows.cpu()].to(like)
+        if (key := (id(table), like.device, like.dtype)) not in self._sent:
+            self._sent[key] = table.to(like)
+        return self._sent[key][rows]
 
     def _search_loss(self, x: Tensor, y: Tensor) -> Tensor:
         v, features = self.candidates(self.model, x, bool(self.beta))
@@ -288,11 +316,11 @@ class GridSearch(nn.Module):
         loss = self.criterion(self.model.argmax, v, y).mean()
         parameters = self.model.parameters() if diagnose else None
         total, diagnosis = regularise(loss, features, self.regulariser, self.beta, parameters)
-        if not total.isfinite():
-            raise DivergenceError(
-                f"the loss is not finite at step {step} of the final fit, with learning rate {self.best[0]} "
-                f"and L2 {self.best[1]}. Try lower rates, a smaller beta, or standardised features"
-            )
+        divergence.require_within(
+            total,
+            f"the loss is not finite at step {step} of the final fit, with learning rate {self.best[0]} "
+            f"and L2 {self.best[1]}. Try lower rates, a smaller beta, or standardised features",
+        )
         return total, diagnosis
 
     @torch.no_grad()
@@ -310,6 +338,7 @@ class GridSearch(nn.Module):
         self.model.train(training)
         # NaN predictions would otherwise score as "no label", which is often a good guess.
         errors = (total / (len(self.validation_rows) * self.y.shape[-1])).where(worst.isfinite(), math.inf)
+        self._chosen = None
         self.validation_errors.copy_(errors)
         self.validation_residuals.copy_(worst)
         if not errors.isfinite().any():
@@ -344,3 +373,7 @@ class GridSearch(nn.Module):
             raise InputError(f"y must be finite and lie in the model's domain, {model.argmax.omega.domain}")
         if self.beta and not features.requires_grad:
             raise InputError(f"beta has no effect on {type(model).__name__}, which has no learnt features")
+
+
+def _forget_choice(search: GridSearch, _: object) -> None:
+    search._chosen = None
