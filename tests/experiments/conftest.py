@@ -209,7 +209,7 @@ def watched(built, accelerator, workspace):
     """
     from pytorch_lightning import Callback
 
-    from ebmlab.runs.fit import lightning_contained, make_trainer
+    from ebmlab.runs.fit import make_trainer, quiet_lightning
     from ebmlab.training.callbacks import Curves
 
     class Clock(Callback):
@@ -232,7 +232,7 @@ def watched(built, accelerator, workspace):
 
         data = module.datamodule(dataset, needed or {})
         batch, data.batch = data.batch, fetch
-        with lightning_contained():
+        with quiet_lightning():
             trainer = make_trainer(config, module, workspace, [curves], [clock])
             if pretend:
                 trainer.strategy._root_device = DEVICE
