@@ -5,9 +5,11 @@ an image. It is timed with PyTorch's default Adam, and again with the fused one 
 Images are random pixels of CIFAR's shape, as only time is measured.
 """
 
+import argparse
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
@@ -20,6 +22,7 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
+from ebmlab.ahead import STEPS_AHEAD
 from ebmlab.continual import (
     BoundaryAware,
     ContinualLearner,
@@ -32,12 +35,26 @@ from ebmlab.continual import (
 from ebmlab.continual.inputs import TaskInputs, accuracy_row
 from ebmlab.continual.trunks import CIFAR10_MEAN, CIFAR100_STATISTICS
 from ebmlab.data.images import LabelledImages
-
-BATCH = 128
-ROUNDS = 5
-PLAIN_TEST_IMAGES = 64
+from ebmlab.runs.devices import computing
 
 Work = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Setup:
+    device: torch.device
+    batch: int = 128
+    rounds: int = 5
+    train_images: int = 12_800
+    test_images: int = 10_000
+    plain_test_images: int = 64
+    brief: bool = False
+
+    def repeats(self, plain: int) -> list[int]:
+        """Steps a round for both peers and for ours, which on an accelerator draws for many steps at once."""
+        if self.brief:
+            return [1] * 3
+        return [plain] * 3 if self.device.type == "cpu" else [20, 20, STEPS_AHEAD]
 
 
 class PlainImages(Dataset):
@@ -102,80 +119,99 @@ def training(parameters: list[nn.Parameter], loss: Callable[[], Tensor], fused: 
     return step
 
 
-def plain_steps(model: nn.Module, split: TaskSplit, steps: list) -> list[Work]:
+def plain_steps(model: nn.Module, split: TaskSplit, steps: list, setup: Setup) -> list[Work]:
     rows = split.train_rows[0]
     images = PlainImages(split.data.x_train[rows], split.data.y_train[rows], steps)
 
     def losses() -> Iterator[Tensor]:
         while True:
-            for x, y in DataLoader(images, BATCH, shuffle=True, drop_last=True):
+            for x, y in DataLoader(images, setup.batch, shuffle=True, drop_last=True):
                 negatives = y[torch.multinomial((y[:, None] != y).float(), 1)[:, 0]]
-                energies = model(x, torch.stack([y, negatives], 1))
+                energies = model(x.to(setup.device), torch.stack([y, negatives], 1).to(setup.device))
                 yield functional.softplus(energies[:, 0] - energies[:, 1]).mean()
 
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    weights = [weight for weight in model.to(setup.device).parameters() if weight.requires_grad]
     return [training(weights, losses().__next__, fused) for fused in (False, True)]
 
 
-def our_step(energy: nn.Module, method: OneNegative, split: TaskSplit, augment: bool) -> Work:
-    learner = ContinualLearner(energy, method, split, BoundaryAware(5000, BATCH), seed=0, augment=augment)
+def our_step(energy: nn.Module, method: OneNegative, split: TaskSplit, augment: bool, setup: Setup) -> Work:
+    learner = ContinualLearner(
+        energy, method, split, BoundaryAware(5000, setup.batch), seed=0, augment=augment
+    )
+    learner.to(setup.device)
     steps = count()
     return training(learner.trained_parameters(), lambda: learner.loss(next(steps))[0])
 
 
-def race(*rivals: Work, repeats: int) -> list[float]:
+def race(setup: Setup, *rivals: Work, repeats: list[int]) -> list[float]:
     """Median milliseconds a call. The rivals take turns, so that a busy spell slows them all."""
     times: list[list[float]] = [[] for _ in rivals]
-    for _ in range(ROUNDS + 1):
-        for work, own in zip(rivals, times, strict=True):
+    finish = getattr(torch, setup.device.type).synchronize
+    for _ in range(setup.rounds + 1):
+        for work, calls, own in zip(rivals, repeats, times, strict=True):
+            finish()
             start = time.perf_counter()
-            for _ in range(repeats):
+            for _ in range(calls):
                 work()
-            own.append(1000 * (time.perf_counter() - start) / repeats)
+            finish()
+            own.append(1000 * (time.perf_counter() - start) / calls)
     return [statistics.median(own[1:]) for own in times]
 
 
-def cifar10_step() -> list[float]:
-    split = TaskSplit(random_images(10, 12_800, 10), 5)
+def cifar10_step(setup: Setup) -> list[float]:
+    split = TaskSplit(random_images(10, setup.train_images, 10), 5)
     steps = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
     steps.append(transforms.Normalize(CIFAR10_MEAN, (0.2023, 0.1994, 0.2010)))
-    ours = our_step(GatedConvEnergy((3, 32, 32), 10), OneNegative(), split, augment=True)
-    return race(*plain_steps(PlainGated(), split, steps), ours, repeats=4)
+    ours = our_step(GatedConvEnergy((3, 32, 32), 10), OneNegative(), split, True, setup)
+    return race(setup, *plain_steps(PlainGated(), split, steps, setup), ours, repeats=setup.repeats(4))
 
 
-def cifar100() -> tuple[list[float], list[float]]:
-    data = random_images(100, 12_800, 10_000)
+def cifar100(setup: Setup) -> tuple[list[float], list[float]]:
+    data = random_images(100, setup.train_images, setup.test_images)
     split, energy = TaskSplit(data, 10), MaskedEnergy((3, 32, 32), 100)
     energy.load_trunk(Pretraining(data, seed=0).state_dict())
-    plain = PlainMasked(energy)
+    device, few = setup.device, setup.plain_test_images
+    plain = PlainMasked(energy.to(device)).to(device)
     steps = [transforms.ToTensor(), transforms.Normalize(*CIFAR100_STATISTICS)]
-    test = PlainImages(data.x_test[:PLAIN_TEST_IMAGES], data.y_test[:PLAIN_TEST_IMAGES], steps)
+    test = PlainImages(data.x_test[:few], data.y_test[:few], steps)
 
     @torch.no_grad()
     def plain_energies() -> Tensor:
-        return torch.cat([plain(x, torch.arange(100).expand(len(x), -1)) for x, _ in DataLoader(test, 16)])
+        labels = torch.arange(100, device=device)
+        return torch.cat([plain(x.to(device), labels.expand(len(x), -1)) for x, _ in DataLoader(test, 16)])
 
     inputs = TaskInputs(split, energy)
     with torch.no_grad():
-        ours = inputs.energies(inputs.encode(data.x_test[:PLAIN_TEST_IMAGES]), torch.arange(100))
+        ours = inputs.energies(inputs.encode(data.x_test[:few]), torch.arange(100))
     torch.testing.assert_close(ours, plain_energies())
-    plain_time, our_time = race(plain_energies, lambda: accuracy_row(inputs, 9), repeats=1)
-    evaluation = [1000 * plain_time / PLAIN_TEST_IMAGES, 1000 * our_time / len(data.y_test)]
-    learning = our_step(energy, OneNegative("examples"), split, augment=False)
-    return race(*plain_steps(plain, split, steps), learning, repeats=8), evaluation
+    plain_time, our_time = race(setup, plain_energies, lambda: accuracy_row(inputs, 9), repeats=[1, 1])
+    evaluation = [1000 * plain_time / few, 1000 * our_time / len(data.y_test)]
+    learning = our_step(energy, OneNegative("examples"), split, False, setup)
+    return race(
+        setup, *plain_steps(plain, split, steps, setup), learning, repeats=setup.repeats(8)
+    ), evaluation
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--brief", action="store_true", help="a rehearsal, too short to measure anything")
+    options = parser.parse_args()
+    setup = Setup(options.device, 8, 1, 200, 100, 2, brief=True) if options.brief else Setup(options.device)
+    if setup.device.type == "cuda":
+        torch.cuda.set_device(setup.device.index or 0)  # the one that `synchronize` waits for
     torch.set_num_threads(2)
     torch.manual_seed(0)
-    first = cifar10_step()
-    step, evaluation = cifar100()
+    with computing({"device": str(setup.device), "trainer": {}}):  # as in a run, for the peer too
+        first = cifar10_step(setup)
+        step, evaluation = cifar100(setup)
     table = Table(
         "Work",
         "Plain, ms",
         "Ours, ms",
         "Speed-up",
-        title=f"Continual learning: batch {BATCH}, 2 threads, median of {ROUNDS} rounds",
+        title=f"Continual learning on {setup.device}: batch {setup.batch}, 2 threads, "
+        + ("a rehearsal that measures nothing" if setup.brief else f"median of {setup.rounds} rounds"),
         caption="Ours caches frozen features, at one trunk pass an image for a whole run.",
     )
     for name, (plain, ours) in (

@@ -1,12 +1,17 @@
 """On an accelerator, a step that logs nothing neither waits for the device nor sends it anything."""
 
+import math
+from functools import partial
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 from ebmlab import fenchel_young as fy
 from ebmlab.continual.pretraining import TrunkClassifier
-from ebmlab.fenchel_young.waiting import unattended
+from ebmlab.fenchel_young.waiting import Finish, unattended
 from ebmlab.randomness import seeded
+from ebmlab.runs.execute import execute
 
 COSTS = {
     "wait": [
@@ -130,6 +135,28 @@ def test_steps_neither_wait_nor_send_and_learn_what_the_cpu_does(watched, small_
     assert run.curves == [pytest.approx(row, rel=1e-3, abs=1e-5) for row in plain.curves]
 
 
+@pytest.mark.device
+@pytest.mark.parametrize("settings", [run for run in RUNS + MORE_RUNS if "quadratic" not in run])
+def test_cuda_itself_sees_no_wait_in_a_step(plan, hook, small_files, device, monkeypatch, settings):
+    if device.type != "cuda":
+        pytest.skip("only CUDA reports its waits")
+    monkeypatch.setattr("ebmlab.training.checkpoints.CHECKPOINT_SECONDS", math.inf)
+    longer = (
+        "experiment.aware_steps=8 experiment.agnostic_steps=12"
+        if STREAM in settings
+        else "experiment.steps=8"
+    )
+    run = plan(*settings.split(), *longer.split(), hook.option, f"device={device}", base=())
+    for needed in run.needs.values():
+        execute(needed)
+    hook.actions[4], hook.actions[5] = (partial(torch.cuda.set_sync_debug_mode, mode) for mode in (2, 0))
+    try:
+        record = execute(run)
+    finally:
+        torch.cuda.set_sync_debug_mode(0)
+    assert (record.status, record.message, hook.actions) == ("finished", "", {})
+
+
 def test_plans_are_sent_in_blocks_whose_size_changes_nothing(watched, small_files, monkeypatch):
     settings = f"{STREAM} energy=softmax_mlp loss=replay loss.capacity=10"
     whole = watched(settings)
@@ -176,6 +203,28 @@ def test_masked_iterations_give_the_cpus_result_whenever_they_end(accelerator, s
         assert [int(argmax.unconverged_calls) for argmax in layers] == [1, 0, 0]
     torch.testing.assert_close(early, late, atol=0, rtol=0)
     torch.testing.assert_close(late, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("lag", [0, 3])
+def test_a_loop_on_cuda_ends_once_the_news_has_arrived_and_never_before(monkeypatch, lag):
+    in_flight = []
+
+    def copy(flag, *_, non_blocking):
+        in_flight.append((torch.tensor(False), flag))  # until it arrives, its memory says "finished"
+        return in_flight[-1][0]
+
+    def record_event():
+        (memory, flag), due = in_flight[-1], len(in_flight) + lag
+        return SimpleNamespace(query=lambda: len(in_flight) >= due and memory.fill_(flag) is memory)
+
+    def rows(active):
+        flag = SimpleNamespace(to=partial(copy, active))
+        return SimpleNamespace(is_cpu=False, is_mps=False, is_cuda=True, device=0, any=lambda: flag)
+
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(record_event=record_event))
+    finished = Finish()
+    assert next(used for used in range(20) if finished(rows(used < 5))) == 5 + lag
 
 
 @pytest.mark.device
