@@ -98,6 +98,12 @@ def test_a_finished_run_leaves_a_whole_record_and_is_not_run_again(plan, hook, m
     assert (failed.status, failed.evaluations) == ("finished", rescored.evaluations)
 
 
+def test_an_error_does_not_swallow_a_request_to_stop(plan, hook):
+    hook.actions[1] = lambda: (signal.raise_signal(signal.SIGINT), 1 / 0)
+    with pytest.raises(KeyboardInterrupt):
+        execute(plan(*BRIEF, hook.option))
+
+
 def cut_short(path):
     path.write_bytes(path.read_bytes()[:-100])
 

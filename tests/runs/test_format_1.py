@@ -78,6 +78,11 @@ def test_a_finished_run_reports_scores_and_samples(command, study):
     assert (after.config, after.revision, after.provenance) == (before.config, 1, before.provenance)
 
 
+def test_a_published_record_is_taken_without_its_model(study):
+    study[0].model.unlink()
+    assert (taken(study[0]).folder, taken(study[0]).settled()) == (study[0], True)
+
+
 @pytest.mark.slow
 def test_an_interrupted_run_of_images_follows_its_pair(study, steps):
     done, cut = study

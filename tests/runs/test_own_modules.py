@@ -213,6 +213,15 @@ def test_an_edit_of_test_step_only_scores_again(plan, user_module, mine):
     assert __import__("mine").seen == []
 
 
+def test_a_test_step_that_training_calls_is_training_code(plan, user_module):
+    calling = SOURCE.replace("self.calls[1] += 1", "self.test_step")
+    ids = set()
+    for source in (calling, calling.replace('"test/error", ', '"test/error", 2 * ')):
+        user_module(source)
+        ids.add(plan(base=OWN).id)
+    assert len(ids) == 2
+
+
 def test_a_model_checkpoints_files_outlast_the_run(plan):
     execute(run := plan("+callbacks.best._target_=pytorch_lightning.callbacks.ModelCheckpoint", base=OWN))
     assert len(list(run.folder.path.rglob("*.ckpt"))) == 1

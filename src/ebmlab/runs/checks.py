@@ -130,6 +130,7 @@ class Checker:
             for name, need in run.needs.items()
         )
         begun = record.status == "diverged" or folder.model.exists() or folder.checkpoints.exists()
+        begun = begun or any(_scored_alike(run, record))  # as a published record, which has no model
         return record.data["digest"] == run.data_digest and same_files and same_needs and begun
 
     def _taken(self, run: Run, folder: RunFolder, record: Record) -> Run:

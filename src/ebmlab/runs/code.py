@@ -51,7 +51,8 @@ def digests(modules: Iterable[str], scoring: bool = False) -> Digests:
         if spec := _spec(name):  # before anyone can edit what this process has already loaded
             _text(spec)
     sources = dict(_reached(modules))
-    whole = scoring or any(s.calls_scoring_hook and not n.startswith("ebmlab.") for n, s in sources.items())
+    # A `validation_step` that calls `test_step` makes that training code.
+    hooks = scoring or any(s.calls_scoring_hook and not n.startswith("ebmlab.") for n, s in sources.items())
     found = {}
     for name, source in sources.items():
         spec = _spec(name)
@@ -59,7 +60,9 @@ def digests(modules: Iterable[str], scoring: bool = False) -> Digests:
         assert spec.origin
         file = Path(spec.origin)
         inside = name if spec.submodule_search_locations else name.rpartition(".")[0]
-        found[Path(*inside.split("."), file.name).as_posix()] = source.whole if whole else source.training
+        found[shown := Path(*inside.split("."), file.name).as_posix()] = source.training
+        if hooks and source.whole != source.training:
+            found[f"{shown} (test hooks)"] = source.whole
         if library := _C_LIBRARIES.get(name):
             found |= _c_digests(library, file.parent)
     return dict(sorted(found.items()))
