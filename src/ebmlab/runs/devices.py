@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import torch
@@ -56,28 +56,29 @@ def computing(config: Config, training: bool = True) -> Iterator[None]:
     """With `numerics`. No flag outlasts it, whoever set it, as a worker goes on to other runs."""
     # Lightning has torch ask NVML for a GPU, for the sake of forks. Adam then does so at every step.
     os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
-    cudnn, filling = torch.backends.cudnn, torch.utils.deterministic
+    cudnn, flags = torch.backends.cudnn, numerics(config, training)
     strict = (
         torch.are_deterministic_algorithms_enabled(),
         torch.is_deterministic_algorithms_warn_only_enabled(),
     )
-    before = cudnn.benchmark, cudnn.allow_tf32, filling.fill_uninitialized_memory  # type: ignore[attr-defined]
-    matmul = torch.get_float32_matmul_precision()
-    try:
-        if flags := numerics(config, training):
+    with ExitStack() as undo:
+        undo.callback(_set_deterministic, *strict)
+        undo.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+        if flags:
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
             # An operation with no deterministic form, in a user's model, warns that it has none.
-            torch.use_deterministic_algorithms(flags["deterministic"], warn_only=True)
+            _set_deterministic(flags["deterministic"], warn_only=True)
             torch.set_float32_matmul_precision("high" if flags["tf32"] else "highest")
             cudnn.benchmark, cudnn.allow_tf32 = flags["cudnn_benchmark"], flags["tf32"]
-            filling.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         yield
-    finally:
-        if (
-            strict[0] != torch.are_deterministic_algorithms_enabled()
-        ):  # the call itself takes seconds at first
-            torch.use_deterministic_algorithms(strict[0], warn_only=strict[1])
-        torch.set_float32_matmul_precision(matmul)
-        cudnn.benchmark, cudnn.allow_tf32, filling.fill_uninitialized_memory = before  # type: ignore[attr-defined]
+
+
+def _set_deterministic(mode: bool, warn_only: bool) -> None:
+    if mode != torch.are_deterministic_algorithms_enabled():  # the first call takes seconds
+        torch.use_deterministic_algorithms(mode, warn_only=warn_only)
+        # That would also fill each new tensor, at a launch apiece.
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
 
 
 # cuBLAS reads this once, and without it some releases sum in any order.

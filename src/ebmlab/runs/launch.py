@@ -94,7 +94,7 @@ def _attempt(run: Run) -> str:
         from ebmlab.runs.execute import execute  # torch
 
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "ebmlab was installed without")  # planning has said so
+            warnings.filterwarnings("ignore", "ebmlab was installed without")  # the check has said so
             return outcome(run, execute(run))
     except Exception as error:
         return f"failed: {run.name}: {type(error).__name__}: {error}"

@@ -18,7 +18,7 @@ class Run:
     data_name: str
     data_digest: str
     stands_in_for: str | None
-    backend: str  # empty if the plan is for another machine, which then checks it again
+    backend: str  # empty if it is for another machine, which then checks it again
     metrics: dict[str, Metric]
     provenance_keys: frozenset[str]  # dotted keys that do not affect results
     group: str  # for wandb: the table cell

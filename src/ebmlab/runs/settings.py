@@ -171,8 +171,12 @@ def _own_nodes(config: Config, module: Callable[..., Any], chosen: Config, has_b
         raise InputError(f"experiment._target_: {name} is not a pytorch_lightning.LightningModule{advice}")
     if "data" in chosen and not _is(target(chosen["data"], "data"), LightningDataModule):
         raise InputError(f"{name} needs experiment=lightning, and a LightningDataModule as data._target_")
-    for group in chosen.keys() - {"data", "trainer", *parameters(module), *["regulariser"] * has_beta}:
-        raise InputError(f"{name} has no parameter {group}, so that option would be ignored")
+    for group in sorted(
+        chosen.keys() - {"data", "trainer", *parameters(module), *["regulariser"] * has_beta}
+    ):
+        raise InputError(
+            f"{name} has no parameter {group}, so that would be ignored: start from experiment=lightning"
+        )
     if config.get("evaluation"):
         raise InputError(f"{name} is scored by its test_step, so evaluation.* would be ignored")
     if config["beta"] and not has_beta:

@@ -120,7 +120,7 @@ def _validated(values: Any) -> Study:
 def expand(
     request: Request, config_dir: str | None, command: str, elsewhere: bool = False
 ) -> tuple[Manifest, list[Run]]:
-    """Check every run. The plans come without repeats: needed runs first, then seed by seed."""
+    """Check every run. The runs come without repeats: needed runs first, then seed by seed."""
     from ebmlab.runs.checks import Checker  # imports torch, so a worker calls this
 
     study, checker, composed = request.study, Checker(elsewhere), cache(compose)
@@ -128,7 +128,7 @@ def expand(
     if sum(counts) > MOST_RUNS:
         raise InputError(f"the study has more than {MOST_RUNS:,} rows × columns × seeds")
     cells: list[Cell] = []
-    plans: dict[tuple[str, str], Run] = {}
+    runs: dict[tuple[str, str], Run] = {}
     metrics: dict[str, Metric] = {}
     changes: dict[str, set[str]] = defaultdict(set)
     # A study with no claims may be pointed at another experiment, whose own protocol is then the reference.
@@ -141,42 +141,42 @@ def expand(
             try:
                 for seed in range(request.cell_seeds(row, column)):
                     config.seed = seed
-                    plan = checker.check(plain(config))
+                    run = checker.check(plain(config))
                     group = cell_group(request.name, row, column)
-                    plans.setdefault((plan.id, plan.evaluation), replace(plan, group=group))
-                    cell.runs.append(RunReference(seed=seed, folder=plan.name, evaluation=plan.evaluation))
+                    runs.setdefault((run.id, run.evaluation), replace(run, group=group))
+                    cell.runs.append(RunReference(seed=seed, folder=run.name, evaluation=run.evaluation))
             except MissingDataError as error:
                 if not column.optional:
                     raise
                 # Reports get shared, so they do not name this machine's folders.
                 cell.missing = str(error).replace(str(Path(config.data_dir).expanduser()), "<data_dir>")
                 continue
-            if not (column.metric or plan.metrics):
+            if not (column.metric or run.metrics):
                 raise InputError(
                     f"the column {column.name!r} needs a metric, as its experiment declares none"
                 )
             if not column.metric:
-                column.metric = next(iter(plan.metrics))
+                column.metric = next(iter(run.metrics))
                 if (note := f"Columns that name no metric show {column.metric}.") not in study.notes:
                     study.notes.insert(0, note)
             if column.metric == TRAINING_TIME:
                 metrics[TRAINING_TIME] = Metric(unit="s")
-            elif plan.metrics and column.metric not in plan.metrics:
-                choices = ", ".join(plan.metrics)
+            elif run.metrics and column.metric not in run.metrics:
+                choices = ", ".join(run.metrics)
                 raise InputError(f"the column {column.name!r} wants {column.metric}; the runs give {choices}")
-            metrics |= plan.metrics
-            runs = [
-                ("", plan, [*overrides, *subject]),
-                *((f"{n}: ", need, need.overrides) for n, need in plan.needs.items()),
+            metrics |= run.metrics
+            compared = [
+                ("", run, [*overrides, *subject]),
+                *((f"{n}: ", need, need.overrides) for n, need in run.needs.items()),
             ]
-            for prefix, run, asked in runs:
-                paper = composed((*asked, "budget=paper", f"seed={run.config['seed']}"))
-                for key, change in _changes(run, plain(paper, complete=False)):
+            for prefix, one, asked in compared:
+                paper = composed((*asked, "budget=paper", f"seed={one.config['seed']}"))
+                for key, change in _changes(one, plain(paper, complete=False)):
                     changes[prefix + key].add(change)
 
-    needed = {(need.id, need.evaluation): need for plan in plans.values() for need in plan.needs.values()}
-    ordered = needed | dict(sorted(plans.items(), key=lambda item: item[1].config["seed"]))
-    stand_ins = {f"{p.data_name} in place of {p.stands_in_for}" for p in plans.values() if p.stands_in_for}
+    needed = {(need.id, need.evaluation): need for run in runs.values() for need in run.needs.values()}
+    ordered = needed | dict(sorted(runs.items(), key=lambda item: item[1].config["seed"]))
+    stand_ins = {f"{p.data_name} in place of {p.stands_in_for}" for p in runs.values() if p.stands_in_for}
     manifest = Manifest(
         name=request.name,
         budget=request.budget,
@@ -186,7 +186,7 @@ def expand(
         metrics=metrics,
         cells=cells,
         stand_ins=sorted(stand_ins),
-        any_code=any(plan.other_code for plan in ordered.values()),
+        any_code=any(run.other_code for run in ordered.values()),
         changes=[f"{key}={' or '.join(sorted(values))}" for key, values in changes.items()],
     )
     if isinstance(full := study.seeds.get("paper"), int) and full != max(counts):
@@ -200,10 +200,10 @@ def expand(
     return manifest, list(ordered.values())
 
 
-def _changes(plan: Run, paper: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def _changes(run: Run, paper: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Each setting that differs from the paper's, with the paper's value in brackets."""
     theirs = dotted(paper)
-    ours = result_settings(plan.config, plan.provenance_keys)
+    ours = result_settings(run.config, run.provenance_keys)
     ignored = {"tag", *echoes([ours, theirs])}
     for key, value in ours.items():
         if key not in ignored and value != theirs.get(key):

@@ -22,9 +22,9 @@ def fetch(name: str, overrides: Sequence[str], config_dir: str | None) -> int:
     """Return 0, or raise `MissingDataError` once all that can be had is in place."""
     with search_path(config_dir), _opened_files() as opened:
         request = load_study(name, overrides)
-        plans, missing = _try_cells(request)
+        runs, missing = _try_cells(request)
     console, config = make_console(), request.first_config
-    names = dict.fromkeys(run.data_name for plan in plans for run in (*plan.needs.values(), plan))
+    names = dict.fromkeys(one.data_name for run in runs for one in (*run.needs.values(), run))
     console.print(f"{name}, budget={config['budget']}. Data at hand: {', '.join(names) or 'none'}")
     for setting, root in _places(config).items():
         folders = defaultdict(list)
@@ -41,10 +41,10 @@ def fetch(name: str, overrides: Sequence[str], config_dir: str | None) -> int:
 
 
 def _try_cells(request: Request) -> tuple[list[Run], dict[str, bool]]:
-    """The cells' plans, and each reason for having none, with whether the study requires that cell."""
+    """The cells' runs, and each reason for having none, with whether the study requires that cell."""
     from ebmlab.runs.checks import Checker  # torch, which a typo need not wait for
 
-    study, checker, plans = request.study, Checker(elsewhere=True), []
+    study, checker, runs = request.study, Checker(elsewhere=True), []
     causes: dict[str, str] = {}  # so that a dead mirror costs its timeout once
     missing: dict[str, bool] = defaultdict(bool)
     for row, column in ((row, column) for row in study.rows for column in study.columns):
@@ -54,16 +54,16 @@ def _try_cells(request: Request) -> tuple[list[Run], dict[str, bool]]:
         sources = json.dumps([config.get(key) for key in ("experiment", "data", "evaluation")])
         try:
             if sources not in causes:
-                if (plan := checker.check(config)).stands_in_for:
-                    raise MissingDataError(f"{plan.stands_in_for}, for which {plan.data_name} would stand in")
-                plans.append(plan)
+                if (run := checker.check(config)).stands_in_for:
+                    raise MissingDataError(f"{run.stands_in_for}, for which {run.data_name} would stand in")
+                runs.append(run)
                 continue
         except InputError as error:
             if not any(isinstance(link, MissingDataError) for link in (error, error.__context__)):
                 raise
             causes[sources] = str(error)
         missing[causes[sources]] |= not column.optional
-    return plans, missing
+    return runs, missing
 
 
 def _places(config: Config) -> dict[str, Path]:

@@ -37,22 +37,22 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
         console.print(f"{name}, budget={request.budget}, on {where}: checking the settings and the data")
         pilot_runs, tried = [], set[tuple[Path, str]]()
         if pilot := _pilot_of(request):
-            pilots, plans = engine.call(expand, pilot, config_dir, command, engine.elsewhere)
-            console.print(f"{len(plans)} pilot runs, to choose β from their gradient ratios")
-            engine.run(plans, console)
+            pilots, runs = engine.call(expand, pilot, config_dir, command, engine.elsewhere)
+            console.print(f"{len(runs)} pilot runs, to choose β from their gradient ratios")
+            engine.run(runs, console)
             request = _calibrated(request, pilots, runs_dir)
             pilot_runs = [run for cell in pilots.cells for run in cell.runs]
         next_round: Request | None = request
         while next_round:
-            manifest, plans = engine.call(expand, next_round, config_dir, command, engine.elsewhere)
+            manifest, runs = engine.call(expand, next_round, config_dir, command, engine.elsewhere)
             manifest.pilots = pilot_runs
             _store(manifest, runs_dir, console)
             for stand_in in manifest.stand_ins * (not tried):
                 console.print(
                     f"warning: using {stand_in}, which is neither in {config['data_dir']} nor downloadable"
                 )
-            engine.run([plan for plan in plans if plan.key not in tried], console)
-            tried |= {plan.key for plan in plans}
+            engine.run([run for run in runs if run.key not in tried], console)
+            tried |= {run.key for run in runs}
             next_round = _with_more_seeds(next_round, manifest, runs_dir, console)
 
     from ebmlab.reports.report import report  # Matplotlib, once the workers' memory is free
@@ -60,7 +60,7 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
 
     report(manifest, runs_dir)
     log_study(manifest, runs_dir, config["logger"])
-    return 0 if all(plan.settled() for plan in plans) else EXIT_FAILED
+    return 0 if all(run.settled() for run in runs) else EXIT_FAILED
 
 
 def _store(manifest: Manifest, runs_dir: Path, console: Console) -> None:
