@@ -13,6 +13,7 @@ from ebmlab.continual.learner import ContinualLearner
 from ebmlab.continual.methods import OneNegative
 from ebmlab.continual.patches import QuadraticEnergy, SinglePass
 from ebmlab.continual.pretraining import PretrainingBatches, TrunkClassifier
+from ebmlab.continual.replayed import ReplayedLoss
 from ebmlab.continual.tasks import BoundaryAgnostic, BoundaryAware, TaskSplit
 from ebmlab.continual.trunks import PretrainedTrunkEnergy
 from ebmlab.data.images import LabelledImages
@@ -102,6 +103,7 @@ class Continual(Experiment[LabelledImages]):
             regulariser=self.build("regulariser", dataset_size=len(images.y_train) // split.tasks),
             feature_layer=self.feature_layer,
         )
+        self.loss = ReplayedLoss(self.continual)  # its `loss`, as a CUDA graph where it can be
         self.steps, self.task_ends = self.continual.steps, self.continual.task_ends
         return Data(self.steps, lambda step: step, ["the tasks seen so far"])
 
@@ -110,7 +112,7 @@ class Continual(Experiment[LabelledImages]):
             if accuracies := self.single_pass.take(step):
                 self.log_dict({"step": float(len(accuracies) - 1), **_task_row(accuracies)})
             return None
-        loss, diagnosis = self.continual.loss(step, self.logs_at(step))
+        loss, diagnosis = self.loss(step, self.logs_at(step))
         if diagnosis:
             self.log_dict({"loss": loss, **diagnosis})
         return loss
