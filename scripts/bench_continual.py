@@ -33,6 +33,7 @@ from ebmlab.continual import (
     TaskSplit,
 )
 from ebmlab.continual.inputs import TaskInputs, accuracy_row
+from ebmlab.continual.replayed import ReplayedLoss
 from ebmlab.continual.trunks import CIFAR10_MEAN, CIFAR100_STATISTICS
 from ebmlab.data.images import LabelledImages
 from ebmlab.runs.devices import computing
@@ -139,8 +140,8 @@ def our_step(energy: nn.Module, method: OneNegative, split: TaskSplit, augment: 
         energy, method, split, BoundaryAware(5000, setup.batch), seed=0, augment=augment
     )
     learner.to(setup.device)
-    steps = count()
-    return training(learner.trained_parameters(), lambda: learner.loss(next(steps))[0])
+    steps, loss = count(), ReplayedLoss(learner)
+    return training(learner.trained_parameters(), lambda: loss(next(steps))[0])
 
 
 def race(setup: Setup, *rivals: Work, repeats: list[int]) -> list[float]:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from ebmlab.console import make_console
 from ebmlab.energies import MnistEnergy
+from ebmlab.runs.devices import computing
 from ebmlab.runs.execute import hardware
 from ebmlab.sampling import Langevin
 
@@ -118,8 +119,6 @@ def main() -> None:
     chains, steps, rounds = (8, 3, 1) if options.brief else (CHAINS, STEPS, ROUNDS)
     torch.set_num_threads(THREADS)
     torch.manual_seed(0)
-    # As in a run, for the peers too.
-    torch.backends.cudnn.deterministic, torch.backends.cudnn.allow_tf32 = True, False
     energy, x = MnistEnergy().to(device), torch.rand(chains, 1, 28, 28, device=device) * 2 - 1
 
     samplers = {"textbook autograd loop": textbook(with_swish(energy), steps)}
@@ -132,7 +131,8 @@ def main() -> None:
     for backend in ("torch", "auto"):
         ours = Langevin(steps, STEP_SIZE, NOISE, CLIP, (-1, 1), backend)
         samplers[f"ebmlab, backend={backend}"] = partial(ours, energy)
-    compare(samplers, x, steps, rounds)
+    with computing({"device": str(device), "trainer": {}}):  # as in a run, for the peers too
+        compare(samplers, x, steps, rounds)
     print(f"backend=auto ran as: {ours.backend_for(energy, x)}")
 
 
