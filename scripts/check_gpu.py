@@ -72,7 +72,7 @@ def stages(device: str, budget: str, work: Path, overrides: Sequence[str]) -> li
 
 
 def attempt(stage: Stage, device: str, log: Path, seconds: float) -> tuple[str, str]:
-    """The stage's status and the end of its output. Out of time, it is asked to stop, as by Ctrl-C."""
+    """The stage's status and the end of its output. Out of time, it is asked to stop."""
     variables = os.environ | {"EBMLAB_OFFLINE": "1", "EBMLAB_TEST_DEVICE": device, "COLUMNS": "110"}
     with log.open("w") as file:
         process = subprocess.Popen(
@@ -82,7 +82,7 @@ def attempt(stage: Stage, device: str, log: Path, seconds: float) -> tuple[str, 
         status = "failed" if process.wait(None if math.isinf(seconds) else seconds) else "passed"
     except (subprocess.TimeoutExpired, KeyboardInterrupt):
         status = "stopped"
-        process.send_signal(signal.SIGINT)
+        process.terminate()
         try:
             process.wait(STOP_SECONDS)
         except subprocess.TimeoutExpired:

@@ -1,5 +1,6 @@
 """The calls around a capture, with PyTorch's own `torch.cuda.graph` on top of a pretend driver."""
 
+import contextlib
 import gc
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -56,7 +57,8 @@ def driver(monkeypatch):
         monkeypatch.setattr(torch.cuda, name, value)
     for name in ("_cuda_clearCublasWorkspaces", "_host_emptyCache"):
         monkeypatch.setattr(torch._C, name, lambda: None, raising=False)
-    monkeypatch.setattr("torch.cuda._graph_annotations.maybe_stamp_capture_root", id, raising=False)
+    with contextlib.suppress(ImportError):  # older releases have none
+        monkeypatch.setattr("torch.cuda._graph_annotations.maybe_stamp_capture_root", id, raising=False)
     yield state
     assert (state.stream, state.mode, state.generator_usable, gc.isenabled()) == (state.caller, 0, True, True)
     assert state.caller.waited_for is not state.caller

@@ -47,10 +47,10 @@ def test_a_signal_saves_the_step_and_the_resumed_run_is_identical(
     ]
     whole, cut = plan(*settings, "runs_dir=whole"), plan(*settings, "runs_dir=cut")
     execute(whole)
-    hook.actions[5] = lambda: os.kill(os.getpid(), number)
+    hook.actions[6] = lambda: os.kill(os.getpid(), number)
     with pytest.raises(KeyboardInterrupt):
         execute(cut)
-    assert checkpoints.load(cut.folder.checkpoint)["global_step"] == 7
+    assert checkpoints.load(cut.folder.checkpoint)["global_step"] == 8
     assert cut.folder.read().status == "running"
     assert execute(cut).provenance.attempts == 2
     assert_same_result(whole, cut)

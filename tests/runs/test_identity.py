@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import pytest
 
 import ebmlab
 from ebmlab.errors import InputError
-from ebmlab.runs.execute import execute
+from ebmlab.runs.execute import cache_dir, execute
 
 TOY = ("experiment=toy", "evaluation.samples=100")
 MINE = (*TOY, "energy=mine")
@@ -83,6 +84,7 @@ def test_a_folder_name_is_safe_whatever_the_tag(plan):
         ("def never():\n        import pack.outer", "nn.ReLU()", "pack_inner"),
         ("import importlib", "importlib.import_module('blocks').act()", "blocks"),
         ("import importlib", "importlib.import_module('blo' + 'cks').act()", "blocks"),
+        ("from hydra.utils import get_class", "get_class('pack.inner.act')()", "pack_inner"),
     ],
 )
 def test_an_edit_of_anything_imported_trains_again_and_is_named(plan, write, imports, layer, file):
@@ -95,6 +97,28 @@ def test_an_edit_of_anything_imported_trains_again_and_is_named(plan, write, imp
     second = plan(base=MINE)
     assert (second.id != first.id, second.settled(), first.settled()) == (True, False, True)
     assert f"{file.replace('_', '/')}.py changed" in second.reason
+
+
+@pytest.mark.parametrize(
+    ("installer", "is_direct", "counts"), [("pip", 1, 1), ("pip", 0, 0), ("conda", 1, 0)]
+)
+def test_an_installed_package_is_the_users_only_if_pip_took_it_from_a_path(
+    plan, write, workspace, monkeypatch, installer, is_direct, counts
+):
+    (info := workspace / "site-packages/pack-1.dist-info").mkdir(parents=True)
+    for name, text in {"INSTALLER": installer, "RECORD": "pack.py,,", "direct_url.json": "{}"}.items():
+        (info / (name if is_direct else name.replace("direct", "other"))).write_text(text)
+    (info.parent / "pack.py").write_text("from torch.nn import ReLU as act")
+    monkeypatch.syspath_prepend(info.parent)
+    write(mine=ENERGY.format("from pack import act", "act()"))
+    assert ("pack.py" in plan(base=MINE).code) == counts
+
+
+def test_cached_features_belong_to_the_extractors_code(plan):
+    run = plan()
+    edited = replace(run, scoring_code=run.scoring_code | {"ebmlab/metrics/extractors.py": "other"})
+    assert "ebmlab/metrics/extractors.py" in run.scoring_code
+    assert cache_dir(run) == cache_dir(plan("seed=1", "energy.width=2")) != cache_dir(edited)
 
 
 def test_a_file_that_nothing_imports_is_free(plan, write):

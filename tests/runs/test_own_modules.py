@@ -122,6 +122,7 @@ def weights(run):
     return torch.load(run.folder.model)["state_dict"]
 
 
+@pytest.mark.slow
 def test_a_study_pairs_its_seeds_and_gives_a_verdict(command, workspace, mine):
     (workspace / "study").mkdir()
     (workspace / "study/own.yaml").write_text(

@@ -24,6 +24,10 @@ Digests = dict[str, str]  # by file, as in `ebmlab/energies.py`
 
 # They store and tell, and compute nothing.
 _BOOKKEEPING = {"ebmlab", *(f"ebmlab.{name}" for name in ("atomic", "errors", "network", "records"))}
+# However they were installed, as in a container or from source.
+_FRAMEWORKS = {"torch", "torchvision", "pytorch_lightning", "numpy", "scipy", "sklearn", "hydra", "omegaconf"}
+_IMPORTING = {"import_module", "__import__"}
+_LOCATING = {"get_class", "get_method", "get_object", "instantiate", "locate", "spec_from_file_location"}
 _C_LIBRARIES = {
     "ebmlab.sampling.native.library": "ebmlab.sampling.native._kernel",
     "ebmlab.fenchel_young.solvers": "ebmlab.fenchel_young._rank_one_box",
@@ -101,8 +105,10 @@ def _reached(roots: Iterable[str]) -> Iterator[tuple[str, _Source]]:
         if ours and source.is_index:  # one experiment or energy does not depend on its neighbours
             waiting += [(origin, taken) for origin, taken in source.imports if name in ("", "*", taken)]
             continue
-        waiting += source.imports
-        if not ours:
+        if ours:  # what else it imports is a dependency
+            waiting += [imported for imported in source.imports if imported[0].startswith("ebmlab")]
+        else:
+            waiting += source.imports
             waiting += [(module.rpartition(".")[0], "")] * ("." in module)
             waiting += [(other, "") for other in _neighbours(spec)] if source.imports_by_value else []
         yield module, source
@@ -147,28 +153,25 @@ def _text(spec: ModuleSpec) -> bytes:
 
 
 def _is_installed(package: str) -> bool:
-    """Whether it is Python's or from an index. One that pip took from a folder or from git is the user's."""
+    """Whether it is Python's or from an index. One that pip took from a path or from git is the user's."""
     if package == "ebmlab":
         return False
-    if not (spec := _spec(package)) or spec.origin in ("built-in", "frozen"):
+    if package in _FRAMEWORKS or not (spec := _spec(package)) or spec.origin in ("built-in", "frozen"):
         return True
     place = Path(spec.origin or next(iter(spec.submodule_search_locations or [""])))
     if site := next((p for p in place.parents if p.name in ("site-packages", "dist-packages")), None):
-        return place.relative_to(site).parts[0] not in _installed_from_source(site)
+        return place.relative_to(site).parts[0] not in _installed_directly(site)
     return place.is_relative_to(sysconfig.get_path("stdlib"))
 
 
 @cache
-def _installed_from_source(site: Path) -> set[str]:
-    tops = set()
+def _installed_directly(site: Path) -> set[str]:
+    tops: set[str] = set()
     for origin in site.glob("*.dist-info/direct_url.json"):
-        if (
-            '"archive_info"' not in origin.read_text("utf-8")
-            and (listed := origin.with_name("RECORD")).exists()
-        ):
-            tops |= {
-                row[0].partition("/")[0] for row in csv.reader(listed.read_text("utf-8").splitlines()) if row
-            }
+        with suppress(OSError):
+            if "conda" not in origin.with_name("INSTALLER").read_text("utf-8"):  # which keeps its builder's
+                rows = csv.reader(origin.with_name("RECORD").read_text("utf-8").splitlines())
+                tops |= {row[0].partition("/")[0] for row in rows if row}
     return tops
 
 
@@ -194,9 +197,9 @@ def _parse(text: bytes, package: str) -> _Source:
             with suppress(ImportError):
                 module = resolve_name("." * node.level + (node.module or ""), package)
                 imports += [(module, alias.name) for alias in node.names]
-        elif isinstance(node, ast.Call) and _name(node.func) in ("import_module", "__import__"):
+        elif isinstance(node, ast.Call) and _name(node.func) in _IMPORTING | _LOCATING:
             named = getattr(node.args[0], "value", None) if node.args else None
-            known = isinstance(named, str) and not named.startswith(".")
+            known = _name(node.func) in _IMPORTING and isinstance(named, str) and not named.startswith(".")
             imports, by_value = imports + [(str(named), "")] * known, by_value or not known
         elif isinstance(node, ast.Attribute | ast.Name):
             calls_hook = calls_hook or bool(_SCORING_HOOK.fullmatch(_name(node)))

@@ -63,6 +63,15 @@ def execute(run: Run, model_wanted: bool = False) -> Record:
             gc.collect()
 
 
+def cache_dir(run: Run) -> Path:
+    """For real images' features, which belong to the code that computed them as scores do."""
+    files = (run.code | run.scoring_code).items()
+    extracting = {
+        name: digest for name, digest in files if name.endswith(("/extractors.py", "data/images.py"))
+    }
+    return run.runs_dir / "cache" / identity.fingerprint(code=extracting)
+
+
 def add_evaluation(run: Run, record: Record, scores: Scores) -> None:
     """Write the scores' files, and make them the record's latest."""
     write_files(scores, run.folder, run.evaluation)
@@ -175,7 +184,7 @@ def _attempt(run: Run, record: Record, store: Callable[[], None]) -> None:
         if not folder.model.exists():
             needed = {name: checkpoints.load(need.folder.model) for name, need in run.needs.items()}
             fit(config, dataset, needed, folder, logger, on_progress, on_trained)
-        scores = score(config, dataset, folder.model, run.runs_dir / "cache")
+        scores = score(config, dataset, folder.model, cache_dir(run))
         add_evaluation(run, record, scores)
         logger.log_metrics({f"final/{name}": value for name, value in record.metrics.items()})
         if hasattr(logger, "log_image"):

@@ -164,7 +164,6 @@ def fit(
             trainer.fit(module, datamodule=data, ckpt_path=folder.checkpoint if saved else None)
             on_trained(resume.core_seconds)
             checkpoints.save(folder.model, _model(trainer, module, curves, folder))
-            signals.deliver()
         except DivergenceError as error:
             step = step_of(trainer) if error.step is None else error.step
             raise DivergenceError(f"at step {step}, {error}") from None

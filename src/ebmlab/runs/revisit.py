@@ -25,7 +25,7 @@ from ebmlab.runs import code
 from ebmlab.runs.checks import try_run
 from ebmlab.runs.config import default_data_dir, parse, search_path
 from ebmlab.runs.devices import computing, device_of, is_here
-from ebmlab.runs.execute import add_evaluation
+from ebmlab.runs.execute import add_evaluation, cache_dir
 from ebmlab.runs.fit import Dataset, is_ours, load_data, make_experiment
 from ebmlab.runs.identity import fingerprint, training_code
 from ebmlab.runs.score import make_scoring, score, write_arrays, write_picture
@@ -54,11 +54,11 @@ def evaluate(path: Path, overrides: Sequence[str]) -> int:
         if run.code != record.code:  # with another id, it replaces no evaluation that a table shows
             run = replace(run, evaluation=fingerprint(scoring=run.evaluation, code=run.code))
         # A run that was copied out of its runs folder should leave nothing beside itself.
-        cache = run.runs_dir / "cache"
+        cache = cache_dir(run)
         errors.print(f"{path}: on {device_of(config)}, scoring on {dataset.name}")
         try:
             scores = score(
-                config, dataset, folder.model, cache if os.access(cache, os.W_OK) else Path(scratch)
+                config, dataset, folder.model, cache if os.access(cache.parent, os.W_OK) else Path(scratch)
             )
         except DivergenceError as error:
             errors.print(f"diverged: {error}. The record is as it was.")

@@ -121,8 +121,10 @@ class HeldSignals:
     def __exit__(self, *_: object) -> None:
         for number, handler in self.handlers.items():
             signal.signal(number, handler)
-        if self.received:  # an error came first, and must not cost the request to stop
-            signal.raise_signal(self.received[0])
+        try:
+            self.deliver()  # an error may have come first, and must not cost the request to stop
+        except StopRequestedError:
+            raise KeyboardInterrupt from None
 
     def hold(self) -> None:
         for number in self.handlers:
