@@ -29,6 +29,7 @@ def test_the_wheel_lists_every_package():
     assert set(listed) == packages() | {"ebmlab.configs"}
 
 
+@pytest.mark.slow
 def test_the_library_imports_no_framework():
     library = [name for name in packages() if not set(name.split(".")) & set(FRAMEWORK)]
     library += [f"ebmlab.{name}" for name in ("control", "diversity", "energies", "estimators", "losses")]

@@ -31,7 +31,12 @@ EXPERIMENTS = {
 }
 
 
-@pytest.mark.parametrize("name", EXPERIMENTS)
+VARIANTS = ("blended stream", "ewc", "cached features")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n in VARIANTS)) for n in EXPERIMENTS]
+)
 def test_it_trains_crashes_resumes_loads_and_scores(
     name, plan, command, hook, small_files, every_step_saved, assert_same_result
 ):

@@ -90,6 +90,7 @@ def test_the_epoch_with_the_widest_validation_gap_is_kept_and_no_test_image_is_r
     torch.testing.assert_close(model["energy"], model["snapshots"][model["selected_step"]], rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_runs_that_differ_only_in_beta_are_paired(plan):
     def weights(*overrides):
         execute(run := plan(*overrides))

@@ -69,6 +69,7 @@ def test_an_energy_too_sharp_for_the_grid_gets_a_note(built, sharpness, warned):
         "loss=energy_discrepancy experiment.spectral_norm=3",
     ],
 )
+@pytest.mark.slow
 def test_each_choice_learns_more_than_a_flat_energy_knows(plan, choice):
     run = plan(
         *f"{choice} data=eight_gaussians experiment.steps=120 evaluation.chain_rounds=1".split(), base=TOY

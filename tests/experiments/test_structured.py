@@ -13,6 +13,7 @@ pytestmark = pytest.mark.usefixtures("small_files")
 
 @pytest.mark.parametrize("energy", ["linear", "unary", "pairwise", "spen", "concave_spen"])
 @pytest.mark.parametrize("loss", ["fenchel_young", "perceptron", "energy", "cross_entropy"])
+@pytest.mark.slow
 def test_every_energy_trains_with_every_loss(plan, energy, loss):
     run = plan(f"energy={energy}", f"loss={loss}", base=TAGS)
     record = execute(run)

@@ -66,8 +66,9 @@ def test_a_run_that_began_on_the_cpu_goes_on_there(plan, hook, every_step_saved,
     "words",
     [
         "train experiment=bounds",
-        "reproduce figure2 hydra/launcher=basic study.seeds.smoke=1 evaluation.samples=50",
+        "reproduce figure2 hydra/launcher=basic",
     ],
 )
+@pytest.mark.slow
 def test_the_first_line_names_the_device(command, words):
     assert "on cpu" in command(words, "budget=smoke logger=csv").err.splitlines()[0]

@@ -118,6 +118,7 @@ def zero_a_block(path):
     ("damage", "files", "first_step"),
     [(cut_short, "train.pt", 4), (zero_a_block, "train.pt", 4), (cut_short, "*.pt", 0)],
 )
+@pytest.mark.slow
 def test_a_torn_checkpoint_gives_way_to_the_one_before(
     plan, hook, every_step_saved, assert_same_result, damage, files, first_step
 ):
@@ -248,7 +249,7 @@ def test_an_unreadable_record_is_named_and_left_alone(plan, content, cause):
     assert (run.folder.path / "record.json").read_text() == content
 
 
-def test_only_planning_tries_to_download(plan, server):
+def test_only_the_check_tries_to_download(plan, server):
     run = plan(f"data.mirrors=['{server.url}']", base=())
     attempts = len(server.requests)
     assert execute(run).data["name"] == "scikit-learn digits"

@@ -57,6 +57,7 @@ def test_spelling_and_provenance_are_not_identity(plan, overrides):
     assert plan(*overrides).id == plan().id
 
 
+@pytest.mark.slow
 def test_every_training_setting_is_identity_and_scoring_is_apart(plan):
     changes = ["beta=1e-13", "seed=1", "tag=again", "experiment.steps=13", "loss.alpha=0.2", "energy.width=8"]
     first, rescored = plan(), plan("evaluation.samples=99")
@@ -103,13 +104,13 @@ def test_an_edit_of_anything_imported_trains_again_and_is_named(plan, write, imp
     ("installer", "is_direct", "counts"), [("pip", 1, 1), ("pip", 0, 0), ("conda", 1, 0)]
 )
 def test_an_installed_package_is_the_users_only_if_pip_took_it_from_a_path(
-    plan, write, workspace, monkeypatch, installer, is_direct, counts
+    plan, write, workspace, installer, is_direct, counts
 ):
     (info := workspace / "site-packages/pack-1.dist-info").mkdir(parents=True)
     for name, text in {"INSTALLER": installer, "RECORD": "pack.py,,", "direct_url.json": "{}"}.items():
         (info / (name if is_direct else name.replace("direct", "other"))).write_text(text)
     (info.parent / "pack.py").write_text("from torch.nn import ReLU as act")
-    monkeypatch.syspath_prepend(info.parent)
+    sys.path.append(str(info.parent))
     write(mine=ENERGY.format("from pack import act", "act()"))
     assert ("pack.py" in plan(base=MINE).code) == counts
 

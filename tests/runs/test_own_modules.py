@@ -153,6 +153,7 @@ def test_a_study_pairs_its_seeds_and_gives_a_verdict(command, workspace, mine):
         ("+data.stateful=true trainer.val_check_interval=1", [0, 1, 2, 2, 4, 5, 5, 7]),
     ],
 )
+@pytest.mark.slow
 def test_resume_is_exact(plan, hook, every_step_saved, assert_same_result, length, options, starts):
     settings = [*f"{length} {options}".split(), "+trainer.log_every_n_steps=1", hook.option]
     whole, cut = (plan(*settings, f"runs_dir={name}", base=OWN) for name in "ab")
