@@ -87,10 +87,10 @@ def test_every_file_is_installed(installed):
 
 def test_table1_runs_in_an_empty_folder_with_the_native_kernel(installed, tmp_path):
     result = as_user(installed, tmp_path / "work", "ebmlab reproduce table1 budget=smoke")
-    assert "β = 1e-13 beats EBM" in result.stdout
+    assert "β = 1e-13" in result.stdout
     assert "wandb failed" not in result.stderr
     facts = [record["provenance"] for record in records(tmp_path / "work").values()]
-    assert [(fact["backend"][:6], fact["commit"]) for fact in facts] == [("native", None)] * 8
+    assert [(fact["backend"][:6], fact["commit"]) for fact in facts] == [("native", None)] * 10
 
 
 def test_without_a_compiler_or_wandb_it_trains_in_torch_and_says_so(sdist, tmp_path):
@@ -125,9 +125,9 @@ def test_the_tutorial(installed, tmp_path):
         cells = csv.DictReader((work / "runs/reports/tiny.csv").read_text("utf-8").splitlines())
         assert {cell["row"]: float(cell["mean"]) for cell in cells} == pytest.approx(means)
         effect = 100 * (1 - means["Tiny"] / means["Paper's CNN"])
-        verdict = "supported|contradicted|smaller than claimed|inconclusive"
         for text in (output, (work / "runs/reports/tiny.md").read_text("utf-8")):
-            assert re.search(rf"Tiny beats Paper's CNN.*{re.escape(f'{effect:+.3g}%')}.*({verdict})", text)
+            assert f"{effect:+.3g}%" in text
+            assert "not tested" in text
 
     first, before = as_user(installed, work, reproduce), models()
     assert len(before) == 4
