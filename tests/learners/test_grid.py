@@ -104,6 +104,21 @@ def test_divergence_of_every_setting_is_an_error(penalties):
         GridSearch(build(), LOSS, X, Y, Grid((1e300,), penalties, steps=4)).fit()
 
 
+@pytest.mark.parametrize("validation", [None, (X[:20] + 0.1, Y[:20])])
+def test_a_grid_of_one_setting_is_validated_too(validation):
+    whole = GridSearch(build(), LOSS, X, Y, GRID, validation=validation)
+    whole.fit()
+    one = replace(GRID, learning_rates=(0.05,), l2_penalties=(0.3,))
+    search = GridSearch(build(), LOSS, X, Y, one, validation=validation)
+    model = search.fit()
+    before = model.predict(X)
+    expected = whole.held_out_errors()[-1]
+    if validation:
+        expected = (model.predict(validation[0]) - Y[:20]).square().mean()
+    assert search.held_out_errors().item() == pytest.approx(expected.item())
+    assert model.predict(X).equal(before)
+
+
 @pytest.mark.parametrize("stop", [3, 6, 7])
 def test_resuming_is_bit_identical(stop):
     whole, first, second = (GridSearch(build(), LOSS, X, Y, GRID) for _ in range(3))

@@ -218,6 +218,8 @@ class GridSearch(nn.Module):
             self.fit_rows, self.validation_rows = torch.arange(len(y)), torch.arange(len(validation[1]))
         elif size > 1:
             self.fit_rows, self.validation_rows = holdout(len(y), grid.validation_fraction, seed, groups)
+        else:
+            self._initial, self._groups = copy.deepcopy(model.state_dict()), groups
         device = next(model.parameters()).device
         self.validation_errors = nn.Buffer(torch.full((size,), math.nan, device=device))
         self.validation_residuals = nn.Buffer(torch.full((size,), math.nan, device=device))
@@ -275,6 +277,31 @@ class GridSearch(nn.Module):
             ]
         return self._chosen
 
+    def held_out_errors(self) -> Tensor:
+        """Each setting's validation error, once training is over.
+
+        A grid of one setting has had no search. Unless `validation` was given, it trains once more for this,
+        on the rows that a search would use, and leaves the model as it is.
+        """
+        if self.search_steps:
+            return self.validation_errors
+        if not hasattr(self, "_initial"):
+            return self._errors(self.model)[0][None]
+        trained, optimiser = copy.deepcopy(self.model.state_dict()), self.optimiser()
+        try:
+            split = holdout(len(self.y), self.grid.validation_fraction, self.seed, self._groups)
+            self.fit_rows, self.validation_rows = split
+            self.model.load_state_dict(self._initial)
+            for step in range(self.grid.steps):
+                with torch.enable_grad(), seeded(self.seed, "forward", step):
+                    self._refit_loss(*self._batch(self._search_rows(step)), step, False)[0].backward()
+                optimiser.step()
+            return self._errors(self.model)[0][None]
+        except (InputError, DivergenceError):  # too few rows, or bad luck: the trained model is still good
+            return self.validation_errors
+        finally:
+            self.model.load_state_dict(trained)
+
     def _settings(self, group: dict[str, Any], step: int) -> tuple[Tensor, Tensor]:
         like, values = group["params"][0], tuple(self.grid.settings) if group["stacked"] else self.best
         if (key := (values, like.device, like.dtype)) not in self._sent:
@@ -283,12 +310,13 @@ class GridSearch(nn.Module):
         return rate * (1 - step / self.grid.steps if self.grid.decay else 1), l2
 
     def _plan(self, step: int) -> Plan:
+        if step < self.search_steps:
+            return {"rows": self._search_rows(step)}
+        return {"rows": batch_indices(len(self.y), self.grid.batch_size, self.seed, step - self.search_steps)}
+
+    def _search_rows(self, step: int) -> Tensor:
         size = self.grid.batch_size
-        if step >= self.search_steps:
-            return {"rows": batch_indices(len(self.y), size, self.seed, step - self.search_steps)}
-        return {
-            "rows": self.fit_rows[batch_indices(len(self.fit_rows), size, self.seed, step, "search batches")]
-        }
+        return self.fit_rows[batch_indices(len(self.fit_rows), size, self.seed, step, "search batches")]
 
     def _batch(self, rows: Tensor, validating: bool = False) -> tuple[Tensor, Tensor]:
         like, (x, y) = next(self.model.parameters()), self.validation if validating else (self.x, self.y)
@@ -323,27 +351,32 @@ class GridSearch(nn.Module):
         )
         return total, diagnosis
 
-    @torch.no_grad()
     def validate(self) -> Tensor:
         """End the search, and return each setting's error on the held-out rows."""
-        total, worst = torch.zeros_like(self.validation_errors), torch.zeros_like(self.validation_errors)
+        errors, residuals = self._errors(lambda x: self.candidates(self.model, x)[0])
+        self._chosen = None
+        self.validation_errors.copy_(errors)
+        self.validation_residuals.copy_(residuals)
+        if not errors.isfinite().any():
+            raise DivergenceError("every setting diverged. Try lower rates or standardised features")
+        return errors
+
+    @torch.no_grad()
+    def _errors(self, network: Callable[[Tensor], Input]) -> tuple[Tensor, Tensor]:
+        """The error and the largest residual on the held-out rows, of the model or of each of its copies."""
+        total = worst = self.validation_errors.new_zeros(())
         training = self.model.training
         self.model.eval()
         for rows in self.validation_rows.split(EVALUATION_ROWS):
             x, y = self._batch(rows, validating=True)
-            p, residual, *_ = self._quiet_argmax.solve(self.candidates(self.model, x)[0])
+            p, residual, *_ = self._quiet_argmax.solve(network(x))
             errors = (p > 0.5) != (y > 0.5) if self.grid.select_by == "accuracy" else (p - y).square()
-            total += errors.sum((-2, -1))
+            total = total + errors.sum((-2, -1)).to(total)
             worst = worst.maximum(residual.amax(-1).to(worst))
         self.model.train(training)
         # NaN predictions would otherwise score as "no label", which is often a good guess.
-        errors = (total / (len(self.validation_rows) * self.y.shape[-1])).where(worst.isfinite(), math.inf)
-        self._chosen = None
-        self.validation_errors.copy_(errors)
-        self.validation_residuals.copy_(worst)
-        if not errors.isfinite().any():
-            raise DivergenceError("every setting diverged. Try lower rates or standardised features")
-        return errors
+        errors = total / (len(self.validation_rows) * self.y.shape[-1])
+        return errors.where(worst.isfinite(), math.inf), worst
 
     def _check(self, size: int) -> None:
         x, y, model = self.x, self.y, self.model

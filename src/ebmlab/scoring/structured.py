@@ -1,5 +1,7 @@
 """Scoring a structured energy: its labels on test rows, or its actions on held-out and simulated episodes."""
 
+import math
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -30,18 +32,26 @@ def predict(module: Structured[Any], x: NDArray[np.float32]) -> NDArray[np.float
     return torch.cat([module.energy.predict(batch.to(module.device)).cpu() for batch in batches]).numpy()
 
 
+def _validation(module: Structured[Any], in_unit: Callable[[float], float]) -> dict[str, float]:
+    """The chosen setting's error. A baseline has none, nor has an older run whose grid had one setting."""
+    error = float(min(module.trained.get("validation_errors", [math.nan])))
+    return {"validation_error": in_unit(error)} if math.isfinite(error) else {}
+
+
 @dataclass(frozen=True)
 class MultilabelScoring(Scoring[Multilabel, MultilabelData]):
     def metrics(self, module: Multilabel, data: MultilabelData) -> dict[str, Metric]:
         scores = dict.fromkeys(("accuracy", "micro_f1", "macro_f1", "subset_accuracy"), PERCENT)
-        return scores if module.is_baseline else scores | SEARCH_METRICS
+        searched = {"validation_error": Metric(unit="%", better="lower")} | SEARCH_METRICS
+        return scores if module.is_baseline else scores | searched
 
     def score(self, module: Multilabel, data: MultilabelData, cache_dir: Path) -> Scores:
         model = module.trained
         labels = (
             model["test_predictions"].numpy() if module.is_baseline else predict(module, data.x_test) > 0.5
         )
-        scores = Scores(multilabel_scores(data.y_test, labels) | model["metrics"])
+        scores = Scores(multilabel_scores(data.y_test, labels))
+        scores.metrics |= _validation(module, lambda share: 100 * share) | model["metrics"]
         scores.per_example["accuracy"] = row_accuracy(data.y_test, labels)
         if data.dropped_train or data.dropped_test:
             scores.notes.append(
@@ -65,7 +75,7 @@ class ImitationScoring(Scoring[Imitation, EpisodeData]):
 
     def metrics(self, module: Imitation, data: EpisodeData) -> dict[str, Metric]:
         simulated = {"return": HIGHER, "success": PERCENT} if self.rollouts else {}
-        return {"action_error": LOWER} | simulated | SEARCH_METRICS
+        return {"action_error": LOWER} | simulated | {"validation_error": LOWER} | SEARCH_METRICS
 
     def check(self, module: Imitation, data: EpisodeData) -> str:
         if not self.rollouts:
@@ -95,7 +105,7 @@ class ImitationScoring(Scoring[Imitation, EpisodeData]):
                 f"{data.name}: {data.episodes[0]} training, {data.episodes[1]} validation and "
                 f"{data.episodes[2]} test episodes. The mean action has an error of {constant:.4g}."
             )
-        scores.metrics |= module.trained["metrics"]
+        scores.metrics |= _validation(module, math.sqrt) | module.trained["metrics"]
         return scores
 
 
