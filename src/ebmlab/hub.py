@@ -1,0 +1,91 @@
+"""Finding a pretrained model's files: in a folder, in the hub's cache or on the hub."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from ebmlab.errors import InputError, MissingDataError
+from ebmlab.network import offline
+
+SETTINGS = ("config.json", "*processor_config.json")
+WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # in the order in which the loaders prefer them
+
+
+def extra(package: str, needer: str) -> ModuleType:
+    try:
+        return import_module(package)
+    except ImportError:
+        raise InputError(
+            f"{needer} needs {package}, of the hub extra: in ebmlab's folder, pip install '.[hub]'"
+        ) from None
+
+
+def model_folder(source: str, role: str) -> Path:
+    """`source` is a folder or `owner/name`. A cached model is used as it is, so that results stay put."""
+    if (local := Path(source).expanduser()).is_dir() and source:
+        if not _is_whole(local):
+            raise InputError(f"the {role} {source} needs a config.json, and {' or '.join(WEIGHTS)}")
+        return local
+    if source.count("/") != 1 or source.startswith((".", "/", "~")):
+        examples = "timm/resnet18.a1_in1k or facebook/dinov2-small"
+        raise InputError(f"the {role} {source!r} is no folder, and no hub model's name such as {examples}")
+    download = extra("huggingface_hub", f"the {role} {source}").snapshot_download
+    why = "it is not in the hub's cache, and EBMLAB_OFFLINE is set"
+    for cached in (True,) if offline() else (True, False):
+        for weights in WEIGHTS:
+            files = [*SETTINGS, "*.index.json", weights]
+            try:
+                folder = Path(download(source, allow_patterns=files, local_files_only=cached))
+            except Exception as error:  # of the hub, the cache or the connection
+                why = why if cached else cause(error)
+                continue
+            if _is_whole(folder):
+                return folder
+            why = why if cached else "it has no config.json or no weights"
+    raise MissingDataError(f"the {role} {source} is no folder, and cannot be had from the hub: {why}")
+
+
+def model_digest(folder: Path) -> str:
+    """Of the files that a model is loaded from. Others, such as a model card, may come and go."""
+    files = sorted([*(file for pattern in SETTINGS for file in folder.glob(pattern)), *_weights(folder)])
+    statuses = {file.absolute(): file.stat() for file in files}
+    digests = [
+        (f.name, _file_digest(f, s.st_size, s.st_mtime_ns, s.st_ctime_ns)) for f, s in statuses.items()
+    ]
+    return hashlib.sha256(repr(digests).encode()).hexdigest()[:16]
+
+
+def _weights(folder: Path) -> list[Path]:
+    return next(filter(None, (list(folder.glob(pattern)) for pattern in WEIGHTS)), [])
+
+
+def _is_whole(folder: Path) -> bool:
+    return (folder / "config.json").is_file() and bool(_weights(folder))
+
+
+@lru_cache(maxsize=256)
+def _file_digest(path: Path, *_: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def quiet(logging: ModuleType) -> Iterator[None]:
+    """For transformers' `logging`: each run loads the model again, and would print a bar and unused heads."""
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def cause(error: Exception) -> str:
+    return " ".join(str(error).split())[:300] or type(error).__name__
