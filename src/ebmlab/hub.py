@@ -1,6 +1,7 @@
 """Finding a pretrained model's files: in a folder, in the hub's cache or on the hub."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -13,6 +14,7 @@ from ebmlab.network import offline
 
 SETTINGS = ("config.json", "*processor_config.json")
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # in the order in which the loaders prefer them
+NEEDED = "config.json, model.safetensors or pytorch_model.bin and, unless it is timm's, an image processor"
 
 
 def extra(package: str, needer: str) -> ModuleType:
@@ -28,7 +30,7 @@ def model_folder(source: str, role: str) -> Path:
     """`source` is a folder or `owner/name`. A cached model is used as it is, so that results stay put."""
     if (local := Path(source).expanduser()).is_dir() and source:
         if not _is_whole(local):
-            raise InputError(f"the {role} {source} needs a config.json, and {' or '.join(WEIGHTS)}")
+            raise InputError(f"the {role} {source} needs {NEEDED}")
         return local
     if source.count("/") != 1 or source.startswith((".", "/", "~")):
         examples = "timm/resnet18.a1_in1k or facebook/dinov2-small"
@@ -45,7 +47,7 @@ def model_folder(source: str, role: str) -> Path:
                 continue
             if _is_whole(folder):
                 return folder
-            why = why if cached else "it has no config.json or no weights"
+            why = why if cached else f"an image model has {NEEDED}"
     raise MissingDataError(f"the {role} {source} is no folder, and cannot be had from the hub: {why}")
 
 
@@ -64,7 +66,14 @@ def _weights(folder: Path) -> list[Path]:
 
 
 def _is_whole(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and bool(_weights(folder))
+    """The hub's cache has only what was asked for, and only what had arrived."""
+    weights, settings = _weights(folder), folder / "config.json"
+    shards = (int(found[1]) for file in weights if (found := re.search(r"-of-(\d+)", file.name)))
+    if not settings.is_file() or len(weights) < next(shards, 1):
+        return False
+    return b'"architecture"' in settings.read_bytes() or any(
+        folder.glob(SETTINGS[1])
+    )  # timm has no processor
 
 
 @lru_cache(maxsize=256)

@@ -1,5 +1,6 @@
 """Class-incremental learning with label energies (Li et al., 2020), its baselines, and a closed form."""
 
+from ebmlab.continual.backbones import Backbone
 from ebmlab.continual.energies import (
     ConvClassifier,
     GatedConvEnergy,
@@ -21,9 +22,12 @@ from ebmlab.continual.methods import (
 from ebmlab.continual.patches import GatedPatchEnergy, QuadraticEnergy
 from ebmlab.continual.pretraining import Pretraining
 from ebmlab.continual.tasks import BoundaryAgnostic, BoundaryAware, TaskSplit
+from ebmlab.continual.trunks import BackboneEnergy
 
 __all__ = [
     "AccuracyMatrix",
+    "Backbone",
+    "BackboneEnergy",
     "BoundaryAgnostic",
     "BoundaryAware",
     "ContinualLearner",

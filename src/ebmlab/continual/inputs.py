@@ -14,7 +14,6 @@ from ebmlab.errors import DivergenceError, InputError
 from ebmlab.randomness import stream
 
 MAX_CACHE_BYTES = 2 * 2**30
-TRUNK_BATCH = 100
 IMAGE_BATCH = 100
 FEATURE_BATCH = 1000
 MAX_PAIRS = 100_000
@@ -109,18 +108,9 @@ class TaskInputs:
         self._images = {held: images for held, images in self._images.items() if held >= task}
         self._train = {held: features for held, features in self._train.items() if held >= task}
 
-    @torch.no_grad()
     def encode(self, images: Tensor) -> Tensor:
         images = images.to(self.device)
-        if self.frozen is None:
-            return images
-        features = torch.empty(0)
-        for start in range(0, len(images), TRUNK_BATCH):
-            batch = self.frozen.trunk(to_unit_range(images[start : start + TRUNK_BATCH]))
-            if not start:
-                features = batch.new_empty(len(images), *batch.shape[1:])
-            features[start : start + TRUNK_BATCH] = batch
-        return features
+        return images if self.frozen is None else self.frozen.encode(images)
 
     def energies(self, inputs: Tensor, labels: Tensor) -> Tensor:
         """The `(B, K)` energies of `labels`, which is `(B, K)`, or `(K,)` when all inputs share them."""

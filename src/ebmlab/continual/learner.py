@@ -152,7 +152,7 @@ class ContinualLearner(nn.Module):
     def _plans(self, steps: range) -> list[Plan]:
         """Get ready for some steps of one task. Under a task's number, a plan has positions within it."""
         split, latest = self.split, bisect_right(self.task_ends, steps[0])
-        if steps[0] == 0 and isinstance(self.energy, FrozenTrunkEnergy):
+        if steps[0] == 0 and not split.learnt and isinstance(self.energy, FrozenTrunkEnergy):
             self.energy.prepare(split.data.x_train[split.train_rows[0]], self.seed)
         self._close_tasks_before(latest)
         seen = split.seen(split.tasks - 1 if self.method.sees_all_tasks else latest)

@@ -1,6 +1,7 @@
 """Label energies on frozen features from a dictionary of patches (after Coates, Lee and Ng, 2011)."""
 
 from collections.abc import Callable
+from math import isqrt
 from typing import ClassVar
 
 import torch
@@ -8,10 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ebmlab.ahead import Ahead, Plan
+from ebmlab.continual.backbones import Backbone
 from ebmlab.continual.energies import GatedHead
 from ebmlab.continual.inputs import AccuracyMatrix, TaskInputs, accuracy_row
 from ebmlab.continual.tasks import TaskSplit
-from ebmlab.continual.trunks import FrozenTrunkEnergy, ImageShape, to_unit_range
+from ebmlab.continual.trunks import FrozenTrunkEnergy, ImageShape, fit_scale, scaling_sample, to_unit_range
 from ebmlab.errors import InputError, require_positive
 from ebmlab.randomness import stream
 
@@ -167,6 +169,10 @@ class StreamingDiscriminant(nn.Module):
         self.means[present] += share * shift
         self.counts[present] += added
 
+    def packed_scatter(self) -> Tensor:
+        """Its lower triangle, row by row."""
+        return torch.cat([row[: i + 1] for i, row in enumerate(self.scatter)])
+
     def solve(self) -> None:
         """Bring the energy up to date with the statistics. A class with no example has infinite energy."""
         seen = self.counts > 0
@@ -185,20 +191,28 @@ class StreamingDiscriminant(nn.Module):
         return (self.offsets - (features - self.centre) @ self.directions.T).gather(1, labels)
 
 
+def unpacked(triangle: Tensor) -> Tensor:
+    """The scatter of a `packed_scatter`."""
+    size = isqrt(2 * len(triangle))
+    return triangle.new_zeros(size, size).masked_scatter_(
+        torch.ones(size, size, dtype=torch.bool).tril_(), triangle
+    )
+
+
 # Chosen on held-out training images of all classes of CIFAR-10 and CIFAR-100.
 FILTERS, PATCH_SIZE, GRID, THRESHOLD = 448, 5, 3, 0.7
 UPDATE_BATCH = 1000
-SCALING_IMAGES = 500
 
 
 class QuadraticEnergy(FrozenTrunkEnergy):
     """A Mahalanobis energy over patch features: linear discriminant analysis, learned in closed form.
 
     It stores no image and needs no pretraining. Use `learn` in place of a `ContinualLearner`.
+    A `backbone` takes the place of the patch features, and of their four settings.
     """
 
     kind: ClassVar[str] = "closed-form label energy"
-    trunk: PatchFeatures
+    trunk: PatchFeatures | Backbone
 
     def __init__(
         self,
@@ -209,15 +223,17 @@ class QuadraticEnergy(FrozenTrunkEnergy):
         grid: int = GRID,
         threshold: float = THRESHOLD,
         ridge: float = 0.005,
+        backbone: Backbone | None = None,
     ) -> None:
-        super().__init__(PatchFeatures(image_shape, filters, patch_size, grid, threshold))
+        super().__init__(backbone or PatchFeatures(image_shape, filters, patch_size, grid, threshold))
         self.discriminant = StreamingDiscriminant(self.trunk.size, classes, ridge)
 
     def head(self, features: Tensor, labels: Tensor) -> Tensor:
         return self.discriminant(features, labels)
 
     def prepare(self, first_task: Tensor, seed: int) -> None:
-        self.trunk.fit(first_task, seed)
+        if isinstance(self.trunk, PatchFeatures):
+            self.trunk.fit(first_task, seed)
 
     def learn(
         self, split: TaskSplit, seed: int, progress: Callable[[int], object] | None = None
@@ -236,7 +252,7 @@ class SinglePass:
     """`QuadraticEnergy.learn`, a batch at a time. The energy's `state_dict()` and the step resume it."""
 
     def __init__(self, energy: QuadraticEnergy, split: TaskSplit, seed: int) -> None:
-        if energy.discriminant.counts.any():
+        if energy.discriminant.counts[split.learnt :].any():
             raise InputError("this energy has already learned from a stream; build a new one")
         self.energy, self.split, self.seed, self.inputs = energy, split, seed, TaskInputs(split, energy)
         self.inputs.check_memory(tasks_held=0)
@@ -255,7 +271,7 @@ class SinglePass:
     def take(self, step: int) -> list[float] | None:
         """Learn from one batch. If that ends a task, return the task's row of the accuracy matrix."""
         (task, positions), inputs = self.batches[step], self.inputs
-        if step == 0:
+        if step == 0 and not self.split.learnt:
             self.energy.prepare(self.split.data.x_train[self.split.train_rows[0]], self.seed)
         plan = self._ahead.take(step, self.steps, inputs.device, lambda steps: list(map(self._plan, steps)))
         self.energy.discriminant.merge(inputs.encode(inputs.images(task, positions)), *plan.values())
@@ -296,7 +312,5 @@ class GatedPatchEnergy(FrozenTrunkEnergy):
 
     def prepare(self, first_task: Tensor, seed: int) -> None:
         self.trunk.fit(first_task, seed)
-        sample = torch.randperm(len(first_task), generator=stream(seed, "feature scale"))[:SCALING_IMAGES]
-        features = self.trunk(to_unit_range(first_task[sample].to(self.centre.device)))
-        self.centre.copy_(features.mean(0))
-        self.scale.fill_(float((features - self.centre).square().mean().sqrt()) or 1.0)
+        sample = scaling_sample(first_task, seed).to(self.centre.device)
+        fit_scale(self.trunk(to_unit_range(sample)), self.centre, self.scale)

@@ -4,14 +4,15 @@ A stream is a pure function of (seed, step). Its `draw` maps each task in the ba
 that task's training images.
 """
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
 
-from ebmlab.data.images import LabelledImages
+from ebmlab.data.images import MAX_CLASSES, LabelledImages
 from ebmlab.errors import InputError, require_positive
 from ebmlab.randomness import batch_indices, stream
 
@@ -37,10 +38,26 @@ class TaskSplit:
         self.classes = torch.tensor(self.class_order).view(tasks, -1)
         self.train_rows = [torch.isin(data.y_train, own).nonzero()[:, 0] for own in self.classes]
         self.test_rows = [torch.isin(data.y_test, own).nonzero()[:, 0] for own in self.classes]
+        self.learnt = 0  # the classes below this number are known before the first task
+
+    def after(self, learnt: Sequence[str]) -> Self:
+        """The same tasks, for an energy that knows these classes. They keep their numbers; others follow."""
+        data, split = self.data, copy.copy(self)
+        names = tuple(dict.fromkeys([*learnt, *data.class_names]))
+        if len(names) > MAX_CLASSES:
+            raise InputError(
+                f"with {data.name}, there would be {len(names)} classes; the limit is {MAX_CLASSES}"
+            )
+        numbers = torch.tensor([names.index(name) for name in data.class_names])
+        split.data = replace(
+            data, y_train=numbers[data.y_train], y_test=numbers[data.y_test], class_names=names
+        )
+        split.classes, split.learnt = numbers[self.classes], len(learnt)
+        return split
 
     def seen(self, task: int) -> Tensor:
-        """The classes of all tasks up to and including `task`, sorted."""
-        return self.classes[: task + 1].flatten().sort().values
+        """The classes of all tasks up to and including `task`, and those learnt before, sorted."""
+        return torch.cat([torch.arange(self.learnt), self.classes[: task + 1].flatten()]).unique()
 
 
 def _order(setting: str | Sequence[int], classes: int, seed: int) -> list[int]:

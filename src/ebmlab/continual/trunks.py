@@ -2,14 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ebmlab.continual.backbones import Backbone
+from ebmlab.continual.feature_cache import FeatureCache
 from ebmlab.continual.pooling import pooled_convolution
 from ebmlab.errors import InputError, require_positive
+from ebmlab.randomness import stream
 
 
 def to_unit_range(images: Tensor) -> Tensor:
@@ -38,6 +42,8 @@ CIFAR10_MEAN = (0.4914, 0.4822, 0.4465)
 CIFAR100_STATISTICS = (0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2761)
 MAX_TRUNK_FEATURES = 65_536
 CHUNK_ACTIVATIONS = 2**20
+TRUNK_BATCH = 100
+SCALING_IMAGES = 500
 
 
 class PooledTrunk(nn.Module):
@@ -114,6 +120,7 @@ class FrozenTrunkEnergy(nn.Module):
     def __init__(self, trunk: nn.Module) -> None:
         super().__init__()
         self.trunk = trunk.requires_grad_(False).eval()
+        self.cache_dir: Path | None = None  # for a `Backbone`'s features
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -123,11 +130,57 @@ class FrozenTrunkEnergy(nn.Module):
     def forward(self, x: Tensor, labels: Tensor) -> Tensor:
         return self.head(self.trunk(x), labels)
 
+    @torch.no_grad()
+    def encode(self, images: Tensor) -> Tensor:
+        """The trunk's features of uint8 `(n, H, W, C)` images, on their device."""
+        if self.cache_dir and isinstance(trunk := self.trunk, Backbone):
+            cache = FeatureCache(self.cache_dir / "backbones" / f"{trunk.key}.sqlite")
+            return cache(images, lambda lacking: trunk.encode(lacking.to(images.device))).to(images.device)
+        features = torch.empty(0)
+        for start in range(0, len(images), TRUNK_BATCH):
+            batch = self.trunk(to_unit_range(images[start : start + TRUNK_BATCH]))
+            if not start:
+                features = batch.new_empty(len(images), *batch.shape[1:])
+            features[start : start + TRUNK_BATCH] = batch
+        return features
+
     def head(self, features: Tensor, labels: Tensor) -> Tensor:
         raise NotImplementedError
 
     def prepare(self, first_task: Tensor, seed: int) -> None:
         """Get the trunk ready before training, given the first task's uint8 images."""
+
+
+class BackboneEnergy(FrozenTrunkEnergy):
+    """Any label energy on a `Backbone`. Build it for images of shape `(backbone.size, 1, 1)`.
+
+    It gets the features in their place, centred and scaled by the first task's.
+    """
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, backbone: Backbone, energy: nn.Module) -> None:
+        super().__init__(backbone)
+        self.top = energy
+        self.register_buffer("centre", torch.zeros(backbone.size))
+        self.register_buffer("scale", torch.tensor(1.0))
+
+    def head(self, features: Tensor, labels: Tensor) -> Tensor:
+        return self.top(((features - self.centre) / self.scale)[:, :, None, None], labels)
+
+    def prepare(self, first_task: Tensor, seed: int) -> None:
+        features = self.encode(scaling_sample(first_task, seed).to(self.centre.device))
+        fit_scale(features, self.centre, self.scale)
+
+
+def scaling_sample(images: Tensor, seed: int) -> Tensor:
+    return images[torch.randperm(len(images), generator=stream(seed, "feature scale"))[:SCALING_IMAGES]]
+
+
+def fit_scale(features: Tensor, centre: Tensor, scale: Tensor) -> None:
+    centre.copy_(features.mean(0))
+    scale.fill_(float((features - centre).square().mean().sqrt()) or 1.0)
 
 
 class PretrainedTrunkEnergy(FrozenTrunkEnergy):

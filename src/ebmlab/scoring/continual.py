@@ -28,12 +28,28 @@ class ContinualScoring(Scoring[Continual, LabelledImages]):
             "average_accuracy": matrix.average,
             "forgetting": matrix.forgetting,
         }
-        return Scores(
+        scores = Scores(
             metrics | model["metrics"],
-            notes=model["notes"],
+            notes=list(model["notes"]),
             caveats=["validation images"] if module.split == "validation" else [],
             details={name: model[name] for name in ("class_order", "accuracy_matrix")},
         )
+        if backbone := model.get("backbone"):
+            name = Path(source).name if Path(source := backbone["source"]).is_absolute() else source
+            scores.notes.append(f"The frozen, pretrained backbone is {name}, at {backbone['side']} pixels.")
+        if absent := [name for name in model.get("classes", ()) if name not in dataset.class_names]:
+            scores.caveats.append(f"{dataset.classes} of its {len(model['classes'])} classes")
+            scores.details["classes_not_scored"] = absent
+            scores.notes.append(
+                f"It chooses among {len(model['classes'])} classes, but {dataset.name} has no images of "
+                f"{len(absent)} that it learnt earlier. No score, not even forgetting, covers those."
+            )
+        if count := model.get("test_images_trained_on"):
+            scores.caveats.append("some images that it was trained on")
+            scores.notes.append(
+                f"The run that it started from had trained on {count:,} of these test images."
+            )
+        return scores
 
 
 @dataclass(frozen=True)
