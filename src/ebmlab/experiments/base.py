@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from numpy.typing import NDArray
@@ -84,6 +85,14 @@ class Experiment(LightningModule, ABC, Generic[Dataset]):
     def refusals(self) -> dict[str, str]:
         """The keys and groups of the config that cannot work with these settings, each with the reason."""
         return {}
+
+    @classmethod
+    def input_digests(cls, settings: Node) -> dict[str, str]:
+        """For a run's identity: a digest of what a setting names, such as a hub model, by that setting."""
+        return {}
+
+    def cache_in(self, folder: Path) -> None:
+        """Where it may keep what other runs can use too. A trial gets no such place."""
 
     def rate_at(self, initial: float, step: int) -> float:
         return initial

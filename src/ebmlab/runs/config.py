@@ -37,6 +37,7 @@ _TEXT = re.compile(
 )
 _TEXT_OR_NULL = re.compile(
     r"data\.(test_path|environment|decimal)|evaluation\.(weights|weights_url)|.+\.feature_layer"
+    r"|(experiment\.)?backbone"
     r"|logger\.(entity|name|prefix|save_dir)|hydra\.launcher\.(partition|account|qos|comment|constraint)"
 )
 _COLUMN_NAMES = re.compile(r"data\.(labels|columns|nominal|ignore)")  # lists of text, in our own readers
@@ -46,6 +47,7 @@ _REPLACED_BY = {
     "experiment.cooldown": ["scheduler"],
     "experiment.decay": ["scheduler"],
     "experiment.clip_norm": ["trainer.gradient_clip_val"],
+    **{f"energy.{name}": ["backbone"] for name in ("filters", "patch_size", "grid", "threshold")},
 }
 # An escaped character, a quoted item, or any other character.
 _TOKEN = re.compile(r"""\\.|(?<![^,\[({: ])(['"])(?:\\.|(?!\1)[^\\])*\1|.""", re.DOTALL)
@@ -53,6 +55,10 @@ _TOKEN = re.compile(r"""\\.|(?<![^,\[({: ])(['"])(?:\\.|(?!\1)[^\\])*\1|.""", re
 
 def _by_budget(usual: Any, exceptions: dict[str, Any], *, _root_: DictConfig) -> Any:
     return exceptions.get(_root_.budget, usual)
+
+
+def _by_backbone(without: Any, with_one: Any, *, _root_: DictConfig) -> Any:
+    return with_one if OmegaConf.select(_root_, "experiment.backbone") else without
 
 
 def default_data_dir() -> str:
@@ -63,6 +69,7 @@ def default_data_dir() -> str:
 
 
 OmegaConf.register_new_resolver("by_budget", _by_budget, replace=True)
+OmegaConf.register_new_resolver("by_backbone", _by_backbone, replace=True)
 OmegaConf.register_new_resolver("default_data_dir", default_data_dir, replace=True)
 logging.getLogger("hydra.utils").setLevel(logging.CRITICAL)  # it logs the errors that it also raises
 

@@ -151,6 +151,8 @@ def fit(
     if isinstance(module, Experiment) and not module.total_steps:
         checkpoints.save(folder.model, _loadable(module, module.model([])))
         return
+    if isinstance(module, Experiment):
+        module.cache_in(folder.path.parent / "cache")
     curves = Curves(folder.curves)
     with quiet_lightning(), computing(config), HeldSignals() as signals:
         resume = Resume(folder.checkpoint, signals, curves.write)

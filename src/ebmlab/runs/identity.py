@@ -76,6 +76,9 @@ def named_files(config: Config) -> dict[str, str]:
                 "so give a folder that holds only its inputs."
             )
         digests[key] = _path_digest(path)
+    if is_ours(config):
+        named = target(config["experiment"], "experiment").input_digests(config["experiment"])  # type: ignore[attr-defined]
+        digests |= {f"experiment.{name}": digest for name, digest in named.items()}
     return digests
 
 

@@ -66,7 +66,13 @@ class _Values(BaseModel):
 
 def checked_config(config: Config) -> Config:
     """With typed values, absolute folders, and the defaults of the groups that it selects nothing in."""
-    nodes = ("experiment", "evaluation", "logger", "trainer", "callbacks", *GROUPS)
+    nodes: tuple[str, ...] = ("experiment", "evaluation", "logger", "trainer", "callbacks", *GROUPS)
+    if "backbone" in config:  # only a short way to write experiment.backbone
+        if config["backbone"] not in (None, (config.get("experiment") or {}).get("backbone")):
+            raise InputError(
+                "backbone would be ignored: experiment=continual takes it, as experiment.backbone"
+            )
+        nodes += ("backbone",)
     try:
         values = _Values(**{key: value for key, value in config.items() if key not in nodes}).model_dump()
     except ValidationError as error:
