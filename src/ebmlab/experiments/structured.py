@@ -106,7 +106,7 @@ class Structured(Experiment[Table]):
     def model(self, curves: Sequence[Row]) -> State:
         return {
             "energy": self.energy.state_dict(),
-            "validation_errors": self.search.validation_errors,
+            "validation_errors": self.search.held_out_errors(),
             "metrics": {
                 "learning_rate": self.search.best[0],
                 "l2": self.search.best[1],
