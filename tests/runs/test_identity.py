@@ -72,7 +72,7 @@ def test_the_stand_in_is_another_run_than_mnist(plan, real_data):
 
 def test_a_folder_name_is_safe_whatever_the_tag(plan):
     run = plan("tag='../a=b, c'", "beta=1e20", base=TOY)
-    assert run.name == f"toy_smoke_.._a_b_c_beta1e_20_seed0_{run.id}"
+    assert run.name == f"toy_smoke_.._a_b_c_beta1e_20_seed0_swiss_roll_small_mlp_{run.id}"
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Checking a config before any folder exists, and finding its run: a new one, or one that is there."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -27,7 +26,8 @@ from ebmlab.runs.fit import (
     make_trainer,
     quiet_lightning,
 )
-from ebmlab.runs.identity import fingerprint, folder_name, scoring_id, settings_id
+from ebmlab.runs.identity import fingerprint, scoring_id, settings_id
+from ebmlab.runs.names import Folders, group_name
 from ebmlab.runs.run import Run
 from ebmlab.runs.score import try_scoring
 from ebmlab.runs.settings import checked_config, provenance_keys
@@ -48,7 +48,7 @@ class Checker:
         self._data: dict[str, Dataset] = {}
         self._runs: dict[str, Run] = {}
         self._earlier: dict[Path, Earlier] = {}  # by a run's folder: the runs with its settings
-        self._compose, self._folders, self._read = cache(compose), cache(_folders_by_prefix), cache(_stored)
+        self._compose, self._folders, self._read = cache(compose), cache(Folders), cache(_stored)
 
     def check(self, config: Config) -> Run:
         key = json.dumps(config, sort_keys=True)
@@ -97,19 +97,18 @@ class Checker:
         own = fingerprint(
             settings=settings, data=run.data_digest, files=run.files, code=run.code, needs=needs
         )
+        folders = self._folders(Path(config["runs_dir"]))
         while True:
-            folder = RunFolder(Path(config["runs_dir"], folder_name(config, own)))
+            folder = RunFolder(folders.of(config, run.data_name, own))
             if not (record := folder.read()) or record.code == run.code:
                 break
             own = fingerprint(after=own)  # other code has since gone on with that run
-        name = folder.path.name
-        run = replace(run, id=own, folder=folder, group=name.rpartition("_seed")[0])
+        run = replace(run, id=own, folder=folder, group=group_name(config, run.data_name))
         any_code = config["reuse"] == "any_code"
         if record and not any_code:
             return replace(run, reason=_scoring_reason(run, record))
 
-        alike = self._folders(folder.path.parent)[name.rpartition("_")[0]]
-        stored = (self._read(path, _targets(config)) for path in alike)
+        stored = (self._read(path, _targets(config)) for path in folders.alike(config))
         earlier = [
             (other, kept) for other, kept, its_settings in filter(None, stored) if its_settings == settings
         ]
@@ -178,13 +177,6 @@ def try_run(config: Config, dataset: Dataset, training: bool = True) -> tuple[Ru
         weights=weights,
     )
     return run, module
-
-
-def _folders_by_prefix(runs_dir: Path) -> dict[str, list[Path]]:
-    folders = defaultdict(list)
-    for path in sorted(runs_dir.glob("*_seed*")):
-        folders[path.name.rpartition("_")[0]].append(path)
-    return folders
 
 
 def _targets(config: Config) -> frozenset[str]:

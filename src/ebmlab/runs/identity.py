@@ -28,14 +28,6 @@ def fingerprint(**facts: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def folder_name(config: Config, identity: str) -> str:
-    """A readable prefix and the id, with nothing that Hydra's parser or a shell would trip on."""
-    name = str(config["experiment"].get("name") or config["experiment"]["_target_"].rpartition(".")[2])
-    words = (name[:40], config["budget"][:20], config["tag"][:40], f"beta{config['beta']:g}")
-    joined = "_".join(filter(None, (*words, f"seed{config['seed']}", identity)))
-    return re.sub(r"[^A-Za-z0-9.-]+", "_", joined).lstrip(".-")
-
-
 def settings_id(config: Config, file_keys: Collection[str]) -> str:
     """Of all that training is told. Where a setting names a file, its folder does not count."""
     unused = provenance_keys(config)
