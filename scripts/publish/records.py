@@ -56,8 +56,7 @@ def manifests(records_dir: Path) -> list[Manifest]:
 
 def _runs(manifest: Manifest, runs_dir: Path) -> Iterator[tuple[str, Record]]:
     """The study's runs, its pilots, and the runs that they build on."""
-    names = [run.folder for run in (*manifest.pilots, *(run for cell in manifest.cells for run in cell.runs))]
-    names = list(dict.fromkeys(names))
+    names = list(dict.fromkeys(run.folder for run in manifest.runs()))
     for name in names:
         if record := RunFolder(runs_dir / name).read():
             names += [need for need in record.needs.values() if need not in names]

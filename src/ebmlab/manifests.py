@@ -249,6 +249,9 @@ class Manifest(Stored):
     def better(self, column: Column) -> Literal["higher", "lower"] | None:
         return column.better or self.metrics.get(column.metric, Metric()).better
 
+    def runs(self) -> list[RunReference]:
+        return [*self.pilots, *(run for cell in self.cells for run in cell.runs)]
+
     def path(self, runs_dir: Path) -> Path:
         return runs_dir / "studies" / f"{self.name}-{self.budget}.json"
 
