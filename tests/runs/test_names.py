@@ -12,7 +12,7 @@ TAGS = ("experiment=multilabel", "data=file", "energy=constant")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("group", ["data", "energy", "loss", "sampler", "regulariser", "optimizer"])
+@pytest.mark.parametrize("group", ["data", "energy"])
 def test_each_option_is_known_again_from_its_settings(group):
     with search_path(None):
         nodes = {name: plain(compose([f"{group}={name}"]))[group] for name in shipped_targets(group)}

@@ -62,7 +62,8 @@ def folder_words(config: Config, loaded: str) -> tuple[str, str, str]:
         f"beta{config['beta']:g}",
     )
     after = data_name(config, loaded)[:32], option_name("energy", config.get("energy") or {})[:32]
-    return _safe(*before).lstrip(".-"), f"seed{config['seed']}", _safe(*after).strip("_")
+    backbone = Path(str(config["experiment"].get("backbone") or "")).name[:32]
+    return _safe(*before).lstrip(".-"), f"seed{config['seed']}", _safe(*after, backbone).strip("_")
 
 
 def _safe(*words: str) -> str:

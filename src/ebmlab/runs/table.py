@@ -50,7 +50,9 @@ class Entry:
             "data": data_name(config, record.data.get("name", "")),
         }
         names["init_from"] = Path(config.get("init_from") or "").name
-        return dotted(config) | {group: name for group, name in names.items() if name}
+        settings = dotted(config)
+        names["backbone"] = settings.pop("experiment.backbone", "")
+        return settings | {group: name for group, name in names.items() if name}
 
     @property
     def metrics(self) -> dict[str, float]:
