@@ -1,5 +1,6 @@
 # @package _global_
 # Li et al.'s CIFAR-10 protocol. pairing/continual_<data>.yaml has the other data sets'.
+backbone: null  # a frozen trunk under the energy: a hub model such as timm/resnet18.a1_in1k, or its folder
 experiment:
   _target_: ebmlab.experiments.Continual
   tasks: 5
@@ -10,9 +11,11 @@ experiment:
   agnostic_steps: ${by_budget:3900,{standard:488,quick:800,smoke:2}}
   batch_size: ${by_budget:128,{quick:16,smoke:8}}
   learning_rate: ${by_budget:1e-4,{quick:2e-4}}
-  augment: ${by_budget:true,{quick:false}}  # random crops and flips
+  augment: ${by_backbone:${by_budget:true,{quick:false}},false}  # random crops and flips, which nothing caches
   split: test  # validation scores on a tenth of the training images instead, for tuning
   pretraining: []  # overrides for the run that trains a frozen trunk
+  backbone: ${backbone}
+  backbone_size: null  # the side that images are scaled to; by default the model's own
   feature_layer: null  # the features are this layer's input; by default the last linear layer's
   placebo: false  # true moves each initial weight by one ulp, to show what rounding alone does
   log_every: 50
