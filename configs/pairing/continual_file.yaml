@@ -2,7 +2,7 @@
 # Your own labelled images, as npz or a folder for each class. See docs/data-files.md.
 _target_: ebmlab.data.LabelledImageFile
 path: ???
-size: 32  # images in folders are scaled and cropped to this
+size: ${by_backbone:32,${by_folder:32,224}}  # images in folders are scaled and cropped to this
 test_share: 0.2  # held out if the data has no test images of its own
 background: white  # or black, or grey: what shows through transparent pixels
 pixel_range: null  # [black, white], where the values do not show it

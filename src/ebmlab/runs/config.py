@@ -61,6 +61,11 @@ def _by_backbone(without: Any, with_one: Any, *, _root_: DictConfig) -> Any:
     return with_one if OmegaConf.select(_root_, "experiment.backbone") else without
 
 
+def _by_folder(for_a_file: Any, for_a_folder: Any, *, _root_: DictConfig) -> Any:
+    path = str(OmegaConf.select(_root_, "data.path"))
+    return for_a_folder if os.path.isdir(os.path.expanduser(path)) else for_a_file  # noqa: PTH111, PTH112
+
+
 def default_data_dir() -> str:
     cache = os.environ.get("XDG_CACHE_HOME") or (
         "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
@@ -70,6 +75,7 @@ def default_data_dir() -> str:
 
 OmegaConf.register_new_resolver("by_budget", _by_budget, replace=True)
 OmegaConf.register_new_resolver("by_backbone", _by_backbone, replace=True)
+OmegaConf.register_new_resolver("by_folder", _by_folder, replace=True)
 OmegaConf.register_new_resolver("default_data_dir", default_data_dir, replace=True)
 logging.getLogger("hydra.utils").setLevel(logging.CRITICAL)  # it logs the errors that it also raises
 
