@@ -55,8 +55,13 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         verdict.add_argument(
             f"--{name}", f"--{name}-column", default=name, metavar="COLUMN", help=f"default: {name}"
         )
-    listing = commands.add_parser("list", help="show the choices, and each run's status")
-    listing.add_argument("runs_dir", nargs="?", default="runs", type=Path)
+    listing = commands.add_parser("list", help="show the choices, and the runs by the settings that vary")
+    clean = commands.add_parser("clean", help="list the runs that no study uses, with their size")
+    clean.add_argument("--delete", action="store_true", help="delete them, for good")
+    for command in (listing, clean):
+        command.add_argument(
+            "words", nargs="*", metavar="runs_dir | key=value", help="filters, such as energy=spen,unary"
+        )
     listing.add_argument("-cd", "--config-dir", help="a folder with your own configs")
     dashboard = commands.add_parser("dashboard", help="publish a study's dashboard to your wandb account")
     dashboard.add_argument("study", help="one that has been run")
@@ -93,7 +98,11 @@ def _dispatch(command: str, given: argparse.Namespace) -> int:
     if command == "list":
         from ebmlab.runs.listing import show_list
 
-        return show_list(given.runs_dir, given.config_dir)
+        return show_list(given.words, given.config_dir)
+    if command == "clean":
+        from ebmlab.runs.cleaning import clean
+
+        return clean(given.words, given.delete)
     if command == "verdict":
         from ebmlab.reports.scores import show_verdict
 

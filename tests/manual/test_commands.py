@@ -92,7 +92,7 @@ def test_the_command_works(line, command, own_files, skip_without_data, runs_dir
     for pattern, reason in NOT_RUN.items():
         if re.search(pattern, line):
             pytest.skip(reason)
-    if re.match(r"ebmlab (report|list|sample|evaluate)", line):
+    if re.match(r"ebmlab (report|list|clean|sample|evaluate)", line):
         assert command("train budget=smoke logger=csv").code == 0
         shutil.copytree("runs", "laptop/runs")
     else:

@@ -16,6 +16,7 @@ OUTCOMES = {
         n.converged.all() and ((n.probabilities > 0.5) == n.y[300:].numpy()).mean() > 0.85
     ),
     "library.md": lambda n: n.found.log_partition == pytest.approx(1.84, abs=0.15),
+    "runs.md": lambda n: 70 < n.scores["yeast", "constant"] < n.scores["yeast", "unary"] < 85,
     "samples.md": lambda n: n.precision > 0.5,
 }
 
@@ -32,6 +33,8 @@ def test_no_page_with_an_example_is_left_out():
 def test_the_examples_do_what_the_page_says(page, own_files):
     if page == "data-files.md":
         pytest.importorskip("mujoco", reason="needs the control extra")
+    if page == "runs.md":
+        (own_files / "runs").symlink_to(DOCS.parent / "results/records")
     torch.manual_seed(0)
     names = {}
     for block in examples(DOCS / page):

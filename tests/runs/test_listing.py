@@ -1,28 +1,32 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
-from ebmlab.records import Provenance, Record, RunFolder
+from ebmlab.records import Evaluation, Provenance, Record, RunFolder
+from ebmlab.runs.table import runs_table
 
 PROVENANCE = Provenance(
     commit=None, dirty=None, versions={}, hardware="", device="cpu", threads=1, backend="torch", started=""
 )
+PUBLISHED = Path(__file__).parents[2] / "results/records"
 
 
-def store(workspace, name, status, **fields):
+def store(workspace, name, status, config=(), **fields):
     folder = RunFolder(workspace / "runs" / name)
     folder.write(
-        Record(id=name, status=status, config={}, revision=1, data={}, provenance=PROVENANCE, **fields)
+        Record(
+            id=name, status=status, config=dict(config), revision=1, data={}, provenance=PROVENANCE, **fields
+        )
     )
     return folder
 
 
-def states(output):
-    lines = output.partition("Runs in ")[2].splitlines()[1:]
-    return {name: " ".join([status, *detail]) for status, name, *detail in map(str.split, lines)}
+def lines(output):
+    return [" ".join(line.split()) for line in output.partition("Runs in ")[2].splitlines()[2:]]
 
 
 def test_each_status_is_shown_and_nothing_is_touched(command, workspace):
@@ -45,17 +49,17 @@ def test_each_status_is_shown_and_nothing_is_touched(command, workspace):
         before = files()
         result = command("list")
         assert files() == before
-    shown = states(result.out)
-    assert shown.pop("torn").startswith("damaged record.json is damaged")
-    assert shown == {
-        "done": "finished fid 12.35",
-        "wild": "diverged the loss is nan",
-        "broken": "failed KeyError: [bold]x and more",
-        "copied": "interrupted",
-        "killed": "interrupted",
-        "live": "running 42%",
-        "newer": "damaged record.json has format 99, which needs a newer ebmlab",
-    }
+    *shown, torn, wild = lines(result.out)[1:]
+    assert torn.startswith("damaged torn record.json is damaged")
+    assert [*shown, wild] == [
+        "failed broken KeyError: [bold]x and more",
+        "interrupted copied",
+        "finished fid 12.35 done",
+        "interrupted killed",
+        "running live 42%",
+        "damaged newer record.json has format 99, which needs a newer ebmlab",
+        "diverged wild the loss is nan",
+    ]
     assert (result.code, "2 interrupted" in result.out) == (0, True)
     FileLock(killed.path / "lock").acquire(timeout=0)
 
@@ -68,8 +72,88 @@ def test_a_real_run_is_running_and_then_finished(command, plan, monkeypatch):
     run, seen, fit = plan(), [], Trainer.fit
     monkeypatch.setattr(Trainer, "fit", lambda *a, **named: (seen.append(command("list")), fit(*a, **named)))
     score = execute(run).metrics[next(iter(run.metrics))]
-    assert states(seen[0].out)[run.name].startswith("running")
-    assert states(command("list").out) == {run.name: f"finished fid_digits {score:.4g}"}
+    assert lines(seen[0].out)[-1].startswith(f"running {run.name}")
+    assert lines(command("list").out) == [
+        "experiment=mnist data=digits energy=mnist_cnn budget=smoke beta=0 seed=0",
+        "status score folder",
+        f"finished fid_digits {score:.4g} {run.name}",
+    ]
+
+
+@pytest.fixture
+def sweep(workspace):
+    energies = {
+        "a": {"_target_": "ebmlab.fenchel_young.PairwiseEnergy", "rank": 1, "omega": "gini"},
+        "b": {"_target_": "ebmlab.fenchel_young.PairwiseEnergy", "rank": 10, "omega": "gini"},
+        "c": {"_target_": "mine.Own", "widths": [8, 4], "bias": True},
+    }
+    for name, energy in energies.items():
+        for beta in (0.0, 1e-12):
+            config = {"energy": energy, "beta": beta, "seed": 0, "tag": "x\n\x1b[2J", "runs_dir": name}
+            store(workspace, f"{name}{int(bool(beta))}", "finished", config, metrics={"m": 1, "seed": 2})
+
+
+def test_only_the_settings_that_vary_get_a_column(command, sweep):
+    assert lines(command("list").out) == [
+        "seed=0",
+        "status energy beta energy.rank score folder",
+        "finished Own 0 m 1 c0",
+        "finished Own 1e-12 m 1 c1",
+        "finished pairwise 0 1 m 1 a0",
+        "finished pairwise 0 10 m 1 b0",
+        "finished pairwise 1e-12 1 m 1 a1",
+        "finished pairwise 1e-12 10 m 1 b1",
+    ]
+
+
+def test_a_users_text_cannot_steer_the_terminal(command, workspace, sweep):
+    store(workspace, "plain", "finished", {"tag": ""})
+    out = command("list").out
+    assert (out.count("x  [2J"), "\x1b" in out) == (6, False)
+
+
+@pytest.mark.parametrize(
+    ("words", "found"),
+    [
+        ("energy=pairwise beta=0", "a0 b0"),
+        ("runs beta=1.0e-12 energy.rank=10,3", "b1"),
+        ("energy=Own,spen runs_dir=runs status=finished beta=0.0", "c0"),
+        ("energy._target_=mine.Own energy.widths=[8,4] energy.bias=true", "c0 c1"),
+        ("energy.rank=null beta=0", "c0"),
+        ("energy.widths=[8]", ""),
+        ("status=failed", ""),
+    ],
+)
+def test_filters_are_spelled_as_overrides_are(command, sweep, words, found):
+    out = command(f"list {words}").out
+    assert out.startswith("Runs in runs: ")
+    assert [line.split()[-1] for line in out.splitlines() if line.startswith("finished")] == found.split()
+
+
+def test_a_filter_that_finds_nothing_says_what_there_is(command, sweep):
+    assert "energy is one of: Own, pairwise" in command("list energy=pair").out
+    result = command("list enrgy=pairwise")
+    assert (result.code, "Did you mean energy?" in result.err) == (2, True)
+
+
+def test_the_table_has_settings_metrics_and_the_settings_of_the_latest_scoring(workspace, sweep):
+    scorings = {str(n): Evaluation(settings={"samples": n}, metrics={"m": n}) for n in (5, 7)}
+    store(workspace, "d", "finished", {"evaluation": {"samples": 5}}, evaluations=scorings, metrics={"m": 7})
+    store(workspace, "e", "failed", message="why")
+    table = runs_table().set_index("folder")
+    assert table.query("energy == 'pairwise' and beta > 0")["energy.rank"].tolist() == [1, 10]
+    assert table.loc["runs/c0", ["status", "seed", "metrics.seed", "m"]].tolist() == ["finished", 0, 2, 1]
+    assert table.loc["runs/d", ["m", "evaluation.samples"]].tolist() == [7, 7]
+    assert (table.loc["runs/e", "message"], table["m"].isna().sum()) == ("why", 1)
+    assert runs_table(workspace).empty
+
+
+def test_the_table_gives_a_published_studys_means():
+    import pandas
+
+    table = runs_table(PUBLISHED).query("study.str.contains('gfy-energies') and data == 'yeast'")
+    cells = pandas.read_csv(PUBLISHED.parent / "gfy-energies/table.csv").query("column == 'yeast'")
+    assert sorted(table.groupby("energy")["accuracy"].mean()) == pytest.approx(sorted(cells["mean"]))
 
 
 def test_the_choices_are_those_that_hydra_finds(command, workspace):
