@@ -1,18 +1,20 @@
 """Energy-based models: a PyTorch library, and studies that test published claims."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ebmlab.reports.statistics import verdict
+    from ebmlab.runs.models import load
+    from ebmlab.runs.table import runs_table
 
-__all__ = ["verdict"]
+__all__ = ["load", "runs_table", "verdict"]
 __version__ = "0.1.0"
+_HOMES = {"load": "runs.models", "runs_table": "runs.table", "verdict": "reports.statistics"}
 
 
 def __getattr__(name: str) -> object:
-    """`verdict` needs SciPy, which `ebmlab --help` should not wait for."""
-    if name != "verdict":
+    """These need SciPy or torch, which `ebmlab --help` should not wait for."""
+    if name not in _HOMES:
         raise AttributeError(f"module 'ebmlab' has no attribute {name!r}")
-    from ebmlab.reports.statistics import verdict
-
-    return verdict
+    return getattr(import_module(f"ebmlab.{_HOMES[name]}"), name)

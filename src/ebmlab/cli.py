@@ -31,6 +31,15 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     for command in (evaluate, sample):
         command.add_argument("run", type=Path, help="a run's folder")
         command.add_argument("overrides", nargs="*", metavar="evaluation.key=value")
+    predict = commands.add_parser("predict", help="write a run's labels or energies for new rows or images")
+    predict.add_argument("run", type=Path, help="a run's folder")
+    predict.add_argument("input", type=Path, help="a table, an image, a folder of images, or an array file")
+    predict.add_argument("overrides", nargs="*", metavar="key=value", help="such as device=cpu")
+    predict.add_argument("-o", "--output", type=Path, help="a CSV file (default: standard output)")
+    predict.add_argument("--scores", action="store_true", help="labels' probabilities, or classes' energies")
+    predict.add_argument("--pixel-range", nargs=2, type=float, metavar=("BLACK", "WHITE"))
+    predict.add_argument("--frames", choices=["first", "all"], help="of files with several images")
+    predict.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="where a CSV does not show it")
     for command in (train, reproduce, fetch):
         command.add_argument("overrides", nargs="*", metavar="key=value")
         command.add_argument("-cd", "--config-dir", help="a folder with your own configs")
@@ -95,6 +104,11 @@ def _dispatch(command: str, given: argparse.Namespace) -> int:
         from ebmlab.runs.revisit import sample
 
         return sample(given.run, given.overrides, given.output)
+    if command == "predict":
+        from ebmlab.runs.models import predict
+
+        reading = {"pixel_range": given.pixel_range, "frames": given.frames, "decimal": given.decimal}
+        return predict(given.run, given.input, given.overrides, given.output, given.scores, **reading)
     if command == "list":
         from ebmlab.runs.listing import show_list
 

@@ -114,7 +114,7 @@ class Record(Stored):
     message: str = ""  # why it diverged or failed
     config: dict[str, Any]
     revision: int | None = None  # format 1 has this and `sources` in place of `code`
-    data: dict[str, str]  # name and digest
+    data: dict[str, str]  # its name, a `digest` of its values, and from format 2 one of its `coding`
     needs: dict[str, str] = {}  # folders of the runs that this one builds on
     sources: str | None = None  # a digest of the user's own classes; empty if there are none
     code: dict[str, str] = {}  # a digest of each source file that trained it

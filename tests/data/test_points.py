@@ -41,7 +41,7 @@ SAVERS = {
 @pytest.mark.parametrize("name", SAVERS)
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name):
     SAVERS[name](tmp_path / name)
-    np.testing.assert_array_equal(formats.read_points(tmp_path / name), POINTS)
+    np.testing.assert_array_equal(formats.read_points(tmp_path / name)[0], POINTS)
 
 
 def test_named_columns_are_scaled_into_the_box_and_split_without_loss(tmp_path):

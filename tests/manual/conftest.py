@@ -11,6 +11,7 @@ def _samples(tmp_path_factory):
     x = random.normal(size=(120, 8))
     header = ",".join([*(f"x{i}" for i in range(8)), *"abcde"])
     np.savetxt(folder / "tags.csv", np.c_[x, x[:, :5] > 0], "%g", ",", header=header, comments="")
+    np.savetxt(folder / "new_rows.csv", x[:10], "%g", ",", header=header[:23], comments="")
     np.savetxt(folder / "points.csv", random.normal(size=(400, 2)), "%g", ",", header="x,y", comments="")
     np.savez(
         folder / "walks.npz",  # Hopper's sizes

@@ -18,6 +18,7 @@ from ebmlab.runs.launch import HydraLauncher
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "results/README.md"]
 DATA = os.environ.get("EBMLAB_DATA")
+TAGS = "experiment=multilabel data=file data.path=tags.csv data.labels=5"
 NOT_RUN = {
     r"^make (test|lint)|^\.ci/run": "CI runs it itself",
     r"^make check-gpu": "tests/test_check_gpu.py covers it, and the slow tests its stages",
@@ -43,7 +44,7 @@ def at_smoke(line, runs):
         asked = [*shlex.split(line), "--dry-run", "--no-print-directory", *done]
         line = subprocess.check_output(asked, cwd=ROOT, text=True, env={"PATH": os.environ["PATH"]})
     words = shlex.split(line.partition("ebmlab ")[2])
-    words = [runs if word == "RUN" or "*" in word else word for word in words if word != "device=cuda"]
+    words = [runs if "*" in word else word.replace("RUN", runs) for word in words if word != "device=cuda"]
     if words[0] not in ("train", "reproduce", "fetch"):
         return words
     words = [word for word in words if not word.startswith("budget=")] + ["budget=smoke"]
@@ -92,12 +93,12 @@ def test_the_command_works(line, command, own_files, skip_without_data, runs_dir
     for pattern, reason in NOT_RUN.items():
         if re.search(pattern, line):
             pytest.skip(reason)
-    if re.match(r"ebmlab (report|list|clean|sample|evaluate)", line):
-        assert command("train budget=smoke logger=csv").code == 0
+    if re.match(r"ebmlab (report|list|clean|sample|evaluate|predict)|.*=RUN", line):
+        assert command("train budget=smoke logger=csv", TAGS * ("multilabel" in line)).code == 0
         shutil.copytree("runs", "laptop/runs")
     else:
         (own_files / "runs").symlink_to(runs_dir)
-    words = at_smoke(line, str(next(Path("runs").glob("mnist_*"), "")))
+    words = at_smoke(line, str(next(Path("runs").glob("m*_seed*"), "")))
     if words in passed:
         return
     result = command(*words)

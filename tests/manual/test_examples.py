@@ -17,6 +17,7 @@ OUTCOMES = {
     ),
     "library.md": lambda n: n.found.log_partition == pytest.approx(1.84, abs=0.15),
     "runs.md": lambda n: 70 < n.scores["yeast", "constant"] < n.scores["yeast", "unary"] < 85,
+    "models.md": lambda n: n.probabilities.shape == (10, 5) and n.model.label_names == [*"abcde"],
     "samples.md": lambda n: n.precision > 0.5,
 }
 
@@ -30,7 +31,10 @@ def test_no_page_with_an_example_is_left_out():
 
 
 @pytest.mark.parametrize("page", OUTCOMES)
-def test_the_examples_do_what_the_page_says(page, own_files):
+def test_the_examples_do_what_the_page_says(page, own_files, command):
+    if page == "models.md":
+        first = re.search("^ebmlab (.*)", (DOCS / page).read_text("utf-8"), re.MULTILINE)[1]
+        assert command(first, "budget=smoke logger=csv").code == 0
     if page == "data-files.md":
         pytest.importorskip("mujoco", reason="needs the control extra")
     if page == "runs.md":

@@ -6,6 +6,7 @@ import signal
 import pytest
 import torch
 
+import ebmlab
 from ebmlab.errors import InputError
 from ebmlab.records import read_curve
 from ebmlab.runs.execute import execute
@@ -197,6 +198,17 @@ def test_it_takes_a_placebo_and_the_optimizer_group(plan):
     chosen = ("experiment._target_=mine.Plain", "optimizer=sgd")
     still, moved = (weights(plan(*chosen, f"optimizer.lr={lr}", base=OWN))["head.weight"] for lr in (0, 0.1))
     assert (still - moved).abs().max() > 0.01
+
+
+def test_it_loads_and_can_be_started_from(plan):
+    trained = weights(run := plan(base=OWN))
+    module = ebmlab.load(run.folder.path)
+    assert not module.training
+    torch.testing.assert_close(module.state_dict(), trained)
+    still = (f"init_from={run.folder.path}", "+experiment.lr=0.0", "seed=1")
+    same, placebo = (weights(plan(*still, *more, base=OWN)) for more in ([], ["++experiment.placebo=true"]))
+    assert torch.equal(same["head.weight"], trained["head.weight"])
+    assert 0 < (placebo["head.weight"] - trained["head.weight"]).abs().max() < 1e-6
 
 
 def test_rows_are_paired_by_their_test_examples(plan):

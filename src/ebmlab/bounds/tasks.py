@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from ebmlab.bounds.energies import Energy, minimise_among, minimise_between
 from ebmlab.data.arrays import digest
+from ebmlab.data.coding import Coding
 from ebmlab.errors import InputError
 from ebmlab.randomness import stream
 
@@ -34,10 +35,20 @@ class TaskData:
     def digest(self) -> str:
         return digest(*self.train, *self.test)
 
+    @property
+    def coding(self) -> Coding:
+        inputs = self.train[0].shape[1]
+        features = [f"X[:, {i}]" for i in range(inputs)]
+        return Coding(features=features, shift=[0.0] * inputs, scale=[1.0] * inputs, target=self.target)
+
     def predict(self, energy: Energy, x: Tensor) -> Tensor:
-        if self.target == "classification":
+        return self.minimiser(self.target, energy, x)
+
+    @classmethod
+    def minimiser(cls, target: str, energy: Energy, x: Tensor) -> Tensor:
+        if target == "classification":
             return minimise_among(energy, x, torch.tensor([-1.0, 1.0]))
-        return minimise_between(energy, x, -self.target_bound, self.target_bound)
+        return minimise_between(energy, x, -cls.target_bound, cls.target_bound)
 
     def best_constant(self) -> Tensor:
         """The one answer with the least training error."""

@@ -1,4 +1,4 @@
-"""NumPy arrays: reading them from an npz file, and the digest of their values."""
+"""NumPy arrays: reading them from an npz or npy file, and the digest of their values."""
 
 import hashlib
 import math
@@ -49,6 +49,14 @@ def npz_headers(path: Path) -> dict[str, Header]:
 def npz_arrays(path: Path, keys: Iterable[str]) -> list[NDArray]:
     with _opened(path) as archive:
         return [npy.read_array(archive.open(f"{key}.npy"), allow_pickle=False) for key in keys]
+
+
+def npy_array(path: Path) -> NDArray:
+    """Mapped, so that nothing is allocated yet."""
+    try:
+        return npy.open_memmap(path, mode="r")
+    except (ValueError, OSError) as error:
+        raise InputError(f"{path} is not an npy file of numbers: {error}") from None
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ebmlab.control import MAX_EPISODES, ActionRange, Door, Policy, Reacher, Rollouts, Task, rollout
 from ebmlab.data.arrays import digest
+from ebmlab.data.coding import Coding
 from ebmlab.data.download import download, matches
 from ebmlab.data.formats.table import read_arrays
 from ebmlab.errors import InputError, MissingDataError
@@ -53,6 +54,18 @@ class EpisodeData:
     task: Task | None
     expert_return: float | None
     digest: str
+
+    @property
+    def coding(self) -> Coding:
+        box = self.action_range
+        low, high = (np.broadcast_to(end, self.y_train.shape[1:]) for end in (box.low, box.high))
+        return Coding(
+            features=[f"observations[:, {i}]" for i in range(self.x_train.shape[1])],
+            shift=self.observation_mean.tolist(),
+            scale=self.observation_scale.tolist(),
+            action_low=low.tolist(),
+            action_high=high.tolist(),
+        )
 
     def rollouts(self, policy: Policy, episodes: int, seed: int) -> Rollouts:
         """Run a policy that takes observations scaled like `x_train`, from states that no part has."""

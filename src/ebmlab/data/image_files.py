@@ -8,17 +8,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, islice
+from os import PathLike
 from os.path import normpath
 from pathlib import Path
 from stat import S_ISREG
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from ebmlab.data.arrays import npz_arrays, npz_headers
+from ebmlab.data.arrays import npy_array, npz_arrays, npz_headers
 from ebmlab.data.images import ImageSet, LabelledImages, check_size, checked_labels, held_out_rows
 from ebmlab.data.pixels import Background, Frames, PixelReader, Range, Source, Stack, joined, report
 from ebmlab.errors import InputError, MissingDataError
@@ -93,7 +94,7 @@ class ImageFile:
                 raise InputError(f"{path} has too few images: {len(images)} for {split}, which needs 2")
             _require_variety(path, split, images)
         train, validation, test = (torch.from_numpy(splits[split]) for split in SPLITS)
-        return ImageSet(name, train, validation, test)
+        return ImageSet(name, train, validation, test, pixel_ranges=reader.ranges)
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,7 @@ class LabelledImageFile:
         if path.is_dir() and all(label.isdecimal() and label == str(int(label)) for label in {*y[0], *y[1]}):
             y = [labels.astype(np.int64) for labels in y]  # so that class 10 follows 9, as in an npz file
         _require_variety(path, "train", x[0])
-        return LabelledImages.from_arrays(name, x[0], y[0], x[1], y[1])
+        return replace(LabelledImages.from_arrays(name, x[0], y[0], x[1], y[1]), pixel_ranges=reader.ranges)
 
     def _read_classes(self, reader: PixelReader) -> tuple[list[NDArray], list[NDArray]]:
         """The images and the labels of the training split, then of any test split."""
@@ -151,6 +152,57 @@ class LabelledImageFile:
             x.append(joined(own))
             y.append(np.repeat([*labels.values()], [len(part) for part in own]))
         return x, y
+
+
+def read_new_images(source: Any, reader: PixelReader, channels: int) -> tuple[list[str], torch.Tensor]:
+    """Images for a trained model, as uint8 `(n, channels, height, width)`, and the name of each.
+
+    `source` is an image file, a folder, an npz or npy file, a list of those, or an array.
+    """
+    several = isinstance(source, list | tuple) and all(isinstance(item, str | PathLike) for item in source)
+    if several or isinstance(source, str | PathLike):
+        paths = [Path(item).expanduser() for item in (source if several else [source])]
+        if not paths:
+            raise InputError("the list of images is empty")
+        reader, sources = (
+            replace(reader, path=paths[0]),
+            [found for path in paths for found in _sources(path)],
+        )
+    else:
+        array = source.numpy(force=True) if isinstance(source, torch.Tensor) else np.asarray(source)
+        sources = [Stack.of_array("images", array)]
+    names: list[str] = []
+    parts = reader.read(sources)
+    for item, part in zip(sources, parts, strict=True):
+        name = item.name if isinstance(item, Stack) else str(item)
+        names += (
+            [name]
+            if isinstance(item, Path) and len(part) == 1
+            else [f"{name}[{i}]" for i in range(len(part))]
+        )
+    images = joined(parts)
+    if images.shape[3] > channels:
+        grey = Image.fromarray(images.reshape(-1, *images.shape[2:])).convert("L")
+        images = np.asarray(grey).reshape(*images.shape[:3], 1)
+    return names, torch.tensor(images).permute(0, 3, 1, 2).expand(-1, channels, -1, -1).contiguous()
+
+
+def _sources(path: Path) -> Sequence[Source]:
+    if not path.exists():
+        raise MissingDataError(f"{path} does not exist")
+    if path.is_dir():
+        with _Search(path) as search:
+            return search.images(path)
+    if path.suffix.lower() == ".npy":
+        check_size(str(path), (array := npy_array(path)).nbytes)
+        return [Stack.of_array(path.name, np.array(array))]
+    if path.suffix.lower() != ".npz":
+        return [path]
+    headers = npz_headers(path)
+    if not (keys := [key for key, header in headers.items() if len(header.shape) > 2]):
+        raise InputError(f"{path} holds no array of images, shaped (n, height, width) with any channels")
+    check_size(str(path), sum(headers[key].size * headers[key].dtype.itemsize for key in keys))
+    return list(map(Stack.of_array, keys, npz_arrays(path, keys)))
 
 
 def _locate(given: str) -> tuple[Path, str]:

@@ -1,7 +1,7 @@
 """Images held in memory, with labels or without, whatever file they came from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ebmlab.data.arrays import digest
+from ebmlab.data.coding import Coding
 from ebmlab.errors import InputError
 from ebmlab.randomness import stream
 
@@ -29,6 +30,7 @@ class LabelledImages:
     x_test: Tensor
     y_test: Tensor
     class_names: tuple[str, ...]
+    pixel_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)  # in which they were read
 
     @classmethod
     def from_arrays(
@@ -66,6 +68,10 @@ class LabelledImages:
         """(channels, height, width), as an energy receives an image."""
         height, width, channels = self.x_train.shape[1:]
         return channels, height, width
+
+    @property
+    def coding(self) -> Coding:
+        return Coding(classes=list(self.class_names), pixel_ranges=_unusual(self.pixel_ranges))
 
     @cached_property
     def digest(self) -> str:
@@ -140,6 +146,7 @@ class ImageSet:
     test: Tensor
     stands_in_for: str | None = None
     digits: bool = False  # whether they are digits in MNIST's frame, which the shipped classifier can read
+    pixel_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)  # in which they were read
 
     @classmethod
     def without_labels(cls, data: LabelledImages) -> "ImageSet":
@@ -151,6 +158,14 @@ class ImageSet:
     @cached_property
     def digest(self) -> str:
         return digest(self.train, self.validation, self.test)
+
+    @property
+    def coding(self) -> Coding:
+        return Coding(pixel_ranges=_unusual(self.pixel_ranges))
+
+
+def _unusual(ranges: Mapping[str, Sequence[float]]) -> dict[str, list[float]]:
+    return {kind: [*map(float, ends)] for kind, ends in ranges.items() if (kind, *ends) != ("uint8", 0, 255)}
 
 
 def to_pixels(images: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebmlab.data.arrays import digest
+from ebmlab.data.coding import Coding, rescale
 from ebmlab.data.download import download
 from ebmlab.data.formats import read_tables
 from ebmlab.data.formats.table import Table
@@ -71,6 +72,7 @@ class MultilabelData:
     dropped_train: int
     dropped_test: int
     digest: str
+    coding: Coding
 
 
 @dataclass(frozen=True)
@@ -130,14 +132,14 @@ def prepare(
     (x_train, y_train), (x_test, y_test) = (
         (x[rows], y[rows]) for (x, y), rows in zip(parts, kept, strict=True)
     )
-    with np.errstate(all="ignore"):
-        _impute_and_scale(x_train, x_test, standardise)
-        arrays = [array.astype(np.float32) for array in (x_train, y_train, x_test, y_test)]
+    coding = _coding(tables[0], x_train, standardise)
+    arrays = [rescale(x_train, coding), y_train.astype("f4"), rescale(x_test, coding), y_test.astype("f4")]
     if not all(np.isfinite(array).all() for array in arrays):
         raise InputError(f"{name} has features too large for float32. Rescale them.")
-    x_train, y_train, x_test, y_test = arrays
     names, dropped = tables[0].label_names, (int((~kept[0]).sum()), int((~kept[1]).sum()))
-    return MultilabelData(name, x_train, y_train, x_test, y_test, names, *dropped, digest(*arrays))
+    return MultilabelData(
+        name, arrays[0], arrays[1], arrays[2], arrays[3], names, *dropped, digest(*arrays), coding
+    )
 
 
 def _held_out(size: int, share: float) -> NDArray[np.bool_]:
@@ -146,18 +148,24 @@ def _held_out(size: int, share: float) -> NDArray[np.bool_]:
     return ranks < round(size * share)
 
 
-def _impute_and_scale(train: NDArray[np.float64], test: NDArray[np.float64], standardise: bool) -> None:
+def _coding(table: Table, train: NDArray[np.float64], standardise: bool) -> Coding:
     from sklearn.preprocessing import StandardScaler  # slow to import
 
     # A feature that no training row has carries no information.
     unseen = np.isnan(train).all(axis=0)
-    train[:, unseen] = test[:, unseen] = 0
-    scaler = StandardScaler().fit(train)
-    for x in (train, test):
-        np.copyto(x, scaler.mean_, where=np.isnan(x))
-        if standardise:
-            x -= scaler.mean_
-            x /= scaler.scale_
+    train[:, unseen] = 0
+    with np.errstate(all="ignore"):
+        scaler = StandardScaler().fit(train)
+    shift, scale = (scaler.mean_, scaler.scale_) if standardise else (np.zeros(train.shape[1]), 1.0)
+    nominal = [column for column in table.features if column in table.categories]
+    return Coding(
+        features=[table.names[column] for column in table.features],
+        categories={table.names[column]: list(table.categories[column]) for column in nominal},
+        fill=scaler.mean_.tolist(),
+        shift=shift.tolist(),
+        scale=np.where(unseen, np.inf, scale).tolist(),
+        labels=list(table.label_names),
+    )
 
 
 @dataclass(frozen=True)

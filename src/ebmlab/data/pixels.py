@@ -92,6 +92,9 @@ class PixelReader:
     frames: Frames
     size: Size | None = None
     draft: bool = False
+    # By type of number: the ranges that reading has found, or those of a model's training images.
+    ranges: dict[str, Range] = field(default_factory=dict)
+    for_trained_model: bool = False
 
     def __post_init__(self) -> None:
         if self.background not in BACKGROUNDS:
@@ -106,6 +109,9 @@ class PixelReader:
         # The ranges show only once every image is decoded. Most data has 8 bits, and needs no second pass.
         images, found = self._render(sources, {"uint8": EIGHT_BITS})
         ranges = {kind: self._range(kind, found) for kind in found.names}
+        for kind, bounds in ranges.items():  # a type that comes in two scales has no range
+            alike = {ranges[other] for other in ranges if _number_type(other) == _number_type(kind)}
+            self.ranges.update({_number_type(kind): bounds} if len(alike) == 1 else {})
         if {(0, 1), (-1, 1)} <= {*ranges.values()}:
             raise InputError(
                 f"{self.path}: only some splits reach -1. If all share a scale, set pixel_range."
@@ -210,6 +216,8 @@ class PixelReader:
         # Beside deeper images, the setting is not meant for those of 8 bits.
         if self.pixel_range and (kind != "uint8" or all("uint8" in other for other in found.names)):
             bounds = self.pixel_range
+        elif self.for_trained_model and kind != DEEP_COLOUR:
+            return self._trained_range(kind, extremes)
         (low, high), (least, most) = bounds or SIXTEEN_BITS, extremes.astype(float).T
         level, varied = (high - low) / 255, least < most
         black = varied & (most <= low + level)
@@ -231,6 +239,25 @@ class PixelReader:
         report(self.path, f"these are clipped to [{low:g}, {high:g}]", names[clipped])
         report(self.path, f"these are faint in [{low:g}, {high:g}]", names[faint])
         return low, high
+
+    def _trained_range(self, kind: str, extremes: NDArray) -> Range:
+        """No guess from the values: an image must be read alike whichever others come with it."""
+        bounds = ({"uint8": EIGHT_BITS, "bool": (0, 1)} | self.ranges).get(_number_type(kind))
+        least, most = float(extremes.min()), float(extremes.max())
+        if bounds:
+            low, high = bounds
+            slack, level = OVERSHOOT * (high - low), (high - low) / 255
+            if low - slack <= least and most <= high + slack and not least < most <= low + level:
+                return low, high
+        trained = f"takes them from {bounds[0]:g} to {bounds[1]:g}" if bounds else "was not trained on such"
+        raise InputError(
+            f"{self.path}: its {extremes.dtype.name} pixels run from {least:g} to {most:g}, and the model "
+            f"{trained}. Set pixel_range to the values of black and white, such as [0,1] or [-1,1]."
+        )
+
+
+def _number_type(kind: str) -> str:
+    return "float" if kind.startswith("float") else kind.partition(" in ")[0]
 
 
 def joined(parts: Sequence[NDArray]) -> NDArray:

@@ -9,13 +9,13 @@ from typing import ClassVar, Literal
 
 import numpy as np
 import torch
-from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 from torch import Tensor
 
-from ebmlab.data.arrays import digest
+from ebmlab.data.arrays import digest, npy_array
+from ebmlab.data.coding import Coding
 from ebmlab.data.formats.delimited import read_columns
 from ebmlab.data.formats.table import check_file
 from ebmlab.errors import InputError
@@ -25,6 +25,7 @@ QUADRATURE_POINTS = 1024
 MOST_POINTS = 1_000_000
 BOX = (-4.0, 4.0)  # of each coordinate, as models see it
 FEWEST_POINTS = 20
+COORDINATES = ("column 1", "column 2")
 Extent = tuple[float, float, float, float]  # left, right, bottom, top
 
 
@@ -86,15 +87,19 @@ SHAPES: dict[ShapeName, Shape] = {
 }
 
 
-def read_points(path: Path, columns: Sequence[str] | None = None, decimal: str | None = None) -> NDArray:
-    """An `(n, 2)` array of finite numbers."""
+def read_points(
+    path: Path, columns: Sequence[str] | None = None, decimal: str | None = None
+) -> tuple[NDArray, list[str]]:
+    """An `(n, 2)` array of finite numbers, and the names of its columns."""
     check_file(path)
     if path.suffix.lower() == ".npy":
         if columns or decimal:
             raise InputError(f"columns and decimal are for CSV files, but {path} is npy.")
-        points, places = _mapped(path), None
+        points, names, places = npy_array(path), list(COORDINATES), None
+        if points.dtype.kind not in "iuf" or points.shape[1:] != (2,):
+            raise InputError(f"{path} must hold numbers shaped (n, 2), not {points.dtype} {points.shape}.")
     elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        points, places = read_columns(path, 2, columns, decimal)
+        points, names, places = read_columns(path, 2, columns, decimal)
     else:
         raise InputError(f"{path} must be a .csv, .tsv, .txt or .npy file.")
     if len(points) > MOST_POINTS:
@@ -102,17 +107,7 @@ def read_points(path: Path, columns: Sequence[str] | None = None, decimal: str |
     if len(unsound := np.flatnonzero(~np.isfinite(points).all(1))):
         place = f"line {places[unsound[0]]}" if places else f"row {unsound[0] + 1}"
         raise InputError(f"{path}, {place}: a coordinate is missing or not finite.")
-    return np.array(points, np.float64)
-
-
-def _mapped(path: Path) -> NDArray:
-    try:
-        points = open_memmap(path, mode="r")
-    except (ValueError, OSError) as error:
-        raise InputError(f"{path} is not an npy file of numbers: {error}") from None
-    if points.dtype.kind not in "iuf" or points.shape[1:] != (2,):
-        raise InputError(f"{path} must hold numbers shaped (n, 2), not {points.dtype} {points.shape}.")
-    return points
+    return np.array(points, np.float64), names
 
 
 @dataclass(frozen=True)
@@ -125,6 +120,13 @@ class PointSet:
     test: Tensor
     extent: Extent = (*BOX, *BOX)
     true_log_density: Callable[[NDArray], NDArray] | None = None
+    names: Sequence[str] = COORDINATES
+
+    @property
+    def coding(self) -> Coding:
+        low, high = np.reshape(self.extent, (2, 2)).T
+        shift, scale = (low + high) / 2, (high - low) / (BOX[1] - BOX[0])
+        return Coding(features=list(self.names), shift=shift.tolist(), scale=scale.tolist())
 
     @cached_property
     def digest(self) -> str:
@@ -181,7 +183,7 @@ class PointsFile:
 
     def load(self, data_dir: Path) -> PointSet:
         path = Path(self.path).expanduser()
-        points = read_points(path, self.columns, self.decimal)
+        points, names = read_points(path, self.columns, self.decimal)
         if len(points) < FEWEST_POINTS:
             raise InputError(f"{path} has {len(points)} points, and at least {FEWEST_POINTS} are needed.")
         low, high = self._corners(path, points)
@@ -190,7 +192,7 @@ class PointsFile:
         held_out = len(points) // 5
         train, validation, test = shuffled.split([len(points) - 2 * held_out, held_out, held_out])
         left, bottom, right, top = map(float, (*low, *high))
-        return PointSet(path.name, train, validation, test, (left, right, bottom, top))
+        return PointSet(path.name, train, validation, test, (left, right, bottom, top), names=names)
 
     def _corners(self, path: Path, points: NDArray) -> tuple[NDArray, NDArray]:
         least, most = points.min(0), points.max(0)

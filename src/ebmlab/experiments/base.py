@@ -13,6 +13,7 @@ from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from ebmlab.data.coding import Coding
 from ebmlab.energies import nudge_weights
 from ebmlab.errors import InputError, require_positive
 from ebmlab.randomness import batch_indices, seeded
@@ -77,6 +78,16 @@ class Experiment(LightningModule, ABC, Generic[Dataset]):
     def needs(self) -> dict[str, list[str]]:
         """The overrides of each run that must finish first."""
         return {}
+
+    def coding(self, dataset: Dataset) -> Coding:
+        """What model.pt keeps of the data's names and scales."""
+        return getattr(dataset, "coding", Coding())
+
+    def start_from(self, model: State) -> None:
+        """Take the weights of `init_from`'s model.pt, before `datamodule`."""
+        self.load_model(model).trained = {}
+        if self.placebo:
+            nudge_weights(self)
 
     def validation_steps(self) -> Collection[int] | None:
         """After how many steps it validates. None leaves that to `trainer.val_check_interval`."""

@@ -72,9 +72,16 @@ class Density(Experiment[Dataset]):
         self.buffer = ReplayBuffer(
             shape, self.buffer_size, self.restart_rate, self.batch_size, self.bounds, generator
         )
+        self._unsketched: dict[int, Tensor] = {}  # on the device, until a step may wait for it
+        self._follow_energy()
+
+    def start_from(self, model: State) -> None:
+        super().start_from(model)
+        self._follow_energy()
+
+    def _follow_energy(self) -> None:
         self.averaged = copy.deepcopy(self.energy).eval()
         self.history: State = {"sketches": {0: sketch_weights(flat_weights(self.energy))}}
-        self._unsketched: dict[int, Tensor] = {}  # on the device, until a step may wait for it
 
     def training_step(self, real: Tensor, step: int) -> Tensor:
         logs = self.logs_at(step)

@@ -14,6 +14,7 @@ from ebmlab.errors import InputError
 from ebmlab.experiments.base import Experiment, logged
 from ebmlab.fenchel_young import FenchelYoungLoss, StructuredEnergy
 from ebmlab.learners.grid import Grid, GridSearch
+from ebmlab.learners.multilabel_baselines import Predictor
 from ebmlab.records import Row
 from ebmlab.training.checkpoints import State
 from ebmlab.training.steps import Data
@@ -150,9 +151,17 @@ class Multilabel(Structured[MultilabelData]):
     def model(self, curves: Sequence[Row]) -> State:
         if not self.is_baseline:
             return super().model(curves)
-        # A forest is no set of tensors, and is quick to grow again: keep only what it predicts.
         predictor = self.energy.fit(self.dataset.x_train, self.dataset.y_train, self.seed)  # type: ignore[operator]
-        return {"test_predictions": torch.as_tensor(predictor(self.dataset.x_test)).bool(), "metrics": {}}
+        model = {"test_predictions": torch.as_tensor(predictor(self.dataset.x_test)).bool(), "metrics": {}}
+        if isinstance(predictor, Predictor):  # a user's own may be any function
+            model["test_probabilities"] = torch.tensor(predictor.probabilities(self.dataset.x_test))
+            model["predictor"] = {name: torch.tensor(array) for name, array in vars(predictor).items()}
+        return model
+
+    def start_from(self, model: State) -> None:
+        if self.is_baseline:
+            raise InputError(f"{type(self.energy).__name__} has no weights to start from")
+        super().start_from(model)
 
     def load_model(self, model: State) -> Self:
         self.trained = model

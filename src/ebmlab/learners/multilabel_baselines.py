@@ -1,5 +1,6 @@
 """Baselines for multilabel tables: `fit(x, y, seed)` returns a function from rows to 0/1 labels."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -14,7 +15,77 @@ from ebmlab.errors import InputError
 from ebmlab.learners.grid import holdout
 from ebmlab.randomness import stream_seed
 
-Predictor = Callable[[NDArray], NDArray]
+FOREST_ROWS = 128
+
+
+class Predictor(ABC):
+    """A fitted baseline. Its attributes are all arrays, so model.pt can keep it with no pickle."""
+
+    @abstractmethod
+    def probabilities(self, rows: ArrayLike) -> NDArray: ...
+
+    def __call__(self, rows: ArrayLike) -> NDArray:
+        return (self.probabilities(rows) > 0.5).astype(np.int64)
+
+    @staticmethod
+    def of(**arrays: NDArray) -> "Predictor":
+        return _Linear(**arrays) if "weights" in arrays else _Forest(**arrays)
+
+
+@dataclass(frozen=True)
+class _Linear(Predictor):
+    weights: NDArray  # with the biases in the last row
+
+    def probabilities(self, rows: ArrayLike) -> NDArray:
+        return expit(_logits(np.asarray(rows), self.weights))
+
+
+@dataclass(frozen=True)
+class _Forest(Predictor):
+    """All trees' nodes end to end, depth first: a node's left child is the next one."""
+
+    roots: NDArray
+    right: NDArray  # a node's right child, or ~i for a leaf with the i-th of `leaves`
+    feature: NDArray
+    threshold: NDArray
+    leaves: NDArray
+
+    @classmethod
+    def grown(cls, forest: ExtraTreesRegressor) -> "_Forest":
+        trees = [estimator.tree_ for estimator in forest.estimators_]
+        roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
+        distinct: dict[bytes, int] = {}
+        right = []
+        for root, tree in zip(roots, trees, strict=True):
+            is_leaf, children = tree.children_right < 0, tree.children_right + root
+            children[is_leaf] = [
+                ~distinct.setdefault(v.tobytes(), len(distinct)) for v in tree.value[is_leaf]
+            ]
+            right.append(children)
+        exact = np.concatenate([tree.threshold for tree in trees])
+        near = exact.astype(np.float32)  # rounded down, it splits float32 rows in the same way
+        return cls(
+            roots,
+            np.concatenate(right, dtype=np.int32),
+            np.concatenate([tree.feature.clip(0) for tree in trees], dtype=np.int32),
+            np.where(near > exact, np.nextafter(near, -np.inf), near),
+            np.stack([np.frombuffer(leaf) for leaf in distinct]),
+        )
+
+    def probabilities(self, rows: ArrayLike) -> NDArray:
+        x = np.asarray(rows, np.float32)
+        return np.concatenate(
+            [self._mean_leaf(x[i : i + FOREST_ROWS]) for i in range(0, len(x), FOREST_ROWS)]
+        )
+
+    def _mean_leaf(self, x: NDArray) -> NDArray:
+        nodes = np.repeat(self.roots, len(x))
+        inner = np.arange(len(nodes))
+        while len(inner := inner[self.right[nodes[inner]] >= 0]):
+            at = nodes[inner]
+            left = x[inner % len(x), self.feature[at]] <= self.threshold[at]
+            nodes[inner] = np.where(left, at + 1, self.right[at])
+        return self.leaves[~self.right[nodes.reshape(-1, len(x))]].mean(0)
 
 
 @dataclass(frozen=True)
@@ -24,8 +95,8 @@ class ConstantBaseline:
     kind: ClassVar[str] = "multilabel baseline"
 
     def fit(self, x: ArrayLike, y: ArrayLike, seed: int = 0) -> Predictor:
-        majority = (_checked(x, y)[1].mean(0) > 0.5).astype(np.int64)
-        return lambda rows: np.tile(majority, (len(rows), 1))
+        x, y = _checked(x, y)
+        return _Linear(np.vstack([np.zeros((x.shape[1], y.shape[1])), logit(y.mean(0))]))
 
 
 @dataclass(frozen=True)
@@ -54,8 +125,7 @@ class LogisticBaseline:
             sorted(self.l2_penalties, reverse=True),
             key=lambda l2: np.mean((_logits(x[held], solve(l2)) > 0) != y[held]),
         )
-        weights = _logistic_solver(x, y)(l2)
-        return lambda rows: (_logits(np.asarray(rows), weights) > 0).astype(np.int64)
+        return _Linear(_logistic_solver(x, y)(l2))
 
 
 @dataclass(frozen=True)
@@ -75,7 +145,7 @@ class ExtraTreesBaseline:
         forest = ExtraTreesRegressor(
             self.trees, max_features="sqrt", random_state=stream_seed(seed, "trees") % 2**32
         ).fit(x, y if y.shape[1] > 1 else y[:, 0])
-        return lambda rows: (forest.predict(rows).reshape(len(rows), -1) > 0.5).astype(np.int64)
+        return _Forest.grown(forest)
 
 
 def _logits(x: NDArray, weights: NDArray) -> NDArray:

@@ -14,7 +14,7 @@ from ebmlab.atomic import require_writable
 from ebmlab.errors import InputError
 from ebmlab.experiments.base import Experiment
 from ebmlab.records import Config, Record, RunFolder, dotted
-from ebmlab.runs import code, identity
+from ebmlab.runs import code, identity, stored
 from ebmlab.runs.config import compose, plain
 from ebmlab.runs.devices import computing, device_of, is_here
 from ebmlab.runs.fit import (
@@ -25,6 +25,7 @@ from ebmlab.runs.fit import (
     make_experiment,
     make_trainer,
     quiet_lightning,
+    start_from,
 )
 from ebmlab.runs.identity import fingerprint, scoring_id, settings_id
 from ebmlab.runs.names import Folders, group_name
@@ -95,7 +96,11 @@ class Checker:
         config, settings = run.config, settings_id(run.config, run.files)
         needs = {name: need.id for name, need in run.needs.items()}
         own = fingerprint(
-            settings=settings, data=run.data_digest, files=run.files, code=run.code, needs=needs
+            settings=settings,
+            data=[run.data_digest, run.coding_digest],
+            files=run.files,
+            code=run.code,
+            needs=needs,
         )
         folders = self._folders(Path(config["runs_dir"]))
         while True:
@@ -108,9 +113,11 @@ class Checker:
         if record and not any_code:
             return replace(run, reason=_scoring_reason(run, record))
 
-        stored = (self._read(path, _targets(config)) for path in folders.alike(config))
+        alike = folders.alike(config)
         earlier = [
-            (other, kept) for other, kept, its_settings in filter(None, stored) if its_settings == settings
+            (other, kept)
+            for other, kept, its_settings in filter(None, (self._read(p, _targets(config)) for p in alike))
+            if its_settings == settings and ("init_from" in kept.config) == ("init_from" in config)
         ]
         earlier.sort(key=lambda found: (found[1].ended, found[1].id == own, found[1].provenance.started))
         if any_code:
@@ -130,7 +137,7 @@ class Checker:
         )
         begun = record.status == "diverged" or folder.model.exists() or folder.checkpoints.exists()
         begun = begun or any(_scored_alike(run, record))  # as a published record, which has no model
-        return record.data["digest"] == run.data_digest and same_files and same_needs and begun
+        return _same_data(run, record) and same_files and same_needs and begun
 
     def _taken(self, run: Run, folder: RunFolder, record: Record) -> Run:
         if record.id == run.id:
@@ -148,6 +155,8 @@ class Checker:
 def try_run(config: Config, dataset: Dataset, training: bool = True) -> tuple[Run, LightningModule]:
     """Build every part and try it briefly. The run has no id or folder yet."""
     module, backend = make_experiment(config, dataset), "torch"
+    if training and (start := stored.start_of(config)):
+        start_from(config, module, dataset, start)
     if isinstance(module, Experiment):
         data = module.to(device_of(config)).datamodule(dataset, {}) if training else None
         if data:
@@ -166,17 +175,24 @@ def try_run(config: Config, dataset: Dataset, training: bool = True) -> tuple[Ru
         config=config,
         data_name=dataset.name,
         data_digest=dataset.digest,
+        coding_digest=stored.coding_digest(dataset),
         stands_in_for=getattr(dataset, "stands_in_for", None),
         backend=backend,
         metrics=metrics,
         provenance_keys=frozenset(provenance_keys(config)),
         group="",
         code=training_code,
-        files=identity.named_files(config),
+        files=stored.input_files(config) if training else identity.named_files(config),
         scoring_code=scoring_code,
         weights=weights,
     )
     return run, module
+
+
+def _same_data(run: Run, record: Record) -> bool:
+    """Format 1 has no digest of names and scales."""
+    coding = record.data.get("coding", run.coding_digest)
+    return (record.data["digest"], coding) == (run.data_digest, run.coding_digest)
 
 
 def _targets(config: Config) -> frozenset[str]:
@@ -219,7 +235,7 @@ def _training_reason(run: Run, earlier: Record) -> str:
         return "training again, as an earlier ebmlab made the stored run. reuse=any_code would take it."
     values = dotted(run.config)
     causes = [f"{values.get(key, '')} ({key})".strip() for key in code.changed(earlier.files, run.files)]
-    causes += ["the data"] * (earlier.data["digest"] != run.data_digest)
+    causes += ["the data"] * (not _same_data(run, earlier))
     files = code.changed(earlier.code, run.code)
     advice = ". reuse=any_code would take the earlier run." * bool(files and not causes)
     return f"training again, as {_listed([*causes, *files] or ['a run that it needs'])} changed{advice}"

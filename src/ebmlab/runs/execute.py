@@ -22,7 +22,7 @@ from ebmlab.atomic import remove_drafts, write_text
 from ebmlab.errors import DivergenceError, InputError
 from ebmlab.network import no_downloads, offline
 from ebmlab.records import Evaluation, Provenance, Record
-from ebmlab.runs import code, identity
+from ebmlab.runs import code, identity, stored
 from ebmlab.runs.checks import try_run
 from ebmlab.runs.devices import computing, device_of, numerics
 from ebmlab.runs.fit import Dataset, fit, load_data
@@ -147,7 +147,7 @@ def _next_attempt(run: Run, earlier: Record | None) -> Record:
         id=run.id,
         status="running",
         config=run.config,
-        data={"name": run.data_name, "digest": run.data_digest},
+        data={"name": run.data_name, "digest": run.data_digest, "coding": run.coding_digest},
         needs={name: need.name for name, need in run.needs.items()},
         evaluations=dict(earlier.evaluations) if earlier else {},
         code=digests,
@@ -158,17 +158,17 @@ def _next_attempt(run: Run, earlier: Record | None) -> Record:
 
 
 def _attempt(run: Run, record: Record, store: Callable[[], None]) -> None:
-    config, folder, written, stored = run.config, run.folder, time.monotonic(), time.monotonic()
+    config, folder, written, saved = run.config, run.folder, time.monotonic(), time.monotonic()
 
     def on_progress(share: float) -> None:
         """Show other processes how far the run is, and keep its wall time current in case it is killed."""
-        nonlocal written, stored
+        nonlocal written, saved
         if (now := time.monotonic()) - written > 1:
             folder.progress.write_text(f"{FITTING_SHARE * share:.5f}")
             written = now
-        if now - stored > 30:
+        if now - saved > 30:
             store()
-            stored = now
+            saved = now
 
     def on_trained(core_seconds: float) -> None:
         record.provenance.training_core_seconds = round(core_seconds, 1)
@@ -183,6 +183,7 @@ def _attempt(run: Run, record: Record, store: Callable[[], None]) -> None:
     with _logging(run) as logger:
         if not folder.model.exists():
             needed = {name: checkpoints.load(need.folder.model) for name, need in run.needs.items()}
+            needed |= {"init_from": start} if (start := stored.start_of(config)) else {}
             fit(config, dataset, needed, folder, logger, on_progress, on_trained)
         scores = score(config, dataset, folder.model, cache_dir(run))
         add_evaluation(run, record, scores)
@@ -215,8 +216,10 @@ def _logging(run: Run) -> Iterator[loggers.Logger]:
 def _require_unchanged(run: Run, dataset: Dataset) -> None:
     """A run may start days after its check, in another process or on another machine."""
     config = run.config
-    changes = ["the data"] * (dataset.digest != run.data_digest)
-    changes += code.changed(run.files, identity.named_files(config))
+    changes = ["the data"] * (
+        (dataset.digest, stored.coding_digest(dataset)) != (run.data_digest, run.coding_digest)
+    )
+    changes += code.changed(run.files, stored.input_files(config))
     changes += code.changed(run.code, identity.training_code(config))
     changes += code.changed(run.scoring_code, identity.scoring_code(config, run.code))
     if changes:

@@ -23,7 +23,7 @@ from ebmlab.energies import nudge_weights
 from ebmlab.errors import DivergenceError, InputError
 from ebmlab.experiments.base import ADAM, Experiment, logged
 from ebmlab.randomness import seed_globals
-from ebmlab.records import Config, RunFolder
+from ebmlab.records import Config, Row, RunFolder
 from ebmlab.runs.devices import computing, device_of
 from ebmlab.training import checkpoints
 from ebmlab.training.callbacks import Beta, Curves, Divergence, LayerSeeding, LoaderSeeding, Progress, step_of
@@ -82,12 +82,13 @@ def own_datamodule(config: Config) -> LightningDataModule | None:
     return data
 
 
-def make_experiment(config: Config, dataset: Dataset) -> LightningModule:
+def make_experiment(config: Config, dataset: Dataset | Mapping[str, Any]) -> LightningModule:
+    """The untrained module, for a data set or for the `sizes` of one."""
     node, kind = config["experiment"], target(config["experiment"], "experiment")
     parts = {group: config[group] for group in GROUPS[1:] if group in config}
     seed_globals(config["seed"], "parts")
     if is_ours(config):
-        sizes = kind.sizes_of(dataset)  # type: ignore[attr-defined]
+        sizes = dataset if isinstance(dataset, Mapping) else kind.sizes_of(dataset)  # type: ignore[attr-defined]
         return build(node, "experiment", beta=config["beta"], seed=config["seed"], parts=parts, sizes=sizes)
     shared = {key: node[key] for key in SHARED_SETTINGS if key in node and key not in parameters(kind)}
     for group in parts.keys() & {"optimizer", "scheduler"}:
@@ -101,6 +102,27 @@ def make_experiment(config: Config, dataset: Dataset) -> LightningModule:
             raise InputError("a placebo moves the initial weights, and this module's constructor makes none")
         nudge_weights(module)
     return module
+
+
+def start_from(config: Config, module: LightningModule, dataset: Dataset, model: State) -> None:
+    """Give the module the weights of `init_from`."""
+    ours, theirs = getattr(dataset, "coding", {}), model.get("coding", {})
+    try:
+        for key in ("features", "categories", "labels"):
+            if ours.get(key) != theirs.get(key) and "labels" in ours:
+                raise InputError(f"it was trained on other {key}")
+        if isinstance(module, Experiment):
+            return module.start_from(model)
+        module.load_state_dict(model["state_dict"])
+    except (RuntimeError, KeyError, InputError) as error:
+        cause = (
+            "it has no weights of this kind" if isinstance(error, KeyError) else " ".join(str(error).split())
+        )
+        raise InputError(
+            f"init_from={config['init_from']} does not fit these settings: {cause[:400]}"
+        ) from None
+    if config["experiment"].get("placebo"):
+        nudge_weights(module)
 
 
 def make_trainer(
@@ -147,9 +169,11 @@ def fit(
 ) -> None:
     """Train, from the folder's checkpoint if any, and write model.pt. `on_trained` gets core-seconds."""
     module = make_experiment(config, dataset)
+    if "init_from" in needed:
+        start_from(config, module, dataset, needed["init_from"])
     data = module.datamodule(dataset, needed) if isinstance(module, Experiment) else own_datamodule(config)
     if isinstance(module, Experiment) and not module.total_steps:
-        checkpoints.save(folder.model, _loadable(module, module.model([])))
+        checkpoints.save(folder.model, _loadable(module, dataset, []))
         return
     if isinstance(module, Experiment):
         module.cache_in(folder.path.parent / "cache")
@@ -165,7 +189,7 @@ def fit(
         try:
             trainer.fit(module, datamodule=data, ckpt_path=folder.checkpoint if saved else None)
             on_trained(resume.core_seconds)
-            checkpoints.save(folder.model, _model(trainer, module, curves, folder))
+            checkpoints.save(folder.model, _model(trainer, module, dataset, curves, folder))
         except DivergenceError as error:
             step = step_of(trainer) if error.step is None else error.step
             raise DivergenceError(f"at step {step}, {error}") from None
@@ -176,22 +200,25 @@ def fit(
                 curves.write()
 
 
-def _model(trainer: Trainer, module: LightningModule, curves: Curves, folder: RunFolder) -> State:
+def _model(
+    trainer: Trainer, module: LightningModule, dataset: Dataset, curves: Curves, folder: RunFolder
+) -> State:
     curves.write()
     if isinstance(module, Experiment):
         if not module.may_stop_early and step_of(trainer) + 1 < module.total_steps:
             raise InputError(
                 f"a callback stopped it at step {step_of(trainer)}, and it has no result until its end"
             )
-        return _loadable(module, module.model(curves.rows))
+        return _loadable(module, dataset, curves.rows)
     trainer.save_checkpoint(last := folder.checkpoints / "last.pt", weights_only=True)
     diagnosed = any(isinstance(callback, Beta) for callback in trainer.callbacks)  # type: ignore[attr-defined]
     names = Beta.metrics * diagnosed
     return checkpoints.load(last) | {"metrics": {n: statistics.median(logged(curves.rows, n)) for n in names}}
 
 
-def _loadable(module: LightningModule, model: State) -> State:
-    """With what `load_from_checkpoint` needs."""
+def _loadable(module: Experiment[Any], dataset: Dataset, curves: Sequence[Row]) -> State:
+    """Its model, with what `load_from_checkpoint` and `ebmlab.load` need."""
+    model = module.model(curves) | {"coding": module.coding(dataset)}
     version = {"pytorch-lightning_version": pytorch_lightning.__version__}
     return model | version | {"hyper_parameters": dict(module.hparams)}
 

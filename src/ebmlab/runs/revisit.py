@@ -1,13 +1,7 @@
-"""`ebmlab evaluate` and `ebmlab sample`: using a finished run again, wherever its folder now is.
+"""`ebmlab evaluate` and `ebmlab sample`: scoring a finished run again, and drawing its samples."""
 
-They go by the run's own stored config. Today's configs play no part.
-"""
-
-import copy
 import os
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,17 +13,15 @@ from ebmlab.atomic import require_writable
 from ebmlab.console import make_console
 from ebmlab.data.images import ImageSet
 from ebmlab.errors import EXIT_DIVERGED, DivergenceError, InputError
-from ebmlab.network import no_downloads
-from ebmlab.records import Config, Evaluation, Metric, Record, RunFolder
+from ebmlab.records import Evaluation, Metric
 from ebmlab.runs import code
 from ebmlab.runs.checks import try_run
-from ebmlab.runs.config import default_data_dir, parse, search_path
-from ebmlab.runs.devices import computing, device_of, is_here
+from ebmlab.runs.devices import computing, device_of
 from ebmlab.runs.execute import add_evaluation, cache_dir
-from ebmlab.runs.fit import Dataset, is_ours, load_data, make_experiment
-from ebmlab.runs.identity import fingerprint, training_code
+from ebmlab.runs.fit import is_ours, make_experiment
+from ebmlab.runs.identity import fingerprint
 from ebmlab.runs.score import make_scoring, score, write_arrays, write_picture
-from ebmlab.runs.settings import checked_config, provenance_keys
+from ebmlab.runs.stored import changed, changes_in, explained, open_run, training_data
 from ebmlab.scoring.images import ImageScoring
 from ebmlab.training import checkpoints
 
@@ -38,19 +30,18 @@ SHOWN_SAMPLES = 64
 
 def evaluate(path: Path, overrides: Sequence[str]) -> int:
     """Score the run's model, and add that evaluation to its record."""
-    folder, record, stored = _open(path)
+    folder, record, stored = open_run(path)
     thorough = make_scoring(stored).thorough if is_ours(stored) else {}
-    config = _changed(stored, thorough, _changes(stored, overrides))
+    config = changed(stored, thorough, changes_in(stored, overrides))
     if not os.access(folder.path, os.W_OK):
         raise InputError(f"{path} cannot be written, so its record cannot take the scores. Copy it first.")
     errors = make_console(stderr=True)
-    with TemporaryDirectory() as scratch, FileLock(folder.lock), _explained(path):
-        dataset = _training_data(config, record)
+    with TemporaryDirectory() as scratch, FileLock(folder.lock), explained(path):
+        dataset = training_data(config, record)
         run = replace(try_run(config, dataset, training=False)[0], folder=folder)
-        if record.code and run.files != record.files:
-            raise InputError(
-                f"the file that {code.changed(record.files, run.files)[0]} names has changed or gone"
-            )
+        edited = [key for key in code.changed(record.files, run.files) if key != "init_from"]
+        if record.code and edited:
+            raise InputError(f"the file that {edited[0]} names has changed or gone")
         if run.code != record.code:  # with another id, it replaces no evaluation that a table shows
             run = replace(run, evaluation=fingerprint(scoring=run.evaluation, code=run.code))
         # A run that was copied out of its runs folder should leave nothing beside itself.
@@ -76,19 +67,19 @@ def evaluate(path: Path, overrides: Sequence[str]) -> int:
 
 def sample(path: Path, overrides: Sequence[str], output: Path | None = None) -> int:
     """Write pictures of the run's samples. It needs neither the data nor a writable run."""
-    folder, _, stored = _open(path)
-    changes = _changes(stored, overrides)
+    folder, _, stored = open_run(path)
+    changes = changes_in(stored, overrides)
     if not (is_ours(stored) and isinstance(make_scoring(stored), ImageScoring)):
         name = stored["experiment"].get("name", "LightningModule's")
         raise InputError(f"{path} is a {name} run, which draws no samples. Try ebmlab evaluate.")
     usable = ["device", "sampler.backend", *(f"evaluation.{key}" for key in ImageScoring.sample_settings)]
     if ignored := [key for key in changes if key not in usable]:
         raise InputError(f"{ignored[0]} has no effect on samples. These have: {', '.join(usable)}")
-    config = _changed(stored, {"samples": SHOWN_SAMPLES}, changes)
+    config = changed(stored, {"samples": SHOWN_SAMPLES}, changes)
     output = (output or folder.path / "samples").expanduser().absolute()
     require_writable(output, "-o ")
     console = make_console()
-    with _explained(path), computing(config, training=False):
+    with explained(path), computing(config, training=False):
         model = checkpoints.load(folder.model)
         # Only the images' shape matters here, and the buffer has it.
         module = make_experiment(config, ImageSet("buffer", *[model["buffer"]] * 3))
@@ -107,81 +98,6 @@ def sample(path: Path, overrides: Sequence[str], output: Path | None = None) -> 
             write_arrays(file := output / f"{name}.npz", arrays)
             console.print(str(file), soft_wrap=True)
     return 0
-
-
-def _open(path: Path) -> tuple[RunFolder, Record, Config]:
-    folder = RunFolder(path.expanduser().resolve())
-    if (record := folder.read()) is None:
-        raise InputError(f"{path} is not a run's folder: it has no record.json. See ebmlab list.")
-    if record.status != "finished":
-        cause = f" ({record.message})" if record.message else ""
-        raise InputError(f"{path} is not a finished run: its status is {record.status}{cause}")
-    if not folder.model.exists():
-        raise InputError(f"{path} has its record, but not its {folder.model.name}")
-    here = {"runs_dir": str(folder.path.parent), "logger": {"_target_": "ebmlab.runs.CsvLogger"}}
-    if not Path(record.config["data_dir"]).is_dir():  # it was trained on another machine
-        here["data_dir"] = default_data_dir()
-    if not is_here(record.provenance.device):
-        here["device"] = "auto"
-    config = checked_config(record.config | here)
-    if files := code.changed(record.code, training_code(config)):
-        what = files[0] if record.code else "ebmlab"
-        message = f"{what} has changed since {path} was trained, so its model may act differently"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return folder, record, config
-
-
-def _changes(stored: Config, overrides: Sequence[str]) -> dict[str, object]:
-    """The overrides by their dotted keys. Any that would ask for another model is refused."""
-    free = sorted(key for key in provenance_keys(stored) if key.startswith(("data.", "sampler.", "energy.")))
-    free = ["data_dir", "device", *free]
-    with search_path(None):
-        parsed = parse(overrides)
-    for override in parsed:
-        key = override.key_or_group
-        if not (key in free or (key.startswith("evaluation.") and key.count(".") == 1)):
-            raise InputError(
-                f"{key} cannot change, as the model is already trained: use ebmlab train for that. "
-                f"These can: evaluation.*, {', '.join(free)}"
-            )
-        if override.is_sweep_override() or override.is_delete():
-            raise InputError(f"{override.input_line}: give one value, and quote it if it has a comma")
-    return {override.key_or_group: override.value() for override in parsed}
-
-
-def _changed(stored: Config, evaluation: Mapping[str, object], changes: Mapping[str, object]) -> Config:
-    config = copy.deepcopy(stored)
-    config["evaluation"] |= evaluation
-    for key, value in changes.items():
-        group, _, name = key.rpartition(".")
-        (config[group] if group else config)[name] = value
-    return checked_config(config)
-
-
-def _training_data(config: Config, record: Record) -> Dataset:
-    wanted, dataset = record.data, load_data(config)
-    if dataset.digest == wanted["digest"]:
-        return dataset
-    # The run may have had a stand-in, for data that has arrived since.
-    with suppress(InputError), no_downloads(), TemporaryDirectory() as empty:
-        if (stand_in := load_data(config | {"data_dir": empty})).digest == wanted["digest"]:
-            return stand_in
-    found = "has changed" if dataset.name == wanted["name"] else f"is not at hand, and {dataset.name} is"
-    raise InputError(
-        f"the run was trained on {wanted['name']}, which {found}. "
-        "Say where the original is, with data_dir= or data.path="
-    )
-
-
-@contextmanager
-def _explained(run: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # such as weights that no longer fit a user's edited class
-        cause = " ".join(str(error).split())[:500]
-        raise InputError(f"{run} cannot be used: {type(error).__name__}: {cause}") from error
 
 
 def _show(evaluation: Evaluation) -> None:

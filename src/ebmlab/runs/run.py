@@ -17,6 +17,7 @@ class Run:
     config: dict[str, Any]
     data_name: str
     data_digest: str
+    coding_digest: str  # of the data's names and scales
     stands_in_for: str | None
     backend: str  # empty if it is for another machine, which then checks it again
     metrics: dict[str, Metric]

@@ -59,6 +59,7 @@ class _Values(BaseModel):
     seed: Annotated[StrictInt, Field(ge=0)]
     tag: str
     reuse: Literal["same_code", "any_code"] = "same_code"
+    init_from: str | None = None
     device: str
     data_dir: str
     runs_dir: str
@@ -79,6 +80,9 @@ def checked_config(config: Config) -> Config:
         raise InputError(explain(error)) from None
     values["beta"] += 0.0  # -0.0 is the same run as 0
     values |= {key: str(Path(values[key]).expanduser().absolute()) for key in ("data_dir", "runs_dir")}
+    if start := values.pop("init_from"):
+        path = Path(start).expanduser().absolute()
+        values["init_from"] = str(path.parent if path.name == "model.pt" else path)
 
     module = target(config.get("experiment"), "experiment")
     chosen = {group: config[group] for group in GROUPS if config.get(group)}

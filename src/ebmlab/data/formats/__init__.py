@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebmlab.data.formats.arff import read_arff
-from ebmlab.data.formats.delimited import read_delimited
+from ebmlab.data.formats.delimited import check_decimal, read_delimited
 from ebmlab.data.formats.libsvm import read_libsvm
 from ebmlab.data.formats.table import (
     Labels,
@@ -76,10 +76,9 @@ def read_tables(
     label_count(labels)
     if format is not None and format not in SUFFIXES:
         raise InputError(f"format is {format!r}, but must be one of {', '.join(SUFFIXES)}.")
-    if decimal not in (None, ".", ","):
-        raise InputError(f"decimal is {decimal!r}, but must be '.' or ','.")
+    check_decimal(decimal)
     paths = [path.expanduser() for path in paths]
-    format, *others = [format or _format(path) for path in paths]
+    format, *others = [format or file_format(path) for path in paths]
     if any(other != format for other in others):
         raise InputError(f"{paths[0]} and {paths[1]} must have the same format.")
     if format == "csv":
@@ -104,7 +103,7 @@ def _read_npz(path: Path, labels: Labels) -> Table:
     return Table(path, np.hstack([x, y], dtype=np.float64), names, range(x.shape[1], len(names)))
 
 
-def _format(path: Path) -> str:
+def file_format(path: Path, otherwise: str | None = None) -> str:
     check_file(path)
     suffix = path.suffix.lower()
     for format, suffixes in SUFFIXES.items():
@@ -115,6 +114,8 @@ def _format(path: Path) -> str:
     # LIBSVM files have no settled suffix, but no other format has rows like theirs.
     if any(LIBSVM_ROW.fullmatch(line) for line in islice(read_lines(path), 20)):
         return "libsvm"
+    if otherwise:
+        return otherwise
     raise InputError(
         f"The name of {path} does not tell its format. Set format to one of {', '.join(SUFFIXES)}."
     )

@@ -31,7 +31,12 @@ MEKA_COUNT = re.compile(r"""[:\s'"]-C\s+(-?\d{1,9})\b(.*)""")
 MOVES_COLUMNS = re.compile(r"attribute\.(Reorder|Remove|Add|Copy|AttributeSelection|StringToWordVector)")
 
 
-def read_arff(path: Path, labels: Labels, ignore: Sequence[str]) -> Table:
+def arff_names(path: Path) -> list[str]:
+    return _parse_header(path, _sections(path)[0])[1]
+
+
+def _sections(path: Path) -> tuple[list[tuple[int, str]], list[tuple[int, str]]]:
+    """The numbered lines of the header, and of the data."""
     numbered = enumerate(read_lines(path), 1)
     lines = [(number, line) for number, line in numbered if (word := WORD.search(line)) and word[0][0] != "%"]
     start = next((i for i, (_, line) in enumerate(lines) if _words(line)[0].lower() == "@data"), None)
@@ -41,7 +46,12 @@ def read_arff(path: Path, labels: Labels, ignore: Sequence[str]) -> Table:
     rest = line[line.index("@") + len("@data") :]
     rows = [(number, rest)] * bool(_words(rest)) + lines[start + 1 :]
     check_shape(path, len(rows), start - 1)
-    relation, names, types = _parse_header(path, lines[:start])
+    return lines[:start], rows
+
+
+def read_arff(path: Path, labels: Labels, ignore: Sequence[str], labelled: bool = True) -> Table:
+    header, rows = _sections(path)
+    relation, names, types = _parse_header(path, header)
     ignored = named_columns(path, names, ignore, "ignore")
     readers: list[Callable[[str], float]] = [lambda word: 0] * len(names)
     categories = {}
@@ -67,7 +77,7 @@ def read_arff(path: Path, labels: Labels, ignore: Sequence[str]) -> Table:
             return table(columns).label_array().size > 0
         return False
 
-    return table(_label_columns(path, relation, names, labels, can_be_labels))
+    return table(_label_columns(path, relation, names, labels, can_be_labels) if labelled else [])
 
 
 def _words(line: str) -> list[str]:

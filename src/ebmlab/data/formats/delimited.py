@@ -153,7 +153,7 @@ class CellCoder:
         )
 
 
-class _Sheet:
+class Sheet:
     """A file's table: its columns' names, and its rows without any titles above them."""
 
     def __init__(self, path: Path, lines: list[str], is_header: Callable[[list[str]], bool]) -> None:
@@ -178,38 +178,50 @@ class _Sheet:
         cells = ((line, cell) for line, row in self.body() for i, cell in enumerate(row) if i not in skipped)
         return decimal_mark(self.path, cells, self.delimiter)
 
+    def table(self, coder: CellCoder, labels: Sequence[int]) -> Table:
+        values = np.empty((self.size, len(self.names)))
+        lines: list[int] = []
+        for line, row in self.body():
+            values[len(lines)] = coder.convert(line, row)
+            lines.append(line)
+        values = values[: len(lines)]
+        return Table(self.path, values, self.names, labels, [*coder.ignored], coder.categories(values), lines)
+
+
+def check_decimal(decimal: str | None) -> None:
+    if decimal not in (None, ".", ","):
+        raise InputError(f"decimal is {decimal!r}, but must be '.' or ','.")
+
+
+def spaces_as_tabs(lines: list[str]) -> list[str]:
+    """For a file with no other delimiter, as numpy.savetxt writes by default."""
+    if any(re.search(f"[{DELIMITERS}]", line) for line in lines):
+        return lines
+    return ["\t".join(line.removeprefix("# ").split()) for line in lines]
+
 
 def read_delimited(
     path: Path, labels: Labels, decimal: str | None, nominal: Sequence[str], ignore: Sequence[str]
 ) -> Table:
-    sheet = _Sheet(path, read_lines(path), lambda row: _is_header(row, labels))
+    sheet = Sheet(path, read_lines(path), lambda row: _is_header(row, labels))
     names = sheet.names
     chosen = label_columns(path, names, labels)
     ignored = named_columns(path, names, ignore, "ignore") + sheet.row_numbers
     as_words = named_columns(path, names, nominal, "nominal")
     coder = CellCoder(path, names, decimal or sheet.decimal_mark({*ignored, *as_words}), ignored, as_words)
-    values = np.empty((sheet.size, len(names)))
-    numbers: list[int] = []
-    for line, row in sheet.body():
-        values[len(numbers)] = coder.convert(line, row)
-        numbers.append(line)
-    values = values[: len(numbers)]
-    return Table(path, values, names, chosen, ignored, coder.categories(values), numbers)
+    return sheet.table(coder, chosen)
 
 
 def read_columns(
     path: Path, count: int, wanted: Sequence[str] | None, decimal: str | None
-) -> tuple[np.ndarray, list[int]]:
-    """The `wanted` columns of numbers, or else the file's only `count`; and each row's line."""
-    if decimal not in (None, ".", ","):
-        raise InputError(f"decimal is {decimal!r}, but must be '.' or ','.")
-    text = read_lines(path)
-    if not any(re.search(f"[{DELIMITERS}]", line) for line in text):  # numpy.savetxt's default is spaces
-        text = ["\t".join(line.removeprefix("# ").split()) for line in text]
+) -> tuple[np.ndarray, list[str], list[int]]:
+    """The `wanted` columns of numbers, or else the file's only `count`; their names; and each row's line."""
+    check_decimal(decimal)
+    text = spaces_as_tabs(read_lines(path))
     # A DataFrame's default names, 0 and 1, can be told from a point only if the points are not whole.
     fractional = any("." in line for line in text[1:SAMPLE_ROWS])
     default_names = [list(map(str, range(count)))] * fractional
-    sheet = _Sheet(path, text, lambda row: bool(wanted) or row in default_names or _is_header(row, count))
+    sheet = Sheet(path, text, lambda row: bool(wanted) or row in default_names or _is_header(row, count))
     everything = [i for i in range(len(sheet.names)) if i not in sheet.row_numbers]
     chosen = named_columns(path, sheet.names, wanted, "columns") if wanted else everything
     if len(chosen) != count:
@@ -223,7 +235,7 @@ def read_columns(
                 raise InputError(f"{path}, line {line}: {sheet.names[i]!r} is {row[i][:60]!r}, not a number.")
             values.append(value)
         lines.append(line)
-    return np.reshape(values, (-1, count)), lines
+    return np.reshape(values, (-1, count)), [sheet.names[i] for i in chosen], lines
 
 
 def _rows(path: Path, lines: list[str], delimiter: str) -> Iterator[Row]:

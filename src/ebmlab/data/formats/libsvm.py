@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +45,15 @@ def read_libsvm(paths: Sequence[Path], labels: Labels) -> list[Table]:
         indices, ids = range(first, max(file.features.shape[1] for file in files)), None
     label_ids = _label_ids(files, labels, ids)
     return [_table(file, indices, label_ids) for file in files]
+
+
+def read_libsvm_features(path: Path, names: Sequence[str]) -> np.ndarray:
+    """The rows of a file for a model that was trained on these features, numbered as they were then."""
+    file, first = _parse(path), re.fullmatch(r"feature (\d+)", names[0])
+    if not first:
+        raise InputError(f"{path} numbers its features, but the model's have names. Give a CSV or ARFF file.")
+    indices = range(int(first[1]), int(first[1]) + len(names))
+    return _table(replace(file, label_sets=[]), indices, ()).values
 
 
 def _parse(path: Path) -> _Parsed:
@@ -112,9 +121,9 @@ def _table(file: _Parsed, indices: range, label_ids: Sequence[int]) -> Table:
     width = len(indices)
     check_shape(file.path, len(file.lines), width + len(label_ids))
     entries = file.features.tocoo()
-    if (beyond := entries.col >= indices.stop).any():
+    if (beyond := (entries.col >= indices.stop) | (entries.col < indices.start)).any():
         line = file.lines[entries.row[beyond.argmax()]]
-        raise InputError(f"{file.path}, line {line}: an index is past the {width} declared features.")
+        raise InputError(f"{file.path}, line {line}: an index is outside the {width} declared features.")
     values = np.zeros((len(file.lines), width + len(label_ids)))
     values[entries.row, entries.col - indices.start] = entries.data
     columns = {label: column for column, label in enumerate(label_ids, width)}

@@ -21,6 +21,7 @@ MAX_LINES = 2_000_000
 MAX_COLUMNS = 100_000
 MAX_VALUES = 50_000_000
 TRUTH = {"1": 1, "1.0": 1, "+1": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "-1": -1, "false": 0, "no": 0}
+UNNAMED = re.compile(r"(column |feature )\d+|\w+\[:, \d+\]")  # what we call a column that has no name
 HOW_TO_NAME_LABELS = "Set labels to the number of last columns, a list of names, or a Mulan XML file."
 
 Labels = int | str | PathLike[str] | Sequence[str | int] | None
@@ -167,8 +168,6 @@ class Table:
     def __post_init__(self) -> None:
         if not len(self.values):
             raise InputError(f"{self.path} has no data rows.")
-        if not self.labels:
-            raise InputError(f"{self.path} has no labels.")
         if not self.features:
             raise InputError(f"{self.path} has no feature columns beside its {len(self.labels)} labels.")
         if both := set(self.labels) & set(self.ignored):
@@ -183,6 +182,8 @@ class Table:
         return tuple(self.names[column] for column in self.labels)
 
     def label_array(self) -> NDArray[np.int64]:
+        if not self.labels:
+            raise InputError(f"{self.path} has no labels.")
         y = self.values[:, self.labels]
         for position, column in enumerate(self.labels):
             if column in self.categories:
