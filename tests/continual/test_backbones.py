@@ -131,7 +131,7 @@ def test_runs_share_features_until_the_weights_change(plan, save, monkeypatch):
     assert sum(computed) == 240
     means = [checkpoints.load(run.folder.model)["energy"]["discriminant.means"] for run in (first, again)]
     assert not torch.allclose(*means)
-    with pytest.raises(InputError, match="it was trained on .*weights"):
+    with pytest.raises(InputError, match=r"it was trained on .*weights"):
         Continual.load_from_checkpoint(first.folder.model)
 
 

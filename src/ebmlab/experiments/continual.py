@@ -23,6 +23,7 @@ from ebmlab.continual.pretraining import PretrainingBatches, TrunkClassifier
 from ebmlab.continual.replayed import ReplayedLoss
 from ebmlab.continual.tasks import BoundaryAgnostic, BoundaryAware, TaskSplit
 from ebmlab.continual.trunks import BackboneEnergy, FrozenTrunkEnergy, PretrainedTrunkEnergy, to_unit_range
+from ebmlab.data.coding import Coding
 from ebmlab.data.images import LabelledImages
 from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.base import Experiment, logged
@@ -107,6 +108,7 @@ class Continual(Experiment[LabelledImages]):
         images = dataset.for_validation() if self.split == "validation" else dataset
         split, method = TaskSplit(images, self.tasks, self.class_order, self.seed), self.build("loss")
         if self._start:
+            _require_same_ranges(dataset, self._start["coding"])
             split = self._go_on(split, method)
         self.task_split = split
         if isinstance(self.energy, QuadraticEnergy):
@@ -266,6 +268,13 @@ class Continual(Experiment[LabelledImages]):
         self._start = model | {"energy": weights, "scatter": None}
         self.notes = list(model["notes"])
 
+    def coding(self, dataset: LabelledImages) -> Coding:
+        coding, earlier = super().coding(dataset).copy(), self._start.get("coding", {})
+        coding["classes"] = list(dict.fromkeys([*earlier.get("classes", ()), *dataset.class_names]))
+        if ranges := coding.get("pixel_ranges", {}) | earlier.get("pixel_ranges", {}):
+            coding["pixel_ranges"] = ranges
+        return coding
+
     def _go_on(self, split: TaskSplit, method: Method) -> TaskSplit:
         learnt = self._start["coding"]["classes"]
         if set(learnt) - set(split.data.class_names):
@@ -329,6 +338,16 @@ class Continual(Experiment[LabelledImages]):
             text = "{source} (weights {digest}) at experiment.backbone_size={side}"
             theirs, ours = (text.format(**facts) if facts else "no backbone" for facts in both)
             raise InputError(f"it was trained on {theirs}, and here is {ours}")
+
+
+def _require_same_ranges(dataset: LabelledImages, earlier: Coding) -> None:
+    ranges = {"uint8": [0.0, 255.0]} | earlier.get("pixel_ranges", {})
+    for kind, ends in dataset.pixel_ranges.items():
+        if ranges.get(kind, [*ends]) != [*ends]:
+            black, white = ranges[kind]
+            raise InputError(
+                f"init_from read {kind} pixels in another range: set data.pixel_range=[{black:g},{white:g}]"
+            )
 
 
 def _task_row(accuracies: list[float]) -> dict[str, float]:
