@@ -84,6 +84,7 @@ def test_rows_are_read_alike_from_every_format(train, shop, command):
     expected = ebmlab.load(run).predict_proba(rows)
     assert 100 * ((expected > 0.5) == shop[LABELS].to_numpy()).mean() > 90
     rows.iloc[:, ::-1].to_csv("excel.csv", sep=";", decimal=",", index=False, encoding="utf-8-sig")
+    rows.rename(columns=str.upper).to_csv("loud.csv")
     rows.drop(columns="id").to_csv("bare.csv", header=False, index=False)
     header = "@relation r\n@attribute id string\n@attribute price real\n@attribute colour {red,green,blue}\n"
     header += "@attribute sale {Yes,No}\n@attribute weight real\n@data\n"
@@ -91,7 +92,7 @@ def test_rows_are_read_alike_from_every_format(train, shop, command):
     indicators = [rows.colour == colour for colour in ("blue", "green", "red")]
     np.save("rows.npy", coded := np.c_[rows.price, *indicators, rows.sale == "Yes", rows.weight])
     np.savez("rows.npz", X=coded, Y=shop[LABELS])
-    for name in ("test.csv", "excel.csv", "bare.csv", "rows.arff", "rows.npy", "rows.npz"):
+    for name in ("test.csv", "excel.csv", "loud.csv", "bare.csv", "rows.arff", "rows.npy", "rows.npz"):
         np.testing.assert_allclose(
             written(command, run, name, "--scores").iloc[:, -2:], expected, err_msg=name
         )

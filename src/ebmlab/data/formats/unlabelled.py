@@ -108,6 +108,9 @@ def _feature_columns(
         return columns
     if unnamed and not {*features} <= {*names}:
         raise InputError(f"{path} has {len(columns)} columns, but the model needs {len(features)}.")
+    spellings, exact = {name.casefold(): name for name in features}, {*features} & {*names}
+    respelt = (spellings.get(name.casefold(), name) for name in names)
+    names = [name if other in exact else other for name, other in zip(names, respelt, strict=True)]
     return named_columns(path, names, features, "the model")
 
 
