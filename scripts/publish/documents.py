@@ -14,6 +14,7 @@ from ebmlab.reports.archive import Archive
 from ebmlab.reports.figures import pictures
 from ebmlab.reports.results import Results
 from ebmlab.reports.tables import Content
+from ebmlab.reports.words import caption
 from scripts.publish import verdicts
 from scripts.publish.records import manifests
 
@@ -51,8 +52,10 @@ def texts(root: Path, found: list[tuple[Path, Content]]) -> dict[Path, str]:
     files = {}
     for folder, content in found:
         manifest = content.results.manifest
-        written = formats.files(content, [f"{figure.name}.png" for figure in manifest.study.figures])
-        del written[f"{manifest.name}.tex"]
+        figures = {f"{spec.name}.png": caption(spec, content.results) for spec in manifest.study.figures}
+        written = {
+            name: text for name, text in formats.files(content, figures).items() if name[-4:] != ".tex"
+        }
         files |= {folder / _plain(name, manifest.name): text for name, text in written.items()}
     main = [content for folder, content in found if folder.parent == root / "results"]
     files[root / "results" / "verdicts.md"] = verdicts.page(main)

@@ -49,6 +49,11 @@ class Published(_Strict):
         value = self.values.get(row, {}).get(column, ())
         return value if isinstance(value, tuple) else (value,)
 
+    def decimals(self, column: str) -> int:
+        """Those of the most precise figure: YAML drops trailing zeros."""
+        numbers = (number for row in self.values for number in self.figure(row, column))
+        return max((len(f"{number:.10f}".rstrip("0").partition(".")[2]) for number in numbers), default=0)
+
 
 class Claim(_Strict):
     """`row` beats `baseline` in `column` by `by`: in the metric's unit, or in percent if `relative`."""
@@ -177,6 +182,7 @@ class Study(_Strict):
     claims: list[Claim] = []
     contrasts: Contrasts | None = None
     figures: list[FigureSpec] = []
+    labels: dict[str, str] = {}  # for axes: the words for a metric, a curve or a dotted setting
     notes: list[str] = []
 
     def column(self, name: str) -> Column:

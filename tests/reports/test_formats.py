@@ -10,7 +10,8 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from ebmlab.reports.formats import latex, print_report
+from ebmlab.reports.formats import print_report
+from ebmlab.reports.latex import latex
 from ebmlab.reports.report import report, report_all
 from ebmlab.reports.tables import Table
 
@@ -99,7 +100,10 @@ def test_the_latex_compiles_keeps_names_as_text_and_fits_its_pages(store):
     (store.path / "large.tex").write_text(latex("Large", [large], notes), encoding="utf-8")
     (store.path / "main.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs,graphicx}"
-        r"\begin{document}\input{reports/s}\input{large}\end{document}"
+        r"\begin{document}\input{reports/s}\input{large}"
+        r"\newbox\all\setbox\all\hbox{\input{reports/s-verdicts}\input{reports/s-contrasts}}\clearpage"
+        r"\parindent0pt BARE\par\resizebox{\linewidth}{!}{\input{reports/s-table}}\par\resizebox{\linewidth}{!}{\box\all}"
+        r"\end{document}"
     )
     run = {"cwd": store.path, "capture_output": True, "encoding": "utf-8", "errors": "replace"}
     compiled = subprocess.run(["pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "main"], **run)
@@ -108,6 +112,7 @@ def test_the_latex_compiles_keeps_names_as_text_and_fits_its_pages(store):
     text = subprocess.run(["pdftotext", "-raw", "main.pdf", "-"], **run).stdout
     for expected in ("<script>document.title", r"\input{f} 5% #1", "--flag", "&amp;", "129.13", "0.00"):
         assert expected in text
+    assert all(name in text.partition("BARE")[2] for name in (r"\input{f} 5% #1", "--flag", "&amp;"))
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")

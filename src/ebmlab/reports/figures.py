@@ -4,22 +4,21 @@ import copy
 import csv
 import hashlib
 import math
-import textwrap
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any
 
-import matplotlib
+import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogFormatter, NullFormatter
 from pydantic import BaseModel
 
 from ebmlab import __version__
@@ -37,107 +36,112 @@ from ebmlab.manifests import (
     TrendFigure,
 )
 from ebmlab.records import Stored, read_curve
+from ebmlab.reports.panels import (
+    LOOK,
+    band,
+    choose_scale,
+    legend,
+    make_room_for_titles,
+    marker,
+    name,
+    panels,
+    style,
+    wrapped,
+)
 from ebmlab.reports.results import LOST, Results, Seed
 from ebmlab.reports.statistics import mean_and_sem
+from ebmlab.reports.words import MOST_SEEDS, caption, heading, words
 
 Placed = list[tuple[float, list[Seed]]]  # cells, each with its place on the x axis
-PANEL_INCHES = 3.6
-PANELS_ACROSS = 4
-LINE_STYLES = ("-", "--", "-.", ":")  # paired runs can coincide, and would hide each other
-MOST_SEEDS = 20  # of a cell: more would change a figure little, and cost a file each
-MARKERS = "osD^vP*X"
 DRAWN_ROWS, MOST_POINTS = 12, 200
 
 
-def panels(figure: Figure, count: int, across: int = 0, height: float = 1.0) -> list[Axes]:
-    across = across or (count if count <= PANELS_ACROSS + 1 else PANELS_ACROSS)  # leaves no fifth panel alone
-    down = math.ceil(count / across)
-    figure.set_size_inches(max(6, PANEL_INCHES * across), height * PANEL_INCHES * down + 0.6)
-    return [figure.add_subplot(down, across, i + 1) for i in range(count)]
-
-
-def style(line: int) -> dict[str, Any]:
-    return {"color": f"C{line % 10}", "linestyle": LINE_STYLES[line % len(LINE_STYLES)]}
-
-
-def choose_scale(axes: Axes, which: Literal["x", "y"], values: Sequence[float], span: float = 1000) -> None:
-    """Logarithmic, on both sides of zero if need be, when the values' sizes differ by `span` or more."""
-    sizes = [abs(value) for value in values if value and math.isfinite(value)]
-    if not sizes or max(sizes) < span * min(sizes):
-        return
-    set_scale, axis = (axes.set_xscale, axes.xaxis) if which == "x" else (axes.set_yscale, axes.yaxis)
-    if which == "y" and min(values) >= 0:
-        set_scale("log", nonpositive="mask")
-    elif min(values) > 0:
-        set_scale("log")
-    else:
-        set_scale("symlog", linthresh=10 ** math.floor(math.log10(min(sizes))))
-        axis.get_major_locator().set_params(numticks=6)  # type: ignore[call-arg]
-    # Matplotlib's own labels are mathematics, which is off so that users' names stay text.
-    axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter(LogFormatter() if axis.get_scale() == "log" else NullFormatter())
-
-
-def legend(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
-    across = min(len(names), PANELS_ACROSS if figure.get_figwidth() > 8 else 2)
-    figure.legend(handles, names, loc="outside lower center", ncols=max(across, 1), frameon=False)
-
-
 def images(figure: Figure, spec: ImagesFigure, results: Results, rows: list[str], columns: list[str]) -> None:
-    cells = [(row, column) for column in columns for row in rows]
-    for axes, (row, column) in zip(panels(figure, len(cells)), cells, strict=True):
+    cells, aspect = [(row, column) for column in columns for row in rows], 1.0
+    grid = panels(figure, len(cells), aspect=aspect)
+    for axes, (row, column) in zip(grid, cells, strict=True):
         label = row if len(columns) == 1 else f"{row}, {column}"
-        axes.set(xticks=[], yticks=[], frame_on=False, title=f"{label}: no finished run")
+        axes.set(xticks=[], yticks=[], frame_on=False)
+        name(axes, f"{label}: no finished run")
         for run in results.cells[row, column]:
             path = run.folder.image(run.reference.evaluation, spec.image)
             if run.evaluation and path.exists():
                 pixels, ticks = imread(path), run.evaluation.image_columns[spec.image]
-                axes.imshow(pixels, interpolation="nearest")
-                axes.set_xticks([(i + 0.5) * pixels.shape[1] / len(ticks) for i in range(len(ticks))], ticks)
-                axes.set(title=f"{label}, seed {run.reference.seed}", xlabel=spec.x_label)
+                axes.imshow(pixels)
+                places = [(i + 0.5) * pixels.shape[1] / len(ticks) for i in range(len(ticks))]
+                stride = 1 if len(cells) == 1 else math.ceil(len(ticks) / 5) or 1
+                axes.set_xticks(places[::stride], ticks[::stride])
+                name(axes, _of_seed(label, run), spec.x_label)
+                aspect = min(2, pixels.shape[0] / pixels.shape[1]) + 0.1 * (bool(ticks) + bool(spec.x_label))
                 break
+    figure.set_figheight(figure.get_figheight() * aspect)
+
+
+def _of_seed(label: str, run: Seed) -> str:
+    return label + f", seed {run.reference.seed}" * bool(run.reference.seed)  # the caption speaks for seed 0
 
 
 def fields(figure: Figure, spec: FieldsFigure, results: Results, rows: list[str], columns: list[str]) -> None:
     wanted = [(spec.reference.capitalize(), rows[0], columns[0], spec.reference)] if spec.reference else []
     wanted += [(r if len(columns) == 1 else f"{r}, {c}", r, c, spec.field) for c in columns for r in rows]
     drawn, values = [], []
-    for axes, (label, row, column, name) in zip(panels(figure, len(wanted)), wanted, strict=True):
-        stored = ((run, field) for run in results.cells[row, column] if (field := run.arrays(name)))
+    for axes, (label, row, column, key) in zip(panels(figure, len(wanted), aspect=0.95), wanted, strict=True):
+        stored = ((run, field) for run in results.cells[row, column] if (field := run.arrays(key)))
         run, field = next(stored, (None, None))
         if run is None or field is None:
-            axes.set(xticks=[], yticks=[], frame_on=False, title=f"{label}: no finished run")
+            axes.set(xticks=[], yticks=[], frame_on=False)
+            name(axes, f"{label}: no finished run")
             continue
         drawn.append(
             axes.imshow(field["values"], extent=tuple(field["extent"]), origin="lower", aspect="auto")
         )
         values.append(field["values"].ravel())
-        axes.set(title=f"{label}, seed {run.reference.seed}" if name == spec.field else label, box_aspect=1)
+        axes.set_box_aspect(1)
+        axes.locator_params(nbins=4)
+        name(axes, _of_seed(label, run) if key == spec.field else label)
     if drawn:
         # A few extreme cells must not flatten the rest.
         low, high = np.quantile(np.concatenate(values), [0, 1 - spec.saturated])
         for image in drawn:
             image.set_clim(low, high)
-        figure.colorbar(drawn[0], ax=figure.axes, label=spec.label, shrink=0.8, extend="max")
+        label = spec.label or words(spec.field, results)
+        thin = 12 * figure.get_figwidth()
+        figure.colorbar(drawn[0], ax=figure.axes, label=label, location="bottom", aspect=thin, extend="max")
+        figure.set_figheight(figure.get_figheight() + 0.5)
 
 
 def curves(figure: Figure, spec: CurvesFigure, results: Results, rows: list[str], columns: list[str]) -> None:
-    shown = [(column, name) for column in columns for name in spec.curves]
-    for axes, (column, name) in zip(panels(figure, len(shown)), shown, strict=True):
-        everything: list[float] = []
-        for i, row in enumerate(rows):
+    shown = [(column, key) for column in columns for key in spec.curves]
+    for axes, (column, key) in zip(panels(figure, len(shown)), shown, strict=True):
+        lines = []
+        for row in rows:
             runs = results.cells[row, column][:MOST_SEEDS]
-            seeds = [read_curve(run.folder.curves, name, spec.against) for run in runs]
+            seeds = [read_curve(run.folder.curves, key, spec.against) for run in runs]
             x = sorted({position for curve in seeds for position in curve})
-            means = [fmean(curve[position] for curve in seeds if position in curve) for position in x]
-            axes.plot(x, means, marker="o" if len(x) <= 20 else None, ms=3, **style(i))
-            everything += means
+            lines.append((x, *_summary([[curve[at] for curve in seeds if at in curve] for at in x])))
+        few = all(len(x) <= 20 for x, _, _ in lines)
+        for i, (x, means, _) in enumerate(lines):
+            axes.plot(x, means, marker=marker(i) if few or len(x) == 1 else None, **style(i))
+        everything = [mean for _, means, _ in lines for mean in means]
         if min(everything, default=0) >= 0:
             choose_scale(axes, "y", everything)
-        capped = any(len(results.cells[row, column]) > MOST_SEEDS for row in rows)
-        over = f"the first {MOST_SEEDS} seeds" if capped else "seeds"
-        axes.set(xlabel=spec.against, ylabel=f"{name}, mean over {over}", title=column * (len(columns) > 1))
-    _rows_legend(figure, rows)
+        for i, line in enumerate(lines):
+            band(axes, *line, i)
+        if all(float(at).is_integer() for x, _, _ in lines for at in x):
+            axes.locator_params("x", integer=True)
+        name(axes, _title(column, columns, results), words(spec.against, results), words(key, results))
+    _rows_legend(figure, [_with_losses(row, columns, results) for row in rows], marked=few)
+
+
+def _summary(points: Sequence[Sequence[float]]) -> tuple[list[float], list[float]]:
+    """The mean of each, and its SEM. One with no finite mean is a gap in the line."""
+    found = [(*mean_and_sem(p), 0.0) if p and math.isfinite(sum(p)) else (math.nan, 0.0) for p in points]
+    return [point[0] for point in found], [point[1] for point in found]
+
+
+def _title(column: str, columns: list[str], results: Results) -> str:
+    """Where a figure has several columns, and its axis would not tell them apart."""
+    return heading(column, results) * (len(columns) > 1 and column != results.columns[column].metric)
 
 
 def distance(
@@ -156,11 +160,10 @@ def distance(
                 steps, a, b = np.intersect1d(ours["step"], theirs["step"], return_indices=True)
                 apart = np.linalg.norm(ours["sketch"][a] - theirs["sketch"][b], axis=1)
                 everything += (relative := apart / np.linalg.norm(theirs["sketch"][b], axis=1)).tolist()
-                axes.plot(steps, relative, linewidth=1.2, **style(i))
+                axes.plot(steps, relative, linewidth=0.9, **style(i))
         choose_scale(axes, "y", everything, span=10)
-        axes.set(xlabel="step (a line for each finished seed)", title=column * (len(columns) > 1))
-        axes.set_ylabel(f"distance from the weights of {spec.baseline},\nover their norm")
-    _rows_legend(figure, rows)
+        name(axes, _title(column, columns, results), words("step", results), "Relative weight distance")
+    _rows_legend(figure, [_with_losses(row, columns, results) for row in rows])
 
 
 def cost(figure: Figure, _: CostFigure, results: Results, rows: list[str], columns: list[str]) -> None:
@@ -171,45 +174,62 @@ def cost(figure: Figure, _: CostFigure, results: Results, rows: list[str], colum
                 if run.record is None or run.value is None:
                     continue
                 minutes = run.record.provenance.training_core_seconds / 60
-                axes.plot(minutes, run.value, MARKERS[i % 8], color=style(i)["color"])
+                axes.plot(minutes, run.value, marker(i), ms=4, color=style(i)["color"])
                 everything.append(run.value)
                 if (snapshots := run.arrays("snapshots")) and metric in snapshots:
-                    axes.plot(minutes * snapshots["share"], snapshots[metric], linewidth=1, **style(i))
+                    axes.plot(minutes * snapshots["share"], snapshots[metric], linewidth=0.9, **style(i))
                     everything += snapshots[metric].tolist()
         choose_scale(axes, "y", everything, span=10)
-        axes.set(xlabel="training time, in core-minutes", ylabel=f"{metric}, for each seed", xlim=(0, None))
-        axes.set_title(column * (len(columns) > 1))
-    legend(figure, [Line2D([], [], marker=MARKERS[i % 8], **style(i)) for i in range(len(rows))], rows)
+        axes.set_xlim(left=0)
+        name(axes, _title(column, columns, results), "Training time (core-minutes)", words(metric, results))
+    _rows_legend(figure, [_with_losses(row, columns, results) for row in rows], marked=True)
 
 
-def _rows_legend(figure: Figure, rows: list[str]) -> None:
-    legend(figure, [Line2D([], [], **style(i)) for i in range(len(rows))], rows)
+def _with_losses(row: str, columns: list[str], results: Results) -> str:
+    """For a figure that would not show them."""
+    runs = {run.folder: run.status for column in columns for run in results.cells[row, column]}
+    lost = Counter(status for status in runs.values() if status in LOST)
+    return row + "".join(f" ({count} {status})" for status, count in lost.items())
 
 
-def trend(figure: Figure, spec: TrendFigure, results: Results, rows: list[str], columns: list[str]) -> None:
-    (axes,) = panels(figure, 1)
-    positions = range(len(columns))
-    lines = [
-        _error_bars(axes, positions, [results.cells[row, column] for column in columns], i)
-        for i, row in enumerate(rows)
-    ]
-    _mark_lost(axes, [(x, results.cells[row, column]) for row in rows for x, column in enumerate(columns)])
-    axes.set_xticks(positions, [textwrap.fill(column, 14) for column in columns])
-    axes.set(xlabel=spec.x_label, ylabel=f"{results.study.column(columns[0]).metric}, mean ± SEM")
+def _rows_legend(figure: Figure, rows: list[str], marked: bool = False) -> None:
+    lines = [Line2D([], [], marker=marker(i) if marked else None, **style(i)) for i in range(len(rows))]
     legend(figure, lines, rows)
 
 
+def trend(figure: Figure, spec: TrendFigure, results: Results, rows: list[str], columns: list[str]) -> None:
+    (axes,), places = panels(figure, 1), range(len(columns))
+    lines = [[(float(x), results.cells[row, column]) for x, column in enumerate(columns)] for row in rows]
+    _against(axes, [(line, "") for line in lines], scaled=False)
+    ticks = [heading(column, results) for column in columns]
+    # "Return (1)" and "Return (5)" over an axis of demonstrations are 1 and 5.
+    parts = [re.split(r"(\d+(?:\.\d+)?)", tick) for tick in ticks]
+    if spec.x_label and all(len(part) == 3 and part[::2] == parts[0][::2] for part in parts):
+        ticks = [part[1] for part in parts]
+    if len(ticks) > 6:
+        axes.set_xticks(places, ticks, rotation=45, ha="right", rotation_mode="anchor")
+    else:
+        axes.set_xticks(places, [wrapped(tick, 48 / len(ticks)) for tick in ticks])
+    name(axes, "", spec.x_label, words(results.columns[columns[0]].metric, results))
+    _rows_legend(figure, rows, marked=True)
+
+
 def sweep(figure: Figure, spec: SweepFigure, results: Results, rows: list[str], columns: list[str]) -> None:
-    across = len(spec.panels)
-    grid = iter(panels(figure, len(rows) * across, across, height=0.7))
+    across, own = len(spec.panels), [results.study.column(columns[0]).metric]
+    grid = iter(panels(figure, len(rows) * across, across))
     for row in rows:
         placed = _placed([results.cells[row, column] for column in columns], spec.against)
-        for names in spec.panels:
-            axes, names = next(grid), names or [results.study.column(columns[0]).metric]
-            handles = _against(axes, [(placed, name) for name in names])
-            axes.set(xlabel=spec.x_label or spec.against, title=row, ylabel=names[0] * (len(names) == 1))
-            if len(names) > 1:
-                axes.legend(handles, names, fontsize=7)
+        for i, keys in enumerate(spec.panels):
+            axes, labels = next(grid), [words(key, results) for key in keys or own]
+            handles = _against(axes, [(placed, key) for key in keys or own])
+            x_label = (spec.x_label or words(spec.against, results)) * (row == rows[-1])
+            name(axes, "", x_label, labels[0] * (len(labels) == 1))
+            axes.set_title(wrapped(row, 14 * figure.get_figwidth()) * (not i), loc="left")
+            if len(labels) > 1 and row == rows[-1]:  # once, below its column of panels
+                lines = [wrapped(label, 26) for label in labels]
+                axes.legend(handles, lines, loc="upper center", bbox_to_anchor=(0.45, -0.3), handlelength=1.5)
+    if (most := max(map(len, spec.panels))) > 1:
+        figure.set_figheight(figure.get_figheight() + 0.16 * most)
 
 
 def setting(
@@ -222,11 +242,11 @@ def setting(
     }
     for axes, column in zip(panels(figure, len(columns)), columns, strict=True):
         cells = ([results.cells[row, column] for row in line] for line in lines.values())
-        handles = _against(axes, [(_placed(line, spec.against), "") for line in cells])
-        label = f"{results.columns[column].heading}, mean ± SEM"
-        axes.set(xlabel="β" if spec.against == "beta" else spec.against, ylabel=label)
+        _against(axes, [(_placed(line, spec.against), "") for line in cells])
+        metric = words(results.columns[column].metric, results)
+        name(axes, _title(column, columns, results), words(spec.against, results), metric)
     if len(lines) > 1:
-        legend(figure, handles, list(lines))
+        _rows_legend(figure, list(lines), marked=True)
 
 
 def _placed(cells: list[list[Seed]], against: str) -> Placed:
@@ -234,21 +254,29 @@ def _placed(cells: list[list[Seed]], against: str) -> Placed:
     return sorted(placed, key=lambda point: point[0])
 
 
-def _against(axes: Axes, lines: list[tuple[Placed, str]]) -> list[Any]:
+def _against(axes: Axes, lines: list[tuple[Placed, str]], scaled: bool = True) -> list[Line2D]:
     """Draw lines of cells, each of a named metric or else of the cells' own. Return their handles."""
-    handles = [
-        _error_bars(axes, [x for x, _ in placed], [runs for _, runs in placed], i, name)
-        for i, (placed, name) in enumerate(lines)
+    drawn = [
+        ([x for x, _ in placed], *_summary([_whole(runs, key) for _, runs in placed]))
+        for placed, key in lines
     ]
-    x = sorted({position for placed, _ in lines for position, _ in placed})
-    choose_scale(axes, "x", x, span=10)
-    if axes.get_xscale() == "symlog":  # whose own ticks collide around zero
-        axes.set_xticks(x, [f"{position:g}" for position in x], rotation=45, ha="right", size=7)
-        axes.set_xticks([], minor=True)
-    means = [mean for handle in handles for mean in handle[0].get_ydata() if math.isfinite(mean)]
-    choose_scale(axes, "y", means, span=30)
+    handles = [axes.plot(x, means, marker=marker(i), **style(i))[0] for i, (x, means, _) in enumerate(drawn)]
+    if scaled:
+        choose_scale(axes, "x", [at for x, _, _ in drawn for at in x], span=10)
+        choose_scale(axes, "y", [m for _, means, _ in drawn for m in means if math.isfinite(m)], span=30)
+    for i, (x, means, errors) in enumerate(drawn):
+        band(axes, x, means, errors, i)
+        # A point with no neighbour gets no band.
+        axes.errorbar(x, means, errors, fmt="none", elinewidth=0.6, color=style(i)["color"])
     _mark_lost(axes, list({id(runs): (x, runs) for placed, _ in lines for x, runs in placed}.values()))
     return handles
+
+
+def _whole(runs: list[Seed], key: str) -> list[float]:
+    """A cell that lost a seed gets no point."""
+    if any(run.status in LOST for run in runs):
+        return []
+    return _values(runs, key) if key else [run.value for run in runs if run.value is not None]
 
 
 def _mark_lost(axes: Axes, placed: Placed) -> None:
@@ -257,35 +285,24 @@ def _mark_lost(axes: Axes, placed: Placed) -> None:
         text = ", ".join(f"{count} {status}" for (x, status), count in lost.items() if x == position)
         axes.update_datalim([(position, 0)], updatey=False)
         axes.autoscale_view(scaley=False)
-        axes.axvline(position, color="C3", alpha=0.2, linewidth=9)
+        axes.axvline(position, color="0.9", linewidth=7, zorder=0)
         label = axes.text(position, 0.5, text, transform=axes.get_xaxis_transform())
-        label.set(rotation=90, size=7, ha="center", va="center")
+        label.set(rotation=90, size=6, ha="center", va="center")
 
 
-def _values(runs: Sequence[Seed], name: str) -> list[float]:
+def _values(runs: Sequence[Seed], key: str) -> list[float]:
     """A metric of each run that has it, or else a numeric setting."""
     found: list[Any] = []
     for run in runs:
-        if run.evaluation and name in run.evaluation.metrics:
-            found.append(run.evaluation.metrics[name])
+        if run.evaluation and key in run.evaluation.metrics:
+            found.append(run.evaluation.metrics[key])
         elif run.record:
-            found.append(reduce(_child, name.split("."), run.record.config))
+            found.append(reduce(_child, key.split("."), run.record.config))
     return [value for value in found if isinstance(value, int | float)]
 
 
 def _child(node: Any, key: str) -> Any:
     return node.get(key) if isinstance(node, dict) else None
-
-
-def _error_bars(axes: Axes, x: Sequence[float], cells: list[list[Seed]], line: int, name: str = "") -> Any:
-    """A cell that lost a seed gets no point."""
-    points: list[tuple[float, ...]] = []
-    for runs in cells:
-        seeds = _values(runs, name) if name else [run.value for run in runs if run.value is not None]
-        whole = seeds and not any(run.status in LOST for run in runs)
-        points.append((*mean_and_sem(seeds), 0.0) if whole else (math.nan, 0.0))
-    means, errors = ([point[k] for point in points] for k in (0, 1))
-    return axes.errorbar(x, means, errors, marker="o", ms=4, capsize=3, **style(line))
 
 
 _DRAW: dict[str, Callable[..., None]] = {
@@ -307,16 +324,19 @@ def draw_figures(results: Results, folder: Path) -> list[str]:
         rows = spec.rows or [row.name for row in results.study.rows]
         everything = [column.name for column in results.study.columns]
         columns = spec.columns or (everything if spec.kind in ("sweep", "setting") else everything[:1])
-        with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
-            figure = Figure(layout="constrained")
+        with matplotlib.style.context(["default", LOOK]):
+            figure = Figure()
             _DRAW[spec.kind](figure, spec, results, rows, columns)
-            width = int(12 * figure.get_figwidth())
-            figure.suptitle(
-                "\n".join(textwrap.fill(line, width) for line in (spec.title, results.title) if line)
-            )
-            for suffix in ("png", "pdf"):
+            if stand_ins := results.manifest.stand_ins:  # a panel may have the name of data that was not used
+                figure.suptitle(wrapped(f"On {' and '.join(stand_ins)}", 55), size=7, style="italic")
+            make_room_for_titles(figure)
+            facts = {"Title": caption(spec, results)}
+            figure.draw_without_rendering()
+            figure.set_layout_engine("none")  # both files keep this one
+            box = figure.get_tightbbox().padded(0.02)
+            for suffix, metadata in (("png", facts), ("pdf", facts | {"CreationDate": None})):
                 with replacing(folder / f"{results.manifest.name}-{spec.name}.{suffix}") as draft:
-                    figure.savefig(draft, format=suffix, dpi=130, bbox_inches="tight")
+                    figure.savefig(draft, format=suffix, metadata=metadata, bbox_inches=box)
         names.append(f"{results.manifest.name}-{spec.name}.png")
     return names
 
@@ -325,6 +345,7 @@ class Picture(BaseModel):
     file: str
     title: str
     description: str  # for a reader who cannot see it
+    caption: str
 
 
 class Pictures(Stored):
@@ -346,7 +367,7 @@ def pictures(results: Results, folder: Path, reuse: bool = False) -> Pictures:
     for spec in results.study.figures:
         view = _bounded(results, spec)
         try:
-            found.drawn += [_described(name, view) for name in draw_figures(view, folder)]
+            found.drawn += [_described(file, view) for file in draw_figures(view, folder)]
         # What reading a cut or overwritten file raises. Pillow's is SyntaxError.
         except (OSError, ValueError, SyntaxError, csv.Error) as error:
             found.problems.append(f"{results.manifest.name}: the figure {spec.name} was not drawn: {error}")
@@ -371,10 +392,18 @@ def _described(file: str, view: Results) -> Picture:
     (spec,) = view.study.figures
     title, subject = spec.title or spec.name, ", ".join(getattr(spec, "curves", ()))
     shown = f"curves of {subject}" if subject else "images" if spec.kind == "images" else "a plot"
-    return Picture(file=file, title=title, description=f"{title}: {shown} for {'; '.join(spec.rows)}")
+    description = f"{title}: {shown} for {'; '.join(spec.rows)}"
+    return Picture(file=file, title=title, description=description, caption=caption(spec, view))
 
 
 def _digest(results: Results) -> str:
     states = [(run.status, run.record and run.record.provenance.wall_seconds) for run in results.runs]
-    facts = (__version__, results.manifest.created, results.study.figures, results.title, states)
+    facts = (
+        __version__,
+        results.manifest.created,
+        results.study.figures,
+        results.study.labels,
+        results.title,
+        states,
+    )
     return hashlib.sha256(repr((facts, [run.folder.path.name for run in results.runs])).encode()).hexdigest()

@@ -4,11 +4,9 @@ import csv
 import io
 import re
 import textwrap
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rich import box
 from rich.cells import cell_len
@@ -16,11 +14,12 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from ebmlab.reports.latex import latex
 from ebmlab.reports.results import LOST, Contrast, Judgement, Results
 from ebmlab.reports.statistics import mean_and_sem
 from ebmlab.reports.tables import Content, Table, contrast_cell
+from ebmlab.reports.tabular import tabulars
 
-_T = TypeVar("_T")
 # In the terminal. A longer name or line in a cell is wrapped, and a longer note is cut.
 WIDTH, MOST_ROWS, NAME_WIDTH, LINE_WIDTH, NOTE_LENGTH, GAP = 100, 40, 26, 28, 400, 2
 RankedColumns = list[tuple[int, list[str]]]  # each heading and its cells, with 0 for the most important
@@ -29,12 +28,6 @@ _BREAK = re.compile(r" (?=±|\(n=|\[|diverged|collapsed|failed)|(?<=rest:) ")
 # An underscore inside a word is safe, and escaping it would clutter every config key.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|^[#+-](?=[ #-]|$)|#$")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)] )")
-# In characters and lines. What is still too wide for the line is scaled down.
-CELL_WIDTH, BLOCK_WIDTH, NOTE_WIDTH, PAGE_LINES = 32, 118, 80, 44
-FLOATS_AT_ONCE = 10  # LaTeX can hold back only so many
-PREAMBLE = (
-    "% Needs booktabs and graphicx. Scripts other than Latin and Greek need XeLaTeX or LuaLaTeX, and a font."
-)
 
 
 def print_report(console: Console, content: Content) -> None:
@@ -118,21 +111,7 @@ def _longest(cells: list[str]) -> int:
     return max([1, *(cell_len(line) for cell in cells for line in cell.splitlines())])
 
 
-def _packed(items: Iterable[tuple[int, _T]], room: int) -> Iterator[list[_T]]:
-    """Consecutive items, in groups whose sizes add up to no more than `room`."""
-    group: list[_T] = []
-    used = 0
-    for size, item in items:
-        if group and used + size > room:
-            yield group
-            group, used = [], 0
-        group.append(item)
-        used += size
-    if group:
-        yield group
-
-
-def markdown(title: str, tables: Sequence[Table], notes: Sequence[str], figures: Sequence[str]) -> str:
+def markdown(title: str, tables: Sequence[Table], notes: Sequence[str], figures: Mapping[str, str]) -> str:
     blocks = [f"# {_markdown_text(title)}"]
     for table in tables:
         blocks += [f"## {_markdown_text(table.title)}"] * bool(table.title)
@@ -141,93 +120,13 @@ def markdown(title: str, tables: Sequence[Table], notes: Sequence[str], figures:
     blocks.append(
         "\n".join("- " + _LIST_NUMBER.sub(r"\1\\\2", _markdown_text(note.strip())) for note in notes)
     )
-    blocks += [f"![{_markdown_text(name)}](<{name}>)" for name in figures]
+    for name, caption in figures.items():
+        blocks += [f"![{_markdown_text(name)}](<{name}>)", f"*{_markdown_text(' '.join(caption.split()))}*"]
     return "\n\n".join(blocks) + "\n"
 
 
 def _markdown_text(text: str) -> str:
     return "<br>".join([_SPECIAL.sub(lambda found: "\\" + found[0], line) for line in text.splitlines()])
-
-
-def _greek() -> Iterator[tuple[str, str]]:
-    for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ":
-        name = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
-        yield letter, name.lower() if letter.islower() else name.capitalize()
-
-
-_SYMBOLS = dict(_greek()) | {
-    "ϑ": "vartheta",
-    "±": "pm",
-    "×": "times",
-    "†": "dagger",
-    "∞": "infty",
-    "∇": "nabla",
-}
-_SYMBOLS |= {"≤": "leq", "≥": "geq", "≈": "approx", "≠": "neq", "→": "to", "‖": "|", "√": "surd", "∈": "in"}
-_ESCAPES = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\`{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-    | {"“": "``", "”": "''", '"': r'\texttt{"}', "−": "$-$"}
-    | {symbol: f"$\\{name}$" for symbol, name in _SYMBOLS.items()}
-)
-
-
-def latex(title: str, tables: Sequence[Table], notes: Sequence[str]) -> str:
-    blocks = [block for table in tables for block in _table_blocks(table)]
-    for note in notes:
-        for lines in _packed(((1, line) for line in textwrap.wrap(note, NOTE_WIDTH)), PAGE_LINES):
-            # A long word, such as a run's folder, may break anywhere.
-            pieces = re.split(r"(\S{25})(?=\S)", " ".join(lines))
-            text = "".join(_latex_text(piece) + r"\allowbreak{}" * (i % 2) for i, piece in enumerate(pieces))
-            blocks.append((len(lines), rf"{{\raggedright {text}\par}}"))
-    parts = [PREAMBLE]
-    for i, page in enumerate(_packed(blocks, PAGE_LINES)):
-        caption = _latex_text(" ".join(title.split())) + ", continued" * bool(i)
-        parts += [r"\clearpage"] * (i > 0 and i % FLOATS_AT_ONCE == 0)
-        parts += [r"\begin{table}[htbp]", rf"\caption{{{caption}}}", r"\footnotesize", *page, r"\end{table}"]
-    return "\n".join([*parts, ""])
-
-
-def _table_blocks(table: Table) -> Iterator[tuple[int, str]]:
-    """Each block with its height in lines. All repeat the header and the first column."""
-    header, *rows = ([_wrapped(cell) for cell in row] for row in (table.header, *table.rows))
-    widths = [
-        max(len(line) for cell in column for line in cell) + 3 for column in zip(header, *rows, strict=True)
-    ]
-    title = [rf"{{\raggedright {_latex_text(' '.join(table.title.split()))}\par}}\smallskip"] * bool(
-        table.title
-    )
-    around = max(map(len, header)) + 2 + 2 * len(title)
-    for chosen in _packed(((width, i) for i, width in enumerate(widths) if i), BLOCK_WIDTH - widths[0]):
-        top, *lines = (_line([row[i] for i in (0, *chosen)]) for row in (header, *rows))
-        for part in _packed(((line[0], line) for line in lines), PAGE_LINES - around):
-            heights, body = zip(*part, strict=True)
-            fitted = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
-            opening = rf"{fitted}{{\begin{{tabular}}{{{'l' * (1 + len(chosen))}}}"
-            block = [*title, opening, r"\toprule", top[1], r"\midrule", *body, r"\bottomrule"]
-            yield sum(heights) + around, "\n".join([*block, r"\end{tabular}}\par\medskip"])
-
-
-def _line(cells: list[list[str]]) -> tuple[int, str]:
-    return max(map(len, cells)), " & ".join(map(_stacked, cells)) + r" \\"
-
-
-def _wrapped(cell: str) -> list[str]:
-    parts = (
-        textwrap.wrap(line, CELL_WIDTH) if len(line) > CELL_WIDTH else [line] for line in cell.splitlines()
-    )
-    return [line for lines in parts for line in lines] or [""]
-
-
-def _stacked(lines: list[str]) -> str:
-    text = r" \\ ".join(map(_latex_text, lines))
-    return rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{text}\end{{tabular}}" if len(lines) > 1 else text
-
-
-@lru_cache(maxsize=1024)
-def _latex_text(text: str) -> str:
-    return text.translate(_ESCAPES).replace("--", "-{}-{}")
 
 
 def _summary_csv(results: Results) -> str:
@@ -318,12 +217,13 @@ def _inert(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def files(content: Content, figures: Sequence[str]) -> dict[str, str]:
-    """Each text file's name and content."""
+def files(content: Content, figures: Mapping[str, str]) -> dict[str, str]:
+    """Each text file's name and content. `figures` has the caption of each image file."""
     results = content.results
     texts = {
         ".md": markdown(content.title, content.tables, content.notes, figures),
         ".tex": latex(content.title, content.tables, content.notes),
+        **tabulars(content),
         ".csv": _summary_csv(results),
         "-seeds.csv": _seeds_csv(results),
     }

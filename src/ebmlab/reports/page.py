@@ -20,7 +20,7 @@ from ebmlab.reports.tables import Content, contrast_heading, with_interval
 MOST_PANELS, MOST_LINES = 48, 30
 MARGIN = 6  # percent, on each side
 MOST_WIDTH = 5  # in median intervals; a wider one is cut, as it would flatten the others
-PAGE_PIXELS = 0.8  # for each pixel of a figure, so that its text is about as large as the page's
+PAGE_PIXELS = 0.65  # for each pixel of a figure, so that its text is about as large as the page's
 _ONE_PIECE = re.compile(r"(paper: )?\S+ ± \S+|\[\S+ \S+\]|\S+e-\d+")  # a cell may wrap, but not inside these
 
 

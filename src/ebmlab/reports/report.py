@@ -78,7 +78,7 @@ def _write(
             print_report(console, content)
         folder = root if latest.get(manifest.name, manifest) is manifest else root / manifest.budget
         figures = pictures(content.results, folder, reuse=not shown)
-        images = [picture.file for picture in figures.drawn]
+        images = {picture.file: picture.caption for picture in figures.drawn}
         for name, text in (texts := files(content, images)).items():
             write_text(folder / name, text)
         if is_study and folder == root:  # it may have been the earlier budget once

@@ -181,11 +181,9 @@ def _cell(results: Results, row: str, column: str, published: str | None) -> str
 
 
 def _figures(results: Results, column: str) -> dict[str, str]:
-    """Each row's published figure, with the decimals of the most precise: YAML drops trailing zeros."""
     published = results.study.published
     figures = {row: found for row in published.values if (found := published.figure(row, column))}
-    numbers = (number for figure in figures.values() for number in figure)
-    decimals = max((len(f"{number:.10f}".rstrip("0").partition(".")[2]) for number in numbers), default=0)
+    decimals = published.decimals(column)
     return {row: " ± ".join(f"{number:.{decimals}f}" for number in found) for row, found in figures.items()}
 
 
