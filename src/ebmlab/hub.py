@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from importlib import import_module
+from logging import WARNING, getLogger
 from pathlib import Path
 from types import ModuleType
 
@@ -18,6 +19,9 @@ NEEDED = "config.json, model.safetensors or pytorch_model.bin and, unless it is 
 
 
 def extra(package: str, needer: str) -> ModuleType:
+    for name in ("timm", "httpx", "httpx2"):  # under Hydra's logging, they would report each load and request
+        if not (logger := getLogger(name)).level:
+            logger.setLevel(WARNING)
     try:
         return import_module(package)
     except ImportError:
