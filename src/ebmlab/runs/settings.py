@@ -80,6 +80,8 @@ def checked_config(config: Config) -> Config:
         raise InputError(explain(error)) from None
     values["beta"] += 0.0  # -0.0 is the same run as 0
     values |= {key: str(Path(values[key]).expanduser().absolute()) for key in ("data_dir", "runs_dir")}
+    if values["init_from"] == "":  # as an unset shell variable leaves it
+        raise InputError("init_from is empty: give a run's folder")
     if start := values.pop("init_from"):
         path = Path(start).expanduser().absolute()
         values["init_from"] = str(path.parent if path.name == "model.pt" else path)

@@ -53,7 +53,7 @@ def read_model(folder: RunFolder, record: Record, config: Config) -> State:
     if is_ours(config) and "coding" not in model:
         dataset = training_data(config, record)
         sizes = target(config["experiment"], "experiment").sizes_of(dataset)  # type: ignore[attr-defined]
-        settings = model.get("hyper_parameters", {}) | {"sizes": sizes}
+        settings = {"sizes": sizes, "parts": {"energy": config.get("energy")}}
         model |= {"coding": getattr(dataset, "coding", {}), "hyper_parameters": settings}
     return model
 
