@@ -102,7 +102,8 @@ def test_the_latex_compiles_keeps_names_as_text_and_fits_its_pages(store):
         r"\documentclass{article}\usepackage{booktabs,graphicx}"
         r"\begin{document}\input{reports/s}\input{large}"
         r"\newbox\all\setbox\all\hbox{\input{reports/s-verdicts}\input{reports/s-contrasts}}\clearpage"
-        r"\parindent0pt BARE\par\resizebox{\linewidth}{!}{\input{reports/s-table}}\par\resizebox{\linewidth}{!}{\box\all}"
+        r"\parindent0pt BARE\par\resizebox{\linewidth}{!}{\input{reports/s-table}}"
+        r"\par\resizebox{\linewidth}{!}{\box\all}"
         r"\end{document}"
     )
     run = {"cwd": store.path, "capture_output": True, "encoding": "utf-8", "errors": "replace"}
