@@ -24,7 +24,8 @@ experiment:
 
 # Changing these scores a run again, without training it again.
 evaluation:
-  # Or random_conv, inception_softmax, a hub model such as facebook/dinov2-small, or its folder.
+  # Or random_conv, inception_softmax, inception_timm, inception_timm_softmax,
+  # a hub model such as facebook/dinov2-small, or its folder.
   extractor: ${by_budget:inception,{standard:digits,quick:digits,smoke:digits}}
   weights: null  # Inception's file or a hub model's folder, in place of the download
   weights_url: null  # an address for Inception's, in place of the publisher's

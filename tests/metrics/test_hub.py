@@ -10,8 +10,9 @@ from PIL import Image
 
 from ebmlab.errors import InputError, MissingDataError
 from ebmlab.metrics import load_extractor
+from ebmlab.metrics.images import cached_features
 
-DINO = "facebook/dinov2-small"
+DINO, TIMM = "facebook/dinov2-small", "timm/inception_v3.tv_in1k"
 TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
 TINY_VIT = TINY | {"image_size": 16, "patch_size": 4}
 IMAGES = torch.randint(256, (3, 3, 32, 32), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
@@ -36,14 +37,27 @@ def no_connections(monkeypatch):
     assert not attempts
 
 
-@pytest.fixture(scope="module")
-def dino(transformers):
+def downloaded(name):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EBMLAB_OFFLINE", "0")
         try:
-            return load_extractor(DINO)
+            return load_extractor(name)
         except MissingDataError as error:
             pytest.skip(str(error))
+
+
+@pytest.fixture(scope="module")
+def dino(transformers):
+    return downloaded(DINO)
+
+
+@pytest.fixture(scope="module")
+def inception(transformers):
+    """The file of timm's weights."""
+    from huggingface_hub import try_to_load_from_cache
+
+    downloaded("inception_timm")
+    return Path(try_to_load_from_cache(TIMM, "model.safetensors"))
 
 
 @pytest.fixture
@@ -73,6 +87,50 @@ def test_dinov2_gives_what_transformers_gives_and_loads_offline(transformers, di
         torch.testing.assert_close(dino(images), expected, rtol=1e-4, atol=1e-4)
     assert (dino.name, expected.shape) == (DINO, (2, 384))
     assert load_extractor(DINO).weights_digest == dino.weights_digest
+
+
+@pytest.mark.slow
+def test_inception_gives_what_timm_gives_and_loads_offline(inception, no_connections, tmp_path):
+    timm = pytest.importorskip("timm", reason="needs the hub extra")
+    model = timm.create_model(TIMM.removeprefix("timm/"), checkpoint_path=str(inception)).eval()
+    # A distance must see the whole image, which is scaled as for standard FID.
+    whole = {"crop_pct": 1.0, "crop_mode": "squash", "interpolation": "bilinear"}
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model) | whole)
+    pooled, softmax = load_extractor("inception_timm"), load_extractor("inception_timm_softmax")
+    for images in (IMAGES[:1], IMAGES[1:2, :1, :20, :28]):
+        x = prepare(images.expand(1, 3, -1, -1) / 255)
+        with torch.no_grad():
+            features = model.forward_head(model.forward_features(x), pre_logits=True)
+            expected = {pooled: features, softmax: model.fc(features).softmax(1)}
+        for extractor, theirs in expected.items():
+            ours = cached_features(images, extractor, tmp_path, "cpu")  # both have the same weights
+            torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4 * theirs.max().item())
+    assert pooled.published_weights
+    assert torch.equal(load_extractor(TIMM, inception.parent)(images), pooled(images))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*cannot fill")
+def test_inception_is_fetched_and_its_scores_carry_its_name(inception, no_connections, command, workspace):
+    settings = "budget=smoke logger=csv data=digits evaluation.samples=2 evaluation.held_out=2"
+    settings += " evaluation.extractor=inception_timm_softmax experiment.steps=1"
+    fetched = command("fetch table1-pair", settings)
+    assert (fetched.code, "HF_HOME: model.safetensors" in fetched.out) == (0, True)
+    assert command("train", settings).code == 0
+    (record,) = (json.loads(path.read_text()) for path in workspace.glob("runs/*/record.json"))
+    (evaluation,) = record["evaluations"].values()
+    assert 0 < evaluation["metrics"]["fid_inception_timm_softmax"] < 2
+    assert ("do not compare with standard FID" in evaluation["notes"][1], evaluation["caveats"]) == (True, [])
+    assert {path.name.partition("-")[0] for path in workspace.rglob("*.npy")} == {"inception_timm_softmax"}
+
+
+def test_inception_is_refused_without_its_weights(transformers, no_connections, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(MissingDataError, match="not in the hub's cache, and EBMLAB_OFFLINE"):
+        load_extractor("inception_timm")
+    (tmp_path / "model.safetensors").write_text("<html>")
+    with pytest.raises(InputError, match="does not hold weights for the inception_timm extractor"):
+        load_extractor("inception_timm", tmp_path)
 
 
 def test_offline_a_model_that_is_not_cached_is_refused(transformers, no_connections):

@@ -22,8 +22,11 @@ from ebmlab.network import offline
 
 WEIGHTS = files("ebmlab.metrics") / "digit_classifier.pt"
 CHOICES = (
-    "random_conv, inception, inception_softmax, a hub model such as facebook/dinov2-small, or its folder"
+    "random_conv, inception, inception_softmax, inception_timm, inception_timm_softmax, "
+    "a hub model such as facebook/dinov2-small, or its folder"
 )
+TIMM_INCEPTION = "timm/inception_v3.tv_in1k"
+TIMM_SHA256 = "9c452c63a67fd03a38a78c401ba12d4be0e926df63c93403de3a29f6df20fefb"
 # Each file's name ends in the start of its SHA-256.
 WEIGHT_URLS = {
     "inception": (
@@ -91,12 +94,8 @@ class HubModel(nn.Module):
 
     def __init__(self, source: str) -> None:
         super().__init__()
-        try:
+        with _hub_extra(source):
             import transformers
-        except ImportError:
-            raise InputError(
-                f"the extractor {source} needs the hub extra: in ebmlab's folder, pip install '.[hub]'"
-            ) from None
         local = Path(source).expanduser()
         folder = local if local.is_dir() else _fetch(source)
         options: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
@@ -136,7 +135,17 @@ class HubModel(nn.Module):
             raise ValueError("its features are random, as a masked autoencoder's are")
 
 
-def _fetch(name: str) -> Path:
+@contextmanager
+def _hub_extra(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        raise InputError(
+            f"the extractor {name} needs the hub extra: in ebmlab's folder, pip install '.[hub]'"
+        ) from None
+
+
+def _fetch(name: str, settings: str = "*processor_config.json") -> Path:
     """The model's folder in the hub's cache. A cached model is used as it is, so that scores stay put."""
     from huggingface_hub import snapshot_download
 
@@ -149,7 +158,7 @@ def _fetch(name: str) -> Path:
             except Exception as error:  # of the hub, the cache or the connection
                 cause = cause if cached else _cause(error)
                 continue
-            if any(folder.glob(weights)) and any(folder.glob("*processor_config.json")):
+            if any(folder.glob(weights)) and any(folder.glob(settings)):
                 return folder
             cause = cause if cached else "it has no image processor or no weights"
     raise MissingDataError(f"the extractor {name} is no folder, and cannot be had from the hub: {cause}")
@@ -183,6 +192,7 @@ class Extractor:
     batch_size: int
     weights_digest: str
     published_weights: bool = True
+    note: str = ""  # what a reader of its scores must know
 
     @torch.no_grad()
     def __call__(self, images: Tensor, device: torch.device | str = "cpu") -> Tensor:
@@ -197,10 +207,13 @@ def load_extractor(name: str, weights: Path | None = None, url: str | None = Non
     """One of ours by name, a hub model as `owner/name`, or a folder that transformers has saved.
 
     Inception's weights come from the file `weights`, or from torch's hub cache, which is filled from
-    `url` or from the publisher. With a folder as `weights`, `name` only names the scores.
+    `url` or from the publisher; timm's from that file or the Hugging Face hub. For any other `name`, a
+    folder as `weights` holds the model, and `name` only names the scores.
     """
     if name in WEIGHT_URLS:
         return _inception(name, weights, url)
+    if name in ("inception_timm", "inception_timm_softmax", TIMM_INCEPTION):
+        return _timm_inception(name, weights, url)
     if name in ("digits", "random_conv"):
         if weights or url:
             raise InputError(f"the {name} extractor ships with its weights, and takes no others")
@@ -222,17 +235,50 @@ def _inception(name: str, weights: Path | None, url: str | None) -> Extractor:
     try:
         path = weights or download(cached, [url or WEIGHT_URLS[name]], f"sha256:{published}")
     except MissingDataError as error:
-        ways = "Or give its path as evaluation.weights, or use evaluation.extractor=digits or random_conv."
+        ways = (
+            "Or give its path as evaluation.weights, or use evaluation.extractor=inception_timm, "
+            "digits or random_conv, whose scores differ."
+        )
         raise InputError(f"The {name} extractor has no weights: {error} {ways}") from None
     build, features = (_fid_inception, _pooled) if name == "inception" else (_imagenet_inception, _softmax)
+    with _weights_file(path, name) as digest:
+        network = build(torch.load(path, map_location="cpu", weights_only=True))
+    return Extractor(name, network, features, 16, digest, digest.startswith(published))
+
+
+def _timm_inception(name: str, weights: Path | None, url: str | None) -> Extractor:
+    if url:
+        raise InputError(f"the weights of the extractor {name} come from the hub, or from a file")
+    with _hub_extra(name):
+        from safetensors.torch import load_file
+
+        path = weights or _fetch(TIMM_INCEPTION, "config.json")
+    from torchvision.models import inception_v3
+
+    path = path / "model.safetensors" if path.is_dir() else path
+    # These weights take pixels in [-1, 1]. torchvision's `transform_input` only gets there from
+    # ImageNet's normalisation, and so stays off.
+    network = inception_v3(aux_logits=False, init_weights=False, transform_input=False)
+    with _weights_file(path, name) as digest:
+        network.load_state_dict(load_file(path))
+    network.to(memory_format=torch.channels_last)  # which saves a quarter of the time on a CPU
+    softmax = name.endswith("_softmax")
+    network.fc = nn.Sequential(network.fc, nn.Softmax(1)) if softmax else nn.Identity()
+    note = (
+        f"{name} is the {'class probabilities' if softmax else 'pooled features'} of torchvision's "
+        "ImageNet Inception-v3. Its scores do not compare with standard FID, which has pytorch-fid's weights."
+    )
+    return Extractor(name, network, _pooled, 16, digest, digest == TIMM_SHA256, note)
+
+
+@contextmanager
+def _weights_file(path: Path, name: str) -> Iterator[str]:
+    """Gives the file's digest, and explains a failure to load it."""
     try:
         with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        network = build(torch.load(path, map_location="cpu", weights_only=True))
-    except Exception as error:  # torch.load reports a damaged file in many types
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"{path} does not hold weights for the {name} extractor: {cause}") from None
-    return Extractor(name, network, features, 16, digest, digest.startswith(published))
+            yield hashlib.file_digest(file, "sha256").hexdigest()
+    except Exception as error:  # the loaders report a damaged file in many types
+        raise InputError(f"{path} does not hold weights for the {name} extractor: {_cause(error)}") from None
 
 
 def _digit_features(classifier: nn.Module, images: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Scores of generated images, and of an energy on real ones."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +29,8 @@ SIGNIFICANCE = 1e-3
 
 def cached_features(images: Tensor, extractor: Extractor, cache_dir: Path, device: torch.device) -> Tensor:
     """The features of real images, kept under the digests of the images and the weights."""
-    path = cache_dir / f"{extractor.weights_digest[:16]}-{digest(images)}.npy"
+    name = re.sub(r"\W+", "_", extractor.name)[-40:]  # two extractors may read one network at two layers
+    path = cache_dir / f"{name}-{extractor.weights_digest[:16]}-{digest(images)}.npy"
     try:
         with path.open("rb") as file:
             return torch.from_numpy(np.lib.format.read_array(file))

@@ -112,6 +112,7 @@ class ImageScoring(Scoring[Generation, Images]):
             f"{self.split} images. Fresh: {chains.describe(len(fresh))}. Buffer: the last {len(buffer):,} "
             f"training samples. Floor: {min(len(fresh), len(train)):,} real training images."
         )
+        scores.notes += [extractor.note] if extractor.note else []
         if not extractor.published_weights:
             scores.caveats.append(f"{self.extractor} weights that are not the published file")
 
