@@ -19,6 +19,8 @@ EXPERIMENTS = {
     "images": "data=digits energy.width=2 experiment.steps=5 experiment.log_every=50 sampler.steps=2 "
     "experiment.epoch_steps=2 experiment.snapshots=2 experiment.weight_averaging=0.9 beta=1e-8 "
     "experiment.spectral_norm=true",
+    "resnet": "data=digits energy=resnet energy.width=1 energy.spectral_norm=true experiment.steps=5 "
+    "experiment.log_every=50 sampler.steps=1 experiment.weight_averaging=0.9 beta=1e-8",
     "plane": f"{TOY} sampler.steps=2 experiment.batch_size=400 experiment.buffer_size=500",
     "mala": f"{TOY} sampler=mala sampler.steps=2 regulariser=repelling",
     "score matching": f"{TOY} loss=denoising_score_matching",

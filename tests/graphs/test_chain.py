@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from ebmlab.energies import MlpEnergy, MnistEnergy, spectrally_normalise
+from ebmlab.energies import MlpEnergy, MnistEnergy, ResidualEnergy, spectrally_normalise
 from ebmlab.errors import InputError
 from ebmlab.graphs import Graphs
 from ebmlab.runs.execute import execute
@@ -48,6 +48,7 @@ SERVED = {
     "mnist": (lambda: MnistEnergy(4), (2, 1, 28, 28)),
     "colour": (lambda: MnistEnergy(4, (3, 8, 8)), (2, 3, 8, 8)),
     "spectral norm": (lambda: spectrally_normalise(MlpEnergy((3,), 8), 2), (5, 3)),
+    "residual": (lambda: ResidualEnergy((3, 5, 6), 2, spectral_norm=True), (2, 3, 5, 6)),
     "batch norm and dropout": (lambda: Energy(nn.BatchNorm1d(8), nn.Dropout()), (5, 3)),
     "in place": (lambda: Energy(nn.ReLU(inplace=True)), (5, 3)),
 }
