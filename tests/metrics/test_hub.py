@@ -181,7 +181,7 @@ def test_the_weights_and_not_their_place_identify_an_evaluation(transformers, sa
 
 def test_a_typo_and_a_missing_extra_are_told_apart(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(InputError, match="needs the hub extra"):
+    with pytest.raises(InputError, match="of the hub extra"):
         load_extractor(DINO)
     with pytest.raises(InputError, match=r"no extractor 'digts'\. Choose one of"):
         load_extractor("digts")

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -18,7 +17,7 @@ from ebmlab.data.arrays import digest
 from ebmlab.data.download import download
 from ebmlab.data.images import to_pixels
 from ebmlab.errors import InputError, MissingDataError
-from ebmlab.network import offline
+from ebmlab.hub import cause, extra, model_folder, quiet
 
 WEIGHTS = files("ebmlab.metrics") / "digit_classifier.pt"
 CHOICES = (
@@ -94,14 +93,12 @@ class HubModel(nn.Module):
 
     def __init__(self, source: str) -> None:
         super().__init__()
-        with _hub_extra(source):
-            import transformers
-        local = Path(source).expanduser()
-        folder = local if local.is_dir() else _fetch(source)
+        transformers = extra("transformers", f"the extractor {source}")
+        folder = model_folder(source, "extractor")
         options: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
         try:
             self.processor = transformers.AutoImageProcessor.from_pretrained(folder, **options)
-            with _quiet(transformers.logging):
+            with quiet(transformers.logging):
                 whole, loading = transformers.AutoModel.from_pretrained(
                     folder, dtype=torch.float32, output_loading_info=True, **options
                 )
@@ -113,7 +110,7 @@ class HubModel(nn.Module):
                 raise ValueError(f"it has no weights for {untrained[0]}")
             self._require_repeatable()
         except Exception as error:  # transformers reports a model that does not fit in many types
-            raise InputError(f"{source} cannot serve as an image extractor: {_cause(error)}") from None
+            raise InputError(f"{source} cannot serve as an image extractor: {cause(error)}") from None
         weights = (value.numpy() for name, value in whole.state_dict().items() if name not in missing)
         facts = digest(*weights) + whole.config.to_json_string() + self.processor.to_json_string()
         self.digest = hashlib.sha256(facts.encode()).hexdigest()
@@ -133,53 +130,6 @@ class HubModel(nn.Module):
         first, second = self(ramp.expand(2, -1, -1, -1))
         if (first - second).norm() > 1e-3 * first.norm():
             raise ValueError("its features are random, as a masked autoencoder's are")
-
-
-@contextmanager
-def _hub_extra(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError:
-        raise InputError(
-            f"the extractor {name} needs the hub extra: in ebmlab's folder, pip install '.[hub]'"
-        ) from None
-
-
-def _fetch(name: str, settings: str = "*processor_config.json") -> Path:
-    """The model's folder in the hub's cache. A cached model is used as it is, so that scores stay put."""
-    from huggingface_hub import snapshot_download
-
-    cause = "it is not in the hub's cache, and EBMLAB_OFFLINE is set"
-    for cached in (True,) if offline() else (True, False):
-        for weights in ("model*.safetensors", "pytorch_model*.bin"):
-            files = ["config.json", "*processor_config.json", "*.index.json", weights]
-            try:
-                folder = Path(snapshot_download(name, allow_patterns=files, local_files_only=cached))
-            except Exception as error:  # of the hub, the cache or the connection
-                cause = cause if cached else _cause(error)
-                continue
-            if any(folder.glob(weights)) and any(folder.glob(settings)):
-                return folder
-            cause = cause if cached else "it has no image processor or no weights"
-    raise MissingDataError(f"the extractor {name} is no folder, and cannot be had from the hub: {cause}")
-
-
-@contextmanager
-def _quiet(logging: ModuleType) -> Iterator[None]:
-    """Each run of a study loads the model twice, and would print a bar and a list of unused heads."""
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
-
-
-def _cause(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
 
 
 @dataclass(frozen=True)
@@ -247,14 +197,12 @@ def _inception(name: str, weights: Path | None, url: str | None) -> Extractor:
 
 
 def _timm_inception(name: str, weights: Path | None, url: str | None) -> Extractor:
-    if url:
-        raise InputError(f"the weights of the extractor {name} come from the hub, or from a file")
-    with _hub_extra(name):
-        from safetensors.torch import load_file
-
-        path = weights or _fetch(TIMM_INCEPTION, "config.json")
     from torchvision.models import inception_v3
 
+    if url:
+        raise InputError(f"the weights of the extractor {name} come from the hub, or from a file")
+    load_file = extra("safetensors.torch", f"the extractor {name}").load_file
+    path = weights or model_folder(TIMM_INCEPTION, "extractor")
     path = path / "model.safetensors" if path.is_dir() else path
     # These weights take pixels in [-1, 1]. torchvision's `transform_input` only gets there from
     # ImageNet's normalisation, and so stays off.
@@ -278,7 +226,7 @@ def _weights_file(path: Path, name: str) -> Iterator[str]:
         with path.open("rb") as file:
             yield hashlib.file_digest(file, "sha256").hexdigest()
     except Exception as error:  # the loaders report a damaged file in many types
-        raise InputError(f"{path} does not hold weights for the {name} extractor: {_cause(error)}") from None
+        raise InputError(f"{path} does not hold weights for the {name} extractor: {cause(error)}") from None
 
 
 def _digit_features(classifier: nn.Module, images: Tensor) -> Tensor:
