@@ -42,3 +42,6 @@ evaluation:
   likelihood: false  # bits per dimension, by annealed importance sampling; `ebmlab evaluate` turns it on
   likelihood_chains: ${by_budget:32,{smoke:4}}
   likelihood_levels: ${by_budget:500,{smoke:5}}
+  # Your own outliers, for auroc_<name>: a path, {path: P, name: N, pixel_range: [0, 1]}, or a list of those.
+  # Ours are scored too: noise, scrambled, inverted, upside_down and mirrored, or those that the list names.
+  ood: null

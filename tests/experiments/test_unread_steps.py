@@ -29,7 +29,9 @@ EXPERIMENTS = {
 }
 
 
-@pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "resnet")) for name in EXPERIMENTS]
+)
 def test_nothing_waits_or_travels_between_logged_steps(watched, name):
     run = watched(EXPERIMENTS[name])
     assert len(run.steps) > 4

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ebmlab.data.arrays import digest
 from ebmlab.data.images import PIXEL_RANGE, ImageSet, check_size, to_bytes, to_pixels
 from ebmlab.diversity import capture_features, theta
 from ebmlab.energies import energy_values
@@ -36,6 +37,7 @@ from ebmlab.records import COLLAPSED, COLLAPSED_VARIETY, Metric
 from ebmlab.sampling import Langevin, PartitionEstimate, estimate_log_partition
 from ebmlab.sampling.buffer import uniform_noise
 from ebmlab.scoring import HIGHER, LOWER, Picture, Scores, Scoring, with_training_facts
+from ebmlab.scoring.outliers import Choice, outlier_sets
 
 MOST_SAMPLES, MOST_SHOWN, MOST_OUTLIERS, MOST_CHAINS = 100_000, 4096, 2000, 1024
 MOST_PAIRED = 10_000  # for scores that visit every pair of images
@@ -69,6 +71,7 @@ class ImageScoring(Scoring[Generation, Images]):
     likelihood: bool = False
     likelihood_chains: int = 32
     likelihood_levels: int = 500
+    ood: Choice = None
 
     def __post_init__(self) -> None:
         counts = ("samples", "held_out", "copy_samples", "snapshot_samples", "likelihood_levels")
@@ -85,7 +88,7 @@ class ImageScoring(Scoring[Generation, Images]):
         if self._reads_digits(without_labels(dataset)):
             metrics |= {"digits_present": HIGHER, "rarest_digit_share": HIGHER}
         metrics |= {"sample_variety": Metric(), "copied_share": LOWER, "nearest_distance_ratio": Metric()}
-        metrics |= {f"auroc_{outliers}": HIGHER for outliers in OUTLIERS}
+        metrics |= {f"auroc_{outliers}": HIGHER for sets in outlier_sets(self.ood) for outliers in sets}
         if self.likelihood:
             metrics["bits_per_dimension"] = Metric(unit="bits, optimistic", better="lower")
             metrics["effective_sample_size"] = Metric(unit="chains")
@@ -98,7 +101,9 @@ class ImageScoring(Scoring[Generation, Images]):
         extractor = self._extractor()
         dimensions = extractor(data.train[:2], module.device).shape[1]
         warn_if_few(min(self.samples, len(self._held_out(data))), dimensions)
-        return extractor.weights_digest
+        # So that an edit of the user's outliers scores again.
+        outliers = (digest(images.read(dataset)) for images in outlier_sets(self.ood)[1].values())
+        return "+".join([extractor.weights_digest, *outliers])
 
     @torch.no_grad()
     def score(self, module: Generation, dataset: Images, cache_dir: Path) -> Scores:
@@ -122,7 +127,10 @@ class ImageScoring(Scoring[Generation, Images]):
         _add_variety(scores, fresh, held_out)
         _add_copying(scores, fresh[: self.copy_samples], held_out, train)
         inliers = _some(held_out, min(self.samples, MOST_OUTLIERS))
-        _add_outliers(scores, energy, inliers, module.device)
+        ours, own = outlier_sets(self.ood)
+        _add_outliers(scores, energy, inliers, ours, module.device)
+        for name, images in own.items():
+            _add_own_outliers(scores, energy, held_out, name, images.read(dataset), module.device)
         if self.likelihood:
             sizes = (self.likelihood_chains, self.likelihood_levels, LEAPFROG_STEPS)
             generator = stream(chains.seed, "annealing")
@@ -303,11 +311,25 @@ def _add_discrimination(
     scores.metrics["diversity"] = float(theta(torch.cat(features)))
 
 
-def _add_outliers(scores: Scores, energy: nn.Module, held_out: Tensor, device: torch.device) -> None:
+def _add_outliers(
+    scores: Scores, energy: nn.Module, held_out: Tensor, names: list[str], device: torch.device
+) -> None:
     usual = _of_images(energy, held_out, device)
-    for name, make in OUTLIERS.items():
-        outliers = make(held_out, stream(0, f"{name} outliers"))
+    for name in names:
+        outliers = OUTLIERS[name](held_out, stream(0, f"{name} outliers"))
         scores.metrics[f"auroc_{name}"] = auroc(usual, _of_images(energy, outliers, device))
+
+
+def _add_own_outliers(
+    scores: Scores, energy: nn.Module, held_out: Tensor, name: str, outliers: Tensor, device: torch.device
+) -> None:
+    usual, unusual = (_of_images(energy, images, device) for images in (held_out, outliers))
+    scores.metrics[f"auroc_{name}"] = auroc(usual, unusual)
+    scores.pictures[f"ood_{name}"] = Picture(tile(outliers[unusual.argsort(stable=True)[:64]], 8))
+    scores.notes.append(
+        f"auroc_{name} is for {len(outliers):,} images against {len(held_out):,} held-out ones. "
+        f"ood_{name}.png has those of lowest energy, as the model got them."
+    )
 
 
 def _add_likelihood(
