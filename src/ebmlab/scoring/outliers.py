@@ -67,8 +67,7 @@ def outlier_sets(choice: Choice) -> tuple[list[str], dict[str, OwnImages]]:
         if not images.path:
             raise InputError("evaluation.ood has an empty path")
         if (name := images.metric_name()).lower() in {*OUTLIERS, *map(str.lower, own)}:
-            raise InputError(
-                f"evaluation.ood: auroc_{name} is taken. Give {{path:{images.path},name:ANOTHER}} in its place."
-            )
+            advice = f"Give it another name: {{path:{images.path},name:NAME}}"
+            raise InputError(f"evaluation.ood: auroc_{name} is taken. {advice}")
         own[name] = images
     return [name for name in OUTLIERS if name in entries] or list(OUTLIERS), own
