@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d
+from torch.nn.grad import conv2d_input
 from torch.nn.utils import parametrize
 
 from ebmlab.randomness import stream
@@ -53,7 +54,7 @@ class OperatorNorm(nn.Module):
     def _iterate(self, weight: Tensor, vector: Tensor, iterations: int) -> Tensor:
         for _ in range(iterations):
             image = self._convolve(weight, vector)
-            back = nn.grad.conv2d_input(vector.shape, _kernel(weight), image, self.stride, self.padding)
+            back = conv2d_input(vector.shape, _kernel(weight), image, self.stride, self.padding)
             vector = _unit(back)
         return vector
 
