@@ -69,6 +69,7 @@ DIFFERENCES = [
     ("extractor", {"scoring": {"weights_digest": "other"}}),
     ("code", {"record": {"code": {"core.py": "2", "mine.py": "1"}}}),
     ("code", {"record": FORMAT_1}),
+    ("the images of evaluation.ood", {"scoring": {"weights_digest": "+edited"}}),
 ]
 
 
@@ -94,6 +95,11 @@ def test_a_cell_excludes_and_names_a_seed_that_differs_whatever_the_manifest_say
     shown = store.content({("a", "c"): [*store.runs([1.0, 3.0]), odd]})
     assert shown.results_table.rows == [["a", "2.000 ± 1.000 (n=2)\n1 excluded"]]
     assert f"{odd.folder} is excluded: it differs in {cause} from seed 0 of its cell." in shown.notes
+
+
+def test_a_seed_that_was_scored_before_a_setting_came_is_pooled(store):
+    shown = store.content({("a", "c"): [*store.runs([1.0, 3.0]), store.run(2, 2.0, scoring={"ood": None})]})
+    assert shown.results_table.rows[0][1].endswith("(n=3)")
 
 
 @pytest.mark.parametrize("setting", [lambda seed: seed, lambda seed: f"v1/fold{seed}.csv"])

@@ -293,7 +293,7 @@ def pairing_obstacle(a: Scoring, b: Scoring, any_code: bool) -> str:
         return "data"
     if not any_code and changed_code(a.code, b.code):
         return "code"
-    return "extractor" if _other_extractor(a, b, any_code) else ""
+    return "extractor" if _other_extractor(a, b, any_code) else _other_outliers(a, b)
 
 
 def pooling_obstacle(a: Scoring, b: Scoring, any_code: bool) -> str:
@@ -308,7 +308,10 @@ def pooling_obstacle(a: Scoring, b: Scoring, any_code: bool) -> str:
         return "code"
     if _other_extractor(a, b, any_code):
         return "extractor"
-    ours, theirs = a.evaluation.settings, b.evaluation.settings
+    if outliers := _other_outliers(a, b):
+        return outliers
+    # A setting that came in a later release is null unless it is used.
+    ours, theirs = ({k: v for k, v in run.evaluation.settings.items() if v is not None} for run in (a, b))
     same = a.reference.evaluation == b.reference.evaluation or ours == theirs
     if not (same or _differ_by_seed(a, b, "evaluation", ours, theirs)):
         return "its evaluation"
@@ -322,13 +325,19 @@ def pooling_obstacle(a: Scoring, b: Scoring, any_code: bool) -> str:
 
 def _other_extractor(a: Scoring, b: Scoring, any_code: bool) -> bool:
     ours, theirs = a.evaluation.settings, b.evaluation.settings
-    weights = {a.evaluation.weights, b.evaluation.weights}
+    weights = {run.evaluation.weights and run.evaluation.weights.partition("+")[0] for run in (a, b)}
     if a.reference.evaluation == b.reference.evaluation or None not in weights:
         return ours.get("extractor") != theirs.get("extractor") or len(weights - {None}) > 1
     # Format 1 has the digest of the weights only inside an evaluation's id.
     if ours == theirs:
         return not any_code
     return any(ours.get(key) != theirs.get(key) for key in EXTRACTOR_KEYS)
+
+
+def _other_outliers(a: Scoring, b: Scoring) -> str:
+    """The digests of a user's own follow the extractor's, each after a +."""
+    ours, theirs = ((run.evaluation.weights or "").split("+")[1:] for run in (a, b))
+    return "the images of evaluation.ood" * (ours != theirs)
 
 
 def follows_seed(a: Any, b: Any, seeds: tuple[int, int]) -> bool:
