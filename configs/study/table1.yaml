@@ -30,7 +30,7 @@ published:
     β = 1e-11: {FID: [0.01071, 0.00040], NLL: [0.71089, 0.01106]}
     β = 1e-12: {FID: [0.01040, 0.00034], NLL: [0.71052, 0.01118]}
     β = 1e-13: {FID: [0.00985, 0.00058], NLL: [0.71076, 0.01105]}
-  metrics: {FID: [fid_inception_softmax], NLL: []}
+  metrics: {FID: [fid_inception_softmax, fid_inception_timm_softmax], NLL: []}
 
 claims:
   - row: β = 1e-13
@@ -38,7 +38,7 @@ claims:
     column: FID
     by: 9.2
     relative: true
-    paper_metrics: [fid_inception, fid_inception_softmax]
+    paper_metrics: [fid_inception, fid_inception_softmax, fid_inception_timm_softmax]
 
 figures:
   - {kind: images, name: samples, image: samples, title: Samples from fresh chains}
@@ -54,7 +54,8 @@ notes:
     Lower FID is better. The gradient ratio is the regulariser's gradient over the loss's, as a median over
     training: float32 rounds away what is below about 1e-7.
   - >-
-    The paper names no extractor for its FID. Of ours, only inception_softmax gives distances near its 0.01.
+    The paper names no extractor for its FID. Of ours, only Inception's class probabilities give distances
+    near its 0.01.
   - >-
     The paper does not define its NLL. Ours is the held-out log loss of telling real from generated
     images by their energy. It sits near ln 2 = 0.693 for any balanced model, so it gets no verdict.
