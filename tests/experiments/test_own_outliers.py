@@ -95,6 +95,16 @@ def test_a_run_of_the_release_is_scored_on_them(command, near):
     assert before.evaluations.items() <= after.evaluations.items()
 
 
+def test_what_shows_through_is_what_did_in_training(plan):
+    Path("drawn").mkdir()
+    for i, pixels in enumerate(np.random.default_rng(0).integers(256, size=(20, 6, 6, 4), dtype=np.uint8)):
+        Image.fromarray(pixels).save(f"drawn/{i}.png")
+    base = ("data=file", "data.path=drawn", "data.background=grey")
+    choices = ("drawn", "{path:drawn,background:grey}", "{path:drawn,background:white}")
+    left, grey, white = (plan(f"evaluation.ood={choice}", base=base).weights for choice in choices)
+    assert left == grey != white
+
+
 def test_a_name_is_safe_in_a_path_or_a_table(plan, near):
     shutil.copy("near.npy", "=b&w $1.npy")
     run = plan("evaluation.ood=[noise,'=b&w $1.npy',{path:photos,name:'../up'}]")

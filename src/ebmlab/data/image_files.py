@@ -94,7 +94,7 @@ class ImageFile:
                 raise InputError(f"{path} has too few images: {len(images)} for {split}, which needs 2")
             _require_variety(path, split, images)
         train, validation, test = (torch.from_numpy(splits[split]) for split in SPLITS)
-        return ImageSet(name, train, validation, test, pixel_ranges=reader.ranges)
+        return ImageSet(name, train, validation, test, pixel_ranges=reader.ranges, background=self.background)
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,8 @@ class LabelledImageFile:
         if path.is_dir() and all(label.isdecimal() and label == str(int(label)) for label in {*y[0], *y[1]}):
             y = [labels.astype(np.int64) for labels in y]  # so that class 10 follows 9, as in an npz file
         _require_variety(path, "train", x[0])
-        return replace(LabelledImages.from_arrays(name, x[0], y[0], x[1], y[1]), pixel_ranges=reader.ranges)
+        images = LabelledImages.from_arrays(name, x[0], y[0], x[1], y[1])
+        return replace(images, pixel_ranges=reader.ranges, background=self.background)
 
     def _read_classes(self, reader: PixelReader) -> tuple[list[NDArray], list[NDArray]]:
         """The images and the labels of the training split, then of any test split."""

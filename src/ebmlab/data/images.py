@@ -31,6 +31,7 @@ class LabelledImages:
     y_test: Tensor
     class_names: tuple[str, ...]
     pixel_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)  # in which they were read
+    background: str = "white"  # and what showed through transparent pixels
 
     @classmethod
     def from_arrays(
@@ -147,6 +148,7 @@ class ImageSet:
     stands_in_for: str | None = None
     digits: bool = False  # whether they are digits in MNIST's frame, which the shipped classifier can read
     pixel_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)  # in which they were read
+    background: str = "white"  # and what showed through transparent pixels
 
     @classmethod
     def without_labels(cls, data: LabelledImages) -> "ImageSet":

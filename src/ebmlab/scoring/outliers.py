@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from os.path import abspath, expanduser
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import ConfigDict
 from torch import Tensor
@@ -25,7 +25,7 @@ class OwnImages:
     path: str
     name: str | None = None
     pixel_range: Range | None = None
-    background: Background = "white"
+    background: Background | None = None  # by default the training images'
     frames: Frames = None
 
     def read(self, dataset: Images) -> Tensor:
@@ -37,8 +37,9 @@ class OwnImages:
             )
         channels, height, width = without_labels(dataset).train.shape[1:]
         known = {kind: (low, high) for kind, (low, high) in dataset.coding.get("pixel_ranges", {}).items()}
+        background: Any = self.background or getattr(dataset, "background", "white")
         try:
-            settings = self.background, self.pixel_range, self.frames, (width, height)
+            settings = background, self.pixel_range, self.frames, (width, height)
             reader = PixelReader(Path(self.path), *settings, draft=True, ranges=known, for_trained_model=True)
             return read_new_images(self._place(), reader, channels)[1]
         except InputError as error:
