@@ -7,7 +7,6 @@ rows:
   - {name: Softmax fine-tuning, overrides: [energy=softmax_mlp, loss=fine_tuning]}
   - {name: Gated EBM, overrides: [energy=gated_mlp]}
   - {name: Quadratic energy (ours), overrides: [energy=quadratic]}
-  - {name: "Replay of 2,000 examples", overrides: [energy=softmax_mlp, loss=replay, loss.capacity=2000]}
 
 columns:
   - {name: CIFAR-10, metric: accuracy, overrides: [data=cifar10]}
