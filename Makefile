@@ -41,7 +41,7 @@ reproduce-imitation: .venv/.extra-control
 results: .venv/.installed
 	@$(BIN)/python -m scripts.publish $(ARGS)
 
-test test-slow test-manual: .venv/.extra-dev .venv/.extra-control .venv/.extra-dashboard .venv/.extra-hub
+test test-slow test-manual: .venv/.extra-dev .venv/.extra-control .venv/.extra-dashboard .venv/.extra-hub .venv/.extra-tune
 
 test:
 	$(PYTEST) --dist=loadfile $(ARGS)

@@ -12,6 +12,7 @@ experiment:
   log_every: 100
 
 evaluation:
+  split: test  # validation scores on the validation episodes, and from other starting states, for tuning
   rollouts: false  # true adds `return` and `success`, and needs the control extra
   episodes: ${by_budget:100,{smoke:2}}
   rollout_seed: 0  # every run starts from the same states

@@ -8,5 +8,6 @@ experiment:
   channels: 16
   width: ${by_budget:2000,{quick:256,smoke:16}}
   augment: ${by_budget:true,{quick:false}}
+  split: test  # validation scores on a tenth of the training images instead, for tuning
   placebo: false  # true moves each initial weight by one ulp, to show what rounding alone does
   log_every: 50

@@ -153,6 +153,13 @@ class CostFigure(_Figure):
     kind: Literal["cost"]
 
 
+class TrialsFigure(_Figure):
+    """The rows as points, against each setting that their overrides give and in the order of the cells."""
+
+    kind: Literal["trials"]
+    logarithmic: dict[str, bool]  # each setting, and whether its axis is
+
+
 FigureSpec = Annotated[
     ImagesFigure
     | CurvesFigure
@@ -161,7 +168,8 @@ FigureSpec = Annotated[
     | SettingFigure
     | FieldsFigure
     | DistanceFigure
-    | CostFigure,
+    | CostFigure
+    | TrialsFigure,
     Field(discriminator="kind"),
 ]
 
@@ -251,6 +259,7 @@ class Manifest(Stored):
     any_code: bool = False  # whether `reuse=any_code` took runs that other code made
     capped: str = ""  # the cap at which `seeds: auto` left a claim undecided
     pilots: list[RunReference] = []  # runs that chose its settings, and are in no cell
+    best: str = ""  # of a search: the command that scores its best settings on test data
 
     def better(self, column: Column) -> Literal["higher", "lower"] | None:
         return column.better or self.metrics.get(column.metric, Metric()).better

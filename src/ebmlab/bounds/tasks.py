@@ -24,6 +24,7 @@ class TaskData:
     target: Target
     train: Pairs
     test: Pairs
+    validation: Pairs | None = None  # for tuning; it follows from the same settings, so the digest omits it
 
     target_bound: ClassVar = 1.0
 
@@ -86,7 +87,8 @@ class SyntheticTask:
                 raise InputError(f"{name} must be from {least} to {most:,}, not {getattr(self, name)}")
 
     def load(self, data_dir: Path | None = None) -> TaskData:
-        return TaskData(self.target, self._draw(self.samples, "train"), self._draw(self.test_samples, "test"))
+        held_out = (self._draw(self.test_samples, split) for split in ("test", "validation"))
+        return TaskData(self.target, self._draw(self.samples, "train"), *held_out)
 
     def _draw(self, count: int, split: str) -> Pairs:
         generator = stream(self.sample_seed, f"synthetic {split}")

@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -54,6 +54,14 @@ class EpisodeData:
     task: Task | None
     expert_return: float | None
     digest: str
+    purpose: str = "rollouts"  # with the seed, it chooses the states that rollouts start in
+
+    def for_validation(self) -> "EpisodeData":
+        """The set for tuning: the validation episodes replace the test ones, and rollouts start elsewhere."""
+        x, y = self.x_validation, self.y_validation
+        return replace(
+            self, name=f"{self.name} (validation)", x_test=x, y_test=y, purpose="validation rollouts"
+        )
 
     @property
     def coding(self) -> Coding:
@@ -75,7 +83,14 @@ class EpisodeData:
         def on_raw_observations(observations: NDArray[np.float32]) -> ArrayLike:
             return policy(_scaled(observations, self.observation_mean, self.observation_scale))
 
-        return rollout(self.task, on_raw_observations, episodes, seed, action_range=self.action_range)
+        return rollout(
+            self.task,
+            on_raw_observations,
+            episodes,
+            seed,
+            purpose=self.purpose,
+            action_range=self.action_range,
+        )
 
     def random_rollouts(self, episodes: int, seed: int) -> Rollouts:
         """Uniformly random actions, from the states that `rollouts` starts in with this seed."""

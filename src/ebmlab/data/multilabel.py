@@ -1,9 +1,9 @@
 """Multilabel data ready for training: a user's file, or one of the Mulan benchmark sets."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,6 +74,19 @@ class MultilabelData:
     digest: str
     coding: Coding
 
+    def for_validation(self, share: float = 0.2) -> "MultilabelData":
+        """The set for tuning: a fixed share of the training rows replaces the test rows."""
+        x, y, held = self.x_train, self.y_train, _held_out(len(self.x_train), share, "validation rows")
+        if not 0 < held.sum() < len(held):
+            raise InputError(f"{self.name} has too few training rows to hold some out for validation.")
+        parts: dict[str, Any] = {
+            "x_train": x[~held],
+            "y_train": y[~held],
+            "x_test": x[held],
+            "y_test": y[held],
+        }
+        return replace(self, name=f"{self.name} (validation)", dropped_train=0, dropped_test=0, **parts)
+
 
 @dataclass(frozen=True)
 class MultilabelFile:
@@ -142,9 +155,9 @@ def prepare(
     )
 
 
-def _held_out(size: int, share: float) -> NDArray[np.bool_]:
+def _held_out(size: int, share: float, purpose: str = "test rows") -> NDArray[np.bool_]:
     # RandomState's streams are frozen, so no NumPy release moves the split.
-    ranks = np.random.RandomState(stream_seed(0, "test rows") % 2**32).permutation(size)
+    ranks = np.random.RandomState(stream_seed(0, purpose) % 2**32).permutation(size)
     return ranks < round(size * share)
 
 

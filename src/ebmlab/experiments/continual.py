@@ -370,6 +370,7 @@ class TrunkPretraining(Experiment[LabelledImages]):
     channels: int = 16
     width: int = 2000
     augment: bool = True
+    split: Literal["test", "validation"] = "test"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -381,6 +382,7 @@ class TrunkPretraining(Experiment[LabelledImages]):
     sizes_of = Continual.sizes_of
 
     def datamodule(self, dataset: LabelledImages, needed: Mapping[str, State]) -> Data:
+        dataset = dataset.for_validation() if self.split == "validation" else dataset
         self.data_name = dataset.name
         batches = PretrainingBatches(dataset, self.batch_size, self.augment, self.seed)
         return Data(self.steps, lambda step: batches(step, self.device))

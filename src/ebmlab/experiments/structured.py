@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -130,12 +130,18 @@ class Multilabel(Structured[MultilabelData]):
     scoring: ClassVar = "ebmlab.scoring.structured.MultilabelScoring"
 
     validation_fraction: float = 0.25
+    split: Literal["test", "validation"] = "test"
+
+    def examples(self, dataset: MultilabelData) -> MultilabelData:
+        """The rows that it trains and is scored on."""
+        return dataset.for_validation() if self.split == "validation" else dataset
 
     @property
     def is_baseline(self) -> bool:
         return getattr(self.energy, "kind", None) == "multilabel baseline"
 
     def datamodule(self, dataset: MultilabelData, needed: Mapping[str, State]) -> Data:
+        dataset = self.examples(dataset)
         if not self.is_baseline:
             return self.search_on(dataset, None, validation_fraction=self.validation_fraction)
         if self.beta or self.build("loss") != FenchelYoungLoss():

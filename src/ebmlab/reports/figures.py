@@ -50,6 +50,7 @@ from ebmlab.reports.panels import (
 )
 from ebmlab.reports.results import LOST, Results, Seed
 from ebmlab.reports.statistics import mean_and_sem
+from ebmlab.reports.trials import trials
 from ebmlab.reports.words import MOST_SEEDS, caption, heading, words
 
 Placed = list[tuple[float, list[Seed]]]  # cells, each with its place on the x axis
@@ -314,6 +315,7 @@ _DRAW: dict[str, Callable[..., None]] = {
     "trend": trend,
     "sweep": sweep,
     "setting": setting,
+    "trials": trials,
 }
 
 
@@ -379,7 +381,7 @@ def pictures(results: Results, folder: Path, reuse: bool = False) -> Pictures:
 def _bounded(results: Results, spec: FigureSpec) -> Results:
     """The results with this figure alone, no more rows than it can show, and no excluded run."""
     view, rows = copy.copy(results), spec.rows or [row.name for row in results.study.rows]
-    most = MOST_POINTS if spec.kind == "setting" else DRAWN_ROWS
+    most = {"setting": MOST_POINTS, "trials": len(rows)}.get(spec.kind, DRAWN_ROWS)
     title = f"{spec.title} (first {most} rows)".strip() if len(rows) > most else spec.title
     spec = spec.model_copy(update={"rows": rows[:most], "title": title})
     view.study = results.study.model_copy(update={"figures": [spec]})

@@ -43,6 +43,8 @@ def print_report(console: Console, content: Content) -> None:
     left_out += [f"all {len(content.verdicts):,} verdicts"] * (len(content.verdicts) > MOST_ROWS)
     if left_out:
         console.print(f"Only on the page: {textwrap.shorten(', '.join(left_out), NOTE_LENGTH)}.", width=width)
+    if best := content.results.manifest.best:
+        console.print(f"\nThis scores the best settings on test data:\n{best}", soft_wrap=True)
 
 
 def _print_table(console: Console, content: Content, width: int) -> list[str]:

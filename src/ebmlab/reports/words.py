@@ -44,6 +44,7 @@ _HOW = {
     "curves": "Lines are means over seeds, and bands ± 1 SEM.",
     "distance": "Each line is one seed's distance from the weights of {spec.baseline}, over their norm.",
     "cost": "Each point is one seed.",
+    "trials": "Each point is one trial: the mean over its seeds.",
     **dict.fromkeys(("images", "fields"), "From seed 0, unless a panel names another."),
 }
 

@@ -71,7 +71,7 @@ def load_data(config: Config) -> Dataset:
     data.prepare_data()
     seed_globals(0, "data")
     data.setup("test")
-    return OwnData(type(data).__name__, _examples_digest(data.test_dataloader()))
+    return OwnData(type(data).__name__, examples_digest(data.test_dataloader()))
 
 
 def own_datamodule(config: Config) -> LightningDataModule | None:
@@ -269,7 +269,7 @@ def _step_settings(
     }
 
 
-def _examples_digest(loaders: object) -> str:
+def examples_digest(loaders: object) -> str:
     """Of evenly spaced test examples, so that two rows are paired only if they are tested on the same."""
     digest = hashlib.sha256()
 

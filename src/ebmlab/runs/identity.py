@@ -12,7 +12,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from ebmlab.errors import InputError
-from ebmlab.records import Config
+from ebmlab.records import Config, Metric
 from ebmlab.runs import code
 from ebmlab.runs.fit import GROUPS, SHARED_SETTINGS, fit, is_ours
 from ebmlab.runs.score import score, scoring_node
@@ -38,7 +38,7 @@ def settings_id(config: Config, file_keys: Collection[str]) -> str:
 def scoring_id(config: Config) -> str:
     """Of all that scoring is told."""
     if not is_ours(config):
-        return ""
+        return str(config["evaluation"].get("split", ""))
     return fingerprint(settings=_essence(scoring_node(config), "evaluation", provenance_keys(config), ()))
 
 
@@ -50,14 +50,33 @@ def scoring_code(config: Config, training: code.Digests) -> code.Digests:
     """What scoring runs beyond the training code."""
     nodes = [*_training_nodes(config).values(), *([scoring_node(config)] if is_ours(config) else [])]
     everything = code.digests([score.__module__, *_modules(nodes)], scoring=True)
-    return dict(sorted(everything.items() - training.items()))
+    own = {
+        f"evaluation.metrics.{name}": node for name, node in config["evaluation"].get("metrics", {}).items()
+    }
+    for key, node in own.items():
+        module = getattr(target(node, key), "__module__", None) or ""
+        if not module.startswith("ebmlab.") and (file := f"{module.replace('.', '/')}.py") in training:
+            raise InputError(
+                f"{key}: training uses {file} too, so each edit of the metric would train the run again. "
+                "Move the function to a file of its own."
+            )
+    described = {f"{key}.{name}" for key in own for name in Metric.model_fields}
+    return dict(sorted(everything.items() - training.items())) | _files(config, own, described)
 
 
 def named_files(config: Config) -> dict[str, str]:
     """A digest of each file or folder that a training setting names, under that setting's dotted key."""
     skipped = provenance_keys(config) | {f"experiment.{name}" for name in SHARED_SETTINGS}
+    digests = _files(config, _training_nodes(config), skipped)
+    if is_ours(config):
+        named = target(config["experiment"], "experiment").input_digests(config["experiment"])  # type: ignore[attr-defined]
+        digests |= {f"experiment.{name}": digest for name, digest in named.items()}
+    return digests
+
+
+def _files(config: Config, nodes: dict[str, Node], skipped: Collection[str]) -> dict[str, str]:
     runs_dir, digests = Path(config["runs_dir"]).resolve(), {}
-    for key, text in (found for item in _training_nodes(config).items() for found in _texts(*item)):
+    for key, text in (found for item in nodes.items() for found in _texts(*item)):
         path = Path(os.path.expanduser(text))  # noqa: PTH111  Path's raises for an unknown user
         is_word = not re.search(r"\w", text) and not re.search(r"dir|path|root|folder", key)  # such as "/"
         if key in skipped or not text or is_word or not os.path.exists(path):  # noqa: PTH110  too long a name
@@ -68,9 +87,6 @@ def named_files(config: Config) -> dict[str, str]:
                 "so give a folder that holds only its inputs."
             )
         digests[key] = _path_digest(path)
-    if is_ours(config):
-        named = target(config["experiment"], "experiment").input_digests(config["experiment"])  # type: ignore[attr-defined]
-        digests |= {f"experiment.{name}": digest for name, digest in named.items()}
     return digests
 
 

@@ -35,7 +35,7 @@ from ebmlab.experiments.structured import Imitation, Multilabel
 from ebmlab.learners.multilabel_baselines import Predictor
 from ebmlab.metrics.plane import PlaneGrid, energies_of
 from ebmlab.randomness import stream
-from ebmlab.records import Config, Record
+from ebmlab.records import Config, Record, RunFolder
 from ebmlab.reports.formats import _csv
 from ebmlab.runs import stored
 from ebmlab.runs.devices import computing, device_of
@@ -264,7 +264,13 @@ def load(run: str | PathLike[str], *overrides: str) -> Any:
     """
     folder, record, config = stored.open_run(path := Path(run))
     config = stored.changed(config, {}, stored.changes_in(config, overrides)) if overrides else config
-    with stored.explained(path), isolate_rng(include_cuda=torch.cuda.is_initialized()):
+    with stored.explained(path):
+        return restored(folder, record, config)
+
+
+def restored(folder: RunFolder, record: Record, config: Config) -> Any:
+    """The model of a run that has been trained, though perhaps not yet scored."""
+    with isolate_rng(include_cuda=torch.cuda.is_initialized()):
         model = stored.read_model(folder, record, config)
         module = make_experiment(config, model["hyper_parameters"]["sizes"] if is_ours(config) else {})
         if isinstance(module, Experiment):
@@ -288,6 +294,7 @@ def _baseline(module: Multilabel, config: Config, record: Record) -> Any:
     if arrays := module.trained.get("predictor"):
         return Predictor.of(**{name: array.numpy() for name, array in arrays.items()})
     data: Any = stored.training_data(config, record)
+    data = module.examples(data)
     fitted = module.energy.fit(data.x_train, data.y_train, module.seed)  # type: ignore[operator]
     if not np.array_equal(np.asarray(fitted(data.x_test), bool), module.trained["test_predictions"]):
         raise InputError("fitted again, this baseline predicts other labels than it did. Train it again.")

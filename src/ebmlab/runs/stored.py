@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -93,7 +94,7 @@ def changes_in(stored: Config, overrides: Sequence[str]) -> dict[str, object]:
         parsed = parse(overrides)
     for override in parsed:
         key = override.key_or_group
-        if not (key in free or (key.startswith("evaluation.") and key.count(".") == 1)):
+        if not (key in free or re.fullmatch(r"evaluation\.([^.]+|metrics\..+)", key)):
             raise InputError(
                 f"{key} cannot change, as the model is already trained: use ebmlab train for that. "
                 f"These can: evaluation.*, {', '.join(free)}"
@@ -107,8 +108,12 @@ def changed(stored: Config, evaluation: Mapping[str, object], changes: Mapping[s
     config = copy.deepcopy(stored)
     config["evaluation"] |= evaluation
     for key, value in changes.items():
-        group, _, name = key.rpartition(".")
-        (config[group] if group else config)[name] = value
+        *groups, name = key.split(".")
+        node = config
+        for group in groups:
+            if not isinstance(node := node.setdefault(group, {}), dict):
+                raise InputError(f"unknown key {key}")
+        node[name] = value
     return checked_config(config)
 
 

@@ -58,4 +58,6 @@ class PretrainingScoring(Scoring[TrunkPretraining, LabelledImages]):
         return {"accuracy": PERCENT}
 
     def score(self, module: TrunkPretraining, dataset: LabelledImages, cache_dir: Path) -> Scores:
-        return Scores({"accuracy": module.classifier.accuracy_on(dataset)})
+        validates = module.split == "validation"
+        accuracy = module.classifier.accuracy_on(dataset.for_validation() if validates else dataset)
+        return Scores({"accuracy": accuracy}, caveats=["validation images"] * validates)

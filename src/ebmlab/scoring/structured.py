@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -46,13 +46,14 @@ class MultilabelScoring(Scoring[Multilabel, MultilabelData]):
         return scores if module.is_baseline else scores | searched
 
     def score(self, module: Multilabel, data: MultilabelData, cache_dir: Path) -> Scores:
-        model = module.trained
+        model, data = module.trained, module.examples(data)
         labels = (
             model["test_predictions"].numpy() if module.is_baseline else predict(module, data.x_test) > 0.5
         )
         scores = Scores(multilabel_scores(data.y_test, labels))
         scores.metrics |= _validation(module, lambda share: 100 * share) | model["metrics"]
         scores.per_example["accuracy"] = row_accuracy(data.y_test, labels)
+        scores.caveats += ["validation rows"] * (module.split == "validation")
         if data.dropped_train or data.dropped_test:
             scores.notes.append(
                 f"{data.name}: {data.dropped_train} training and {data.dropped_test} test rows with no label "
@@ -68,6 +69,7 @@ class ImitationScoring(Scoring[Imitation, EpisodeData]):
     rollouts: bool = False
     episodes: int = 100
     rollout_seed: int = 0
+    split: Literal["test", "validation"] = "test"
 
     def __post_init__(self) -> None:
         if not 1 <= self.episodes <= MAX_EPISODES:
@@ -87,7 +89,9 @@ class ImitationScoring(Scoring[Imitation, EpisodeData]):
 
     def score(self, module: Imitation, data: EpisodeData, cache_dir: Path) -> Scores:
         policy = partial(predict, module)
+        data = data.for_validation() if self.split == "validation" else data
         scores = Scores({"action_error": _root_mean_square(policy(data.x_test) - data.y_test)})
+        scores.caveats += ["validation episodes"] * (self.split == "validation")
         if self.rollouts:
             ours = data.rollouts(policy, self.episodes, self.rollout_seed)
             random = data.random_rollouts(self.episodes, self.rollout_seed).returns.mean()
