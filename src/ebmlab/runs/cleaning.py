@@ -60,7 +60,7 @@ def clean(words: Sequence[str], delete: bool) -> int:
         )
     elif unused:
         command = shlex.join(["ebmlab", "clean", *words, "--delete"])
-        console.out(f"Unused: {total}. Runs of `ebmlab train`, sweeps too, belong to no study.")
+        console.out(f"Unused: {total}. Single runs and plain sweeps belong to no study.")
         console.out(f"Nothing was deleted. To delete these for good: {command}")
     else:
         console.out("Nothing to clean.")
