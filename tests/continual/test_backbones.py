@@ -136,6 +136,20 @@ def test_runs_share_features_until_the_weights_change(plan, save, monkeypatch):
 
 
 @pytest.mark.usefixtures("small_files")
+def test_further_classes_keep_the_first_runs_scaling_and_need_its_backbone(plan, save):
+    save()
+    execute(first := plan("energy=gated_mlp", base=OWN))
+    np.savez("more.npz", **{k: 255 - v if k[0] == "x" else v + 6 for k, v in np.load("tints.npz").items()})
+    further = ("energy=gated_mlp", "data.path=more.npz", f"init_from={first.folder.path}")
+    execute(second := plan(*further, base=OWN))
+    before, after = (checkpoints.load(run.folder.model)["energy"] for run in (first, second))
+    assert len(after["top.embedding.weight"]) == 12
+    assert torch.equal(before["centre"], after["centre"])
+    with pytest.raises(InputError, match=r"backbone_size=16, and here is .*backbone_size=8"):
+        plan(*further, "experiment.backbone_size=8", base=OWN)
+
+
+@pytest.mark.usefixtures("small_files")
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [

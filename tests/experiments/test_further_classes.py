@@ -68,9 +68,10 @@ def test_the_quadratic_energy_learns_in_two_runs_what_it_learns_in_one(trained, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("energy", ["gated_mlp", "softmax_conv", "gated_patches"])
+@pytest.mark.parametrize("energy", ["gated_mlp", "softmax_conv", "gated_patches", "masked"])
 def test_earlier_classes_start_as_they_were(trained, test_set, energy):
-    first = trained(f"energy={energy}", *FIRST)
+    pretraining = ["experiment.pretraining=['data=file','data.path=first.npz']"] * (energy == "masked")
+    first = trained(f"energy={energy}", *FIRST, *pretraining)
     second = trained(f"energy={energy}", *REST, "experiment.learning_rate=1e-12", "seed=1", start=first)
     before, after = (energies_by_name(run, test_set[0]) for run in (first, second))
     assert list(after) == list(NAMES)
