@@ -24,6 +24,8 @@ def _samples(tmp_path_factory):
         for path in (folder / f"birds/kind{i % 8}/{i}.png", folder / f"my_images/{i}.png"):
             path.parent.mkdir(parents=True, exist_ok=True)
             image.save(path)
+    for name in "67":
+        shutil.copytree(folder / f"birds/kind{name}", folder / f"more_birds/new{name}")
     return folder
 
 

@@ -19,7 +19,9 @@ ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "results/README.md"]
 DATA = os.environ.get("EBMLAB_DATA")
 TAGS = "experiment=multilabel data=file data.path=tags.csv data.labels=5"
+BIRDS = "experiment=continual energy=quadratic data=file data.path=birds/ experiment.tasks=4"
 NOT_RUN = {
+    r"^make reproduce-backbones": "it takes an hour at any budget; tests/continual covers its model",
     r"^make (test|lint)|^\.ci/run": "CI runs it itself",
     r"^make check-gpu": "tests/test_check_gpu.py covers it, and the slow tests its stages",
     r"^(source|pip) ": "it only sets up",
@@ -89,16 +91,20 @@ def skip_without_data(monkeypatch):
 
 @pytest.mark.manual
 @pytest.mark.parametrize("line", documented())
-def test_the_command_works(line, command, own_files, skip_without_data, runs_dir, passed):
+def test_the_command_works(line, command, own_files, skip_without_data, runs_dir, passed, monkeypatch):
     for pattern, reason in NOT_RUN.items():
         if re.search(pattern, line):
             pytest.skip(reason)
+    if "backbone=" in line:
+        pytest.importorskip("timm", reason="needs the hub extra")
+        monkeypatch.setenv("EBMLAB_OFFLINE", "0")
     if re.match(r"ebmlab (report|list|clean|sample|evaluate|predict)|.*=RUN", line):
-        assert command("train budget=smoke logger=csv", TAGS * ("multilabel" in line)).code == 0
+        earlier = TAGS * ("multilabel" in line), BIRDS * ("more_birds" in line)
+        assert command("train budget=smoke logger=csv", *earlier).code == 0
         shutil.copytree("runs", "laptop/runs")
     else:
         (own_files / "runs").symlink_to(runs_dir)
-    words = at_smoke(line, str(next(Path("runs").glob("m*_seed*"), "")))
+    words = at_smoke(line, str(next(Path("runs").glob("[cm]*_seed*"), "")))
     if words in passed:
         return
     result = command(*words)
