@@ -10,6 +10,7 @@ experiment:
 
 # Changing these scores a run again, without training it again.
 evaluation:
+  split: test  # or validation: as many examples again, which a search is scored on
   tau: 0.95  # the share of examples that reach ϑ
   delta: 0.05  # of the theorems, and of ϑ's confidence bound
   draws: ${by_budget:256,{quick:64,smoke:2}}  # sign vectors, for the Rademacher estimate

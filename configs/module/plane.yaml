@@ -18,7 +18,7 @@ experiment:
 
 # Changing these scores a run again, without training it again.
 evaluation:
-  split: test  # use validation when tuning
+  split: test  # or validation, which a search is scored on
   grid: ${by_budget:200,{smoke:40}}  # cells across, for the partition function
   samples: 5000  # this and the next two: the kernel density estimates
   bandwidth: 0.15

@@ -50,7 +50,7 @@ Rows = dict[Settings, list[Entry]]
 
 
 def sweep_tables(archive: Archive, studies: Iterable[Manifest]) -> dict[Hashable, Rows]:
-    """A table for each experiment, budget, data set and extractor. Some rows may hold only a study's runs."""
+    """A table for each experiment, budget, data set, split and extractor. A row may hold only a study's."""
     kinds: dict[Hashable, list[Entry]] = defaultdict(list)
     for entry in _entries(archive, studies):
         config = entry.record.config
@@ -77,15 +77,43 @@ def _entries(archive: Archive, studies: Iterable[Manifest]) -> Iterator[Entry]:
     for run_id, copies in archive.by_id.items():
         if run_id in needed and run_id not in listed:
             continue
-        for name in dict.fromkeys(e for copy in copies if copy.record for e in copy.record.evaluations) or [
-            ""
-        ]:
+        scored = dict(item for copy in copies if copy.record for item in copy.record.evaluations.items())
+        for name in _fullest(scored) or [""]:
             copy = best(copies, name)
             assert copy.record
             folder = copy.folder.path.name if copy.folder.path.name.endswith(f"_{run_id}") else run_id
             reference = RunReference(seed=copy.record.config.get("seed", 0), folder=folder, evaluation=name)
             in_study = name in listed.get(run_id, ()) if name else run_id in listed
             yield Entry(reference, copy.record, copy.record.evaluations.get(name), in_study)
+
+
+def _own_metrics(evaluation: Evaluation) -> dict[str, Any]:
+    return evaluation.settings.get("metrics") or {}
+
+
+def _fullest(scored: dict[str, Evaluation]) -> list[str]:
+    """A run's scorings, given oldest first, less those that another repeats with more of a user's metrics."""
+
+    def repeats(fuller: Evaluation, other: Evaluation, is_later: bool) -> bool:
+        ours, theirs = _own_metrics(fuller), _own_metrics(other)
+        return (
+            ours.keys() > theirs.keys()
+            and (is_later or not theirs)  # or it may have an earlier version of a function
+            and fuller.settings | {"metrics": 0} == other.settings | {"metrics": 0}
+            and fuller.weights == other.weights
+            and not any(file.startswith("ebmlab/") for file in changed_code(fuller.code, other.code))
+        )
+
+    found = list(scored.values())
+    return [
+        name
+        for i, name in enumerate(scored)
+        if not any(repeats(fuller, found[i], k > i) for k, fuller in enumerate(found))
+    ]
+
+
+def _validates(settings: Settings) -> bool:
+    return not settings.isdisjoint({("evaluation.split", "validation"), ("experiment.split", "validation")})
 
 
 class _CodeVersions:
@@ -148,8 +176,9 @@ def _tables(entries: list[Entry]) -> dict[Hashable, Rows]:
             for (scoring, rank), scored in (
                 variants or {(_without(members[0].scoring, ignored), 0): []}
             ).items():
-                extractor = dict(scoring).get("evaluation.extractor")
-                tables[data, extractor, rank][training | scoring | {("version", version)}] = scored + unscored
+                row = training | scoring | {("version", version)}
+                key = data, dict(scoring).get("evaluation.extractor"), rank, *["validation"] * _validates(row)
+                tables[key][row] = scored + unscored
     return tables
 
 
@@ -286,7 +315,7 @@ def _order(settings: dict[str, Any], by_size: bool = False) -> list[tuple]:
 def sweep_manifests(
     archive: Archive, studies: Sequence[Manifest], wanted: Sequence[str] = ()
 ) -> list[Manifest]:
-    """Newest first. Each shows the `wanted` metrics that it has, or else its experiment's first."""
+    """Newest first. Each shows the `wanted` metrics that it has, or else its first and a user's own."""
     # Older records do not declare their metrics, but a study of the same experiment does.
     known = {name: metric for study in studies for name, metric in study.metrics.items()}
     tables = sweep_tables(archive, studies)
@@ -335,15 +364,18 @@ def _manifest(
     declared = dict(chain.from_iterable(evaluation.declared.items() for evaluation in scored))
     given = dict.fromkeys(chain.from_iterable(evaluation.metrics for evaluation in scored))
     every = {n: declared.get(n) or known.get(n, Metric()) for n in (*declared, *given) if n in given}
-    shown = [name for name in wanted if name in every] or [next(iter(every), "result")]
+    usual = [
+        next(iter(every), "result"),
+        *(name for evaluation in scored for name in _own_metrics(evaluation)),
+    ]
+    shown = [name for name in wanted if name in every] or usual
     metrics = {name: every.get(name, Metric()) for name in shown}
 
     config, data = entries[0].record.config, entries[0].record.data["name"]
-    experiment, extractor = (
-        (config.get("experiment") or {}).get("name"),
-        dict(next(iter(rows))).get("evaluation.extractor"),
-    )
+    node, extractor = config.get("experiment") or {}, dict(next(iter(rows))).get("evaluation.extractor")
+    experiment = node.get("name") or str(node.get("_target_")).rpartition(".")[2]
     subject = f"{experiment} on {data}" + (f", extractor {extractor}" if extractor else "")
+    subject += ", validation data" * _validates(next(iter(rows)))
     notes = labels.notes()
     if others := [name for name in every if name not in metrics]:
         notes.append(f"`ebmlab report --metric NAME` shows another of: {', '.join(others)}.")

@@ -1,6 +1,7 @@
 """The figure of a search: each trial's score against each setting, and in the order of the trials."""
 
 from statistics import fmean, median
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,7 +14,7 @@ from ebmlab.reports.results import Results
 from ebmlab.reports.words import words
 
 FAR = 10  # times the median trial's distance from the best: a worse one would flatten the rest
-_MARKS = {
+_MARKS: dict[str, dict[str, Any]] = {
     "Trial": {"marker": "o", "color": COLOURS[0], "alpha": 0.8},
     "Best": {"marker": "*", "color": COLOURS[1], "markersize": 9, "zorder": 3},
     "Off the scale": {"marker": "d", "color": COLOURS[0], "fillstyle": "none", "markersize": 4},
@@ -47,10 +48,9 @@ def trials(figure: Figure, spec: TrialsFigure, results: Results, _: list[str], c
             if kind in ("Trial", "Best"):
                 (handles[kind],) = axes.plot(x[chosen], scores[chosen], linestyle="", **look)
             else:  # along the edge that is the worse one
-                edge = np.full(chosen.sum(), 0.04 if sign > 0 else 0.96)
-                place = axes.get_xaxis_transform()
-                (handles[kind],) = axes.plot(x[chosen], edge, linestyle="", transform=place, **look)
-        axes.margins(y=0.15)
+                edge, place = np.full(chosen.sum(), float(sign < 0)), axes.get_xaxis_transform()
+                (handles[kind],) = axes.plot(x[chosen], edge, ls="", transform=place, clip_on=False, **look)
+        axes.margins(0.08, 0.15)
         name(axes, "", words(key, results) if key else "Trial", metric)
     legend(figure, list(handles.values()), list(handles))
 

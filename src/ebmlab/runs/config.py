@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any
 
 import hydra
 from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString, ValueType
@@ -39,6 +41,7 @@ _TEXT_OR_NULL = re.compile(
     r"data\.(test_path|environment|decimal)|evaluation\.(weights|weights_url)|.+\.feature_layer"
     r"|(experiment\.)?backbone"
     r"|logger\.(entity|name|prefix|save_dir)|hydra\.launcher\.(partition|account|qos|comment|constraint)"
+    r"|hydra\.sweeper\.metric"
 )
 _COLUMN_NAMES = re.compile(r"data\.(labels|columns|nominal|ignore)")  # lists of text, in our own readers
 _REPLACED_BY = {
@@ -51,6 +54,27 @@ _REPLACED_BY = {
 }
 # An escaped character, a quoted item, or any other character.
 _TOKEN = re.compile(r"""\\.|(?<![^,\[({: ])(['"])(?:\\.|(?!\1)[^\\])*\1|.""", re.DOTALL)
+
+
+@dataclass
+class TrialSampler:
+    seed: int = 0
+    n_startup_trials: int = 10  # drawn at random, before Optuna's TPE has scores to go by
+
+
+@dataclass
+class OptunaSweeper:
+    """The `hydra.sweeper.*` of `hydra/sweeper=optuna`, under the names that Hydra's own plugin has."""
+
+    _target_: str = "ebmlab.runs.tuning.tune"
+    metric: str | None = None  # by default the experiment's first
+    direction: str | None = None  # minimize or maximize, for a metric that has none
+    n_trials: int = 20
+    n_jobs: int | None = None  # trials at a time; by default as many as the launcher has room for
+    sampler: TrialSampler = field(default_factory=TrialSampler)
+    params: dict[str, Any] = field(default_factory=dict)  # sweeps, for a YAML file
+    storage: Any = None  # these two are known only to be refused with a reason
+    study_name: Any = None
 
 
 def _by_budget(usual: Any, exceptions: dict[str, Any], *, _root_: DictConfig) -> Any:
@@ -124,6 +148,8 @@ def search_path(config_dir: str | None) -> Iterator[None]:
                 "and a data set's in pairing/<module>_<data>.yaml"
             )
     Plugins.instance().register(_UsersFolder)
+    # After the plugins have been imported, as Hydra's own for Optuna would take this name.
+    ConfigStore.instance().store("optuna", OptunaSweeper, "hydra/sweeper", provider="ebmlab")
     _UsersFolder.path = Path(config_dir).resolve() if config_dir else None
     try:
         with hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):

@@ -4,13 +4,14 @@ import hashlib
 import logging
 import os
 import pickle
+import shutil
 import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import as_completed
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
@@ -76,6 +77,10 @@ class HydraLauncher:
         except (ImportError, RuntimeError) as error:
             raise InputError(f"hydra.launcher: {error}") from None
         jobs = launcher.launch([[f"+job={number}"] for number in range(len(runs))], initial_job_idx=0)
+        if self.kind == "BasicLauncher":  # which keeps no logs there
+            shutil.rmtree(stored)
+            with suppress(OSError):
+                self.sweep_dir.rmdir()
         return [job.return_value for job in jobs]
 
 
@@ -127,12 +132,13 @@ class Engine:
         with Workers(1, threads=1) as worker:
             return worker.submit(partial(function, *arguments)).result()
 
-    def run(self, runs: Sequence[Run], console: Console) -> None:
+    def run(self, runs: Sequence[Run], console: Console, counted: bool = True) -> None:
         """Give each run that is not settled one try. The records tell how that went."""
         announce(runs, console, self._said)
         pending = [run for run in runs if not run.settled()]
         pace = f", {self.jobs} at a time" if self.jobs else ""
-        console.print(f"{len(runs)} runs: {len(runs) - len(pending)} done, {len(pending)} to do{pace}")
+        if counted:
+            console.print(f"{len(runs)} runs: {len(runs) - len(pending)} done, {len(pending)} to do{pace}")
         if not pending:
             return
         first, later, last = _stages(pending)

@@ -2,19 +2,23 @@
 
 import itertools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import hydra
+from hydra.core.override_parser.types import IntervalSweep
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from ebmlab.console import make_console
 from ebmlab.errors import EXIT_DIVERGED, EXIT_FAILED, InputError
 from ebmlab.runs.config import (
     CONFIG_MODULE,
     Config,
+    OptunaSweeper,
     as_typed,
     compose,
+    explained,
     how_to_quote,
     parse,
     plain,
@@ -31,10 +35,14 @@ MOST_JOBS = 10_000
 def train(overrides: Sequence[str], multirun: bool, config_dir: str | None, flags: Sequence[str]) -> int:
     """Run the jobs and return the exit code. `flags` are Hydra's own, such as `--cfg job`."""
     with search_path(config_dir):
-        overrides = as_typed(overrides, compose(_jobs(overrides, multirun)[0]))
-        jobs = [] if flags else _jobs(overrides, multirun)
+        first = compose(_first_job(overrides, multirun), with_hydra=True)
+        typed, overrides = overrides, as_typed(overrides, first)
+        search = None if flags else _search(overrides, typed, first, multirun, config_dir)
+        jobs = [] if flags or search else _jobs(overrides)
         configs = [plain(compose(job)) for job in jobs]
-        launcher = _launcher(overrides, jobs[0], multirun) if jobs else None
+        launcher = _launcher(overrides, jobs[0], multirun or _sweeps(first)) if jobs else None
+    if search:
+        return search()
     if launcher:
         runs = _launch(launcher, configs, config_dir)
     else:
@@ -47,7 +55,55 @@ def train(overrides: Sequence[str], multirun: bool, config_dir: str | None, flag
     return EXIT_DIVERGED if any(record and record.status == "diverged" for record in records) else 0
 
 
-def _jobs(overrides: Sequence[str], multirun: bool) -> list[tuple[str, ...]]:
+def _first_job(overrides: Sequence[str], multirun: bool) -> list[str]:
+    """The overrides with one value of each sweep, which is enough to learn the sweeper."""
+    job = []
+    for line, override in zip(overrides, parse(overrides), strict=True):
+        if override.is_hydra_override() or not override.is_sweep_override():
+            job.append(str(override.input_line))
+            continue
+        if not multirun:
+            raise InputError(f"{line} is a sweep: add -m. If it is one value, {how_to_quote(line)}")
+        sweep = override.value()
+        values = [str(sweep.start)] if isinstance(sweep, IntervalSweep) else override.sweep_string_iterator()
+        job += [f"{override.get_key_element()}={value}" for value in itertools.islice(values, 1)]
+    return job
+
+
+def _tunes(config: DictConfig) -> bool:
+    return bool(config.hydra.runtime.choices.get("hydra/sweeper") == "optuna")
+
+
+def _sweeps(config: DictConfig) -> bool:
+    return bool(config.hydra.mode == RunMode.MULTIRUN)
+
+
+def _search(
+    overrides: Sequence[str], typed: Sequence[str], first: DictConfig, multirun: bool, config_dir: str | None
+) -> Callable[[], int] | None:
+    """What runs the search, if one is asked for. A YAML file's sweeper rests when nothing is left to tune."""
+    asked = any(override.key_or_group == "hydra/sweeper" for override in parse(overrides))
+    if not (_tunes(first) and (multirun or _sweeps(first))):
+        if _tunes(first) and asked:
+            raise InputError("Hydra uses a sweeper only for a sweep: add -m")
+        return None
+    from ebmlab.runs.tuning import Request, tune  # Optuna
+
+    with explained():
+        sweeper = OmegaConf.to_object(first.hydra.sweeper)
+    assert isinstance(sweeper, OptunaSweeper)
+    request = Request.of(overrides, sweeper, config_dir)
+    if request.space:
+        launcher = HydraLauncher([*request.fixed, *request.first, *request.launching])
+        return partial(tune, request, launcher, typed)
+    if asked:
+        raise InputError(
+            "there is nothing to tune: add a sweep, such as 'beta=tag(log,interval(1e-12,1e-4))'"
+        )
+    return None
+
+
+def _jobs(overrides: Sequence[str]) -> list[tuple[str, ...]]:
     choices = []
     for line, override in zip(overrides, parse(overrides), strict=True):
         key = override.get_key_element()
@@ -55,10 +111,10 @@ def _jobs(overrides: Sequence[str], multirun: bool) -> list[tuple[str, ...]]:
             continue
         if not override.is_sweep_override():
             choices.append([str(override.input_line)])
-        elif not multirun:
-            raise InputError(f"{line} is a sweep: add -m. If it is one value, {how_to_quote(line)}")
         elif not override.is_discrete_sweep():
-            raise InputError(f"{line}: only lists of values can be swept")
+            raise InputError(
+                f"{line}: only lists of values can be swept. To search it, add hydra/sweeper=optuna"
+            )
         else:
             values = itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1)
             choices.append([f"{key}={value}" for value in values])
@@ -75,9 +131,11 @@ def _launcher(overrides: Sequence[str], job: Sequence[str], multirun: bool) -> H
         return None
     launcher = HydraLauncher([*job, *for_hydra])
     sweeper = launcher.config.hydra.sweeper
-    if launcher.kind == "BasicLauncher" or not sweeper._target_.endswith(".BasicSweeper") or sweeper.params:
+    plugin = not sweeper._target_.endswith(".BasicSweeper") or sweeper.params
+    in_app = launcher.kind == "BasicLauncher"
+    if (in_app and not multirun) if _tunes(launcher.config) else (in_app or plugin):
         return None
-    if not multirun and launcher.config.hydra.mode != RunMode.MULTIRUN:
+    if not multirun:
         raise InputError("Hydra uses a launcher only for a sweep: add -m")
     return launcher
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from typing import Literal
 
 from ebmlab.bounds import Assessment, assess
 from ebmlab.bounds.tasks import TaskData
@@ -30,6 +31,7 @@ class BoundsScoring(Scoring[Bounds, TaskData]):
     delta: float = 0.05
     draws: int = 256
     predictions: int = 20_000
+    split: Literal["test", "validation"] = "test"
 
     def __post_init__(self) -> None:
         require_levels(self.tau, self.delta)
@@ -40,9 +42,14 @@ class BoundsScoring(Scoring[Bounds, TaskData]):
     def metrics(self, module: Bounds, data: TaskData) -> dict[str, Metric]:
         return dict(METRICS)
 
+    def check(self, module: Bounds, data: TaskData) -> str:
+        if getattr(data, self.split, None) is None:
+            raise InputError(f"the {data.name} has no {self.split} examples")
+        return ""
+
     def score(self, module: Bounds, data: TaskData, cache_dir: Path) -> Scores:
-        energy = module.energy
-        train, test = ((x.to(module.device), y.to(module.device)) for x, y in (data.train, data.test))
+        energy, held_out = module.energy, getattr(data, self.split)
+        train, test = ((x.to(module.device), y.to(module.device)) for x, y in (data.train, held_out))
         signs = stream(module.seed, "signs")
         found = assess(
             energy,
@@ -83,7 +90,7 @@ class BoundsScoring(Scoring[Bounds, TaskData]):
         notes = _notes(found, energy.theorem)
         if metrics["error"] >= metrics["trivial_error"]:
             notes.append(f"In at least one run on the {data.name}, the model is no better than a constant.")
-        return Scores(metrics, notes, details=details)
+        return Scores(metrics, notes, ["validation examples"] * (self.split == "validation"), details=details)
 
 
 def _notes(found: Assessment, theorem: int) -> list[str]:
