@@ -8,6 +8,7 @@ experiment:
   steps: ${by_budget:400,{quick:200,smoke:10}}  # of Adam, in the search and again in the refit
   batch_size: 64
   decay: true  # the learning rate falls linearly to zero
+  hidden: null  # the width that our energies take: null is the paper's, and auto goes by the labels
   validation_fraction: 0.25
   split: test  # validation scores on a fifth of the training rows instead, for tuning
   placebo: false  # true moves each initial weight by one ulp, to show what rounding alone does

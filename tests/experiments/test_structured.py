@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.metrics import average_precision_score
 
+from ebmlab.fenchel_young import PairwiseEnergy
 from ebmlab.records import read_curve
 from ebmlab.runs.execute import execute
+from ebmlab.runs.fit import load_data
 from ebmlab.training import checkpoints
 
 TAGS = ("experiment=multilabel", "data=file", "data.path=tags.npz")
@@ -28,6 +31,31 @@ def test_every_energy_trains_with_every_loss(plan, energy, loss):
 def test_learners_learn_and_the_constant_does_not(plan, energy, low, high):
     run = plan(f"energy={energy}", "experiment.steps=100", "experiment.learning_rates=[0.05]", base=TAGS)
     assert low <= execute(run).metrics["accuracy"] <= high
+
+
+@pytest.mark.parametrize("energy", ["pairwise", "logistic_regression"])
+def test_a_file_gets_its_own_width_scaling_and_scores_for_each_label(plan, energy):
+    random = np.random.default_rng(0)
+    x = np.column_stack([random.normal(size=100), random.random(100) < 0.2])
+    table = np.column_stack([x, x[:, 0] > 0, random.random(100) < 0.3, np.zeros(100)])
+    np.savetxt("pets.csv", table, delimiter=",", header="size,barks,cat,dog,yeti", comments="")
+    run = plan(f"energy={energy}", "data.path=pets.csv", "data.labels=3", base=TAGS)
+    record, data = execute(run), load_data(run.config)
+    assert data.coding["scale"][1] == 1
+    model, p = checkpoints.load(run.folder.model), None
+    if energy == "pairwise":
+        network = PairwiseEnergy(2, 3, hidden=128)
+        network.load_state_dict(model["energy"])
+        p = network.predict(torch.from_numpy(data.x_test))
+        assert record.metrics["validation_error"] == pytest.approx(
+            100 * model["validation_errors"].min().item()
+        )
+    p = model.get("test_probabilities", p)
+    expected = 100 * average_precision_score(data.y_test[:, :2], p[:, :2], average=None)
+    labels = record.evaluations[run.evaluation].details
+    assert [labels[name]["average_precision"] for name in ("cat", "dog")] == pytest.approx(expected, abs=0.01)
+    assert labels["yeti"] == {"positives": 0, "accuracy": 100, "f1": 100}
+    assert record.metrics["mAP"] == pytest.approx(expected.mean())
 
 
 def test_an_edited_file_is_a_new_run_and_a_moved_one_is_not(plan, workspace):

@@ -19,7 +19,9 @@ INTERRUPTED = {
     f"{STREAM} energy=softmax_mlp energy.width=4 loss=replay loss.capacity=4": 2,  # at a task's end
     f"{STREAM} energy=quadratic": 1,
     f"{STREAM} energy=masked energy.width=4 experiment.pretraining=['data=file','data.path=tints.npz']": 3,
-    "experiment=multilabel data=file data.path=tags.npz beta=1e-6": 10,  # before the grid's selection
+    # Before the grid's selection, and with what were then a file's defaults.
+    "experiment=multilabel data=file data.path=tags.npz beta=1e-6 experiment.hidden=null "
+    "data.standardise_sparse=true": 10,
 }
 
 

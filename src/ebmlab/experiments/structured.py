@@ -38,6 +38,7 @@ class Structured(Experiment[Table]):
     steps: int
     batch_size: int = 64
     decay: bool = True
+    hidden: int | Literal["auto"] | None = None  # read by the YAML of the energies that have such a width
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -180,8 +181,6 @@ class Imitation(Structured[EpisodeData]):
 
     kinds: ClassVar = {"data": ("episode data",), "energy": ("structured energy",), **SEARCH_KINDS}
     scoring: ClassVar = "ebmlab.scoring.structured.ImitationScoring"
-
-    hidden: int | None = None  # read by the YAML of the energies that have such a width
 
     def datamodule(self, dataset: EpisodeData, needed: Mapping[str, State]) -> Data:
         validation = torch.from_numpy(dataset.x_validation), torch.from_numpy(dataset.y_validation)

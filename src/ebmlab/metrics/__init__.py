@@ -3,7 +3,7 @@
 from ebmlab.metrics.distances import frechet_distance, kernel_distance, precision_recall
 from ebmlab.metrics.extractors import load_extractor
 from ebmlab.metrics.images import auroc, check_copying, digit_histogram
-from ebmlab.metrics.multilabel import multilabel_scores, row_accuracy
+from ebmlab.metrics.multilabel import label_scores, multilabel_scores, row_accuracy
 from ebmlab.metrics.plane import PlaneGrid, js_distance
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "frechet_distance",
     "js_distance",
     "kernel_distance",
+    "label_scores",
     "load_extractor",
     "multilabel_scores",
     "precision_recall",
