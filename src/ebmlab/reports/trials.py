@@ -36,7 +36,9 @@ def trials(figure: Figure, spec: TrialsFigure, results: Results, _: list[str], c
         row.name: dict(line.lstrip("+").split("=", 1) for line in row.overrides) for row in results.study.rows
     }
     handles, metric = {}, words(results.columns[column].metric, results)
-    for axes, key in zip(panels(figure, len(spec.logarithmic) + 1), [*spec.logarithmic, ""], strict=True):
+    keys = [*spec.logarithmic, ""]
+    across = 3 if len(keys) > 2 else 1  # two in one column would leave no room for an axis's powers of ten
+    for number, (axes, key) in enumerate(zip(panels(figure, len(keys), across), keys, strict=True)):
         if key:
             x = _places(axes, [given[row][key] for row in order], spec.logarithmic[key])
         else:
@@ -51,7 +53,7 @@ def trials(figure: Figure, spec: TrialsFigure, results: Results, _: list[str], c
                 edge, place = np.full(chosen.sum(), float(sign < 0)), axes.get_xaxis_transform()
                 (handles[kind],) = axes.plot(x[chosen], edge, ls="", transform=place, clip_on=False, **look)
         axes.margins(0.08, 0.15)
-        name(axes, "", words(key, results) if key else "Trial", metric)
+        name(axes, "", words(key, results) if key else "Trial", metric * (number % across == 0))
     legend(figure, list(handles.values()), list(handles))
 
 
