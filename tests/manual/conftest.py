@@ -1,4 +1,6 @@
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,6 +28,10 @@ def _samples(tmp_path_factory):
             image.save(path)
     for name in "67":
         shutil.copytree(folder / f"birds/kind{name}", folder / f"more_birds/new{name}")
+    page = (Path(__file__).parents[2] / "docs/tuning.md").read_text("utf-8")
+    for name, text in re.findall(r"In `(\S+)`[^\n]*\n\n```\w+\n(.*?)```", page, re.DOTALL):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
     return folder
 
 

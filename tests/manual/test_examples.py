@@ -18,6 +18,7 @@ OUTCOMES = {
     "library.md": lambda n: n.found.log_partition == pytest.approx(1.84, abs=0.15),
     "runs.md": lambda n: 70 < n.scores["yeast", "constant"] < n.scores["yeast", "unary"] < 85,
     "models.md": lambda n: n.probabilities.shape == (10, 5) and n.model.label_names == [*"abcde"],
+    "tuning.md": lambda n: n.missed(torch.eye(2), torch.zeros(2, 2)).tolist() == [1, 1],
     "samples.md": lambda n: n.precision > 0.5,
 }
 

@@ -310,8 +310,11 @@ def pooling_obstacle(a: Scoring, b: Scoring, any_code: bool) -> str:
         return "extractor"
     if outliers := _other_outliers(a, b):
         return outliers
-    # A setting that came in a later release is null unless it is used.
-    ours, theirs = ({k: v for k, v in run.evaluation.settings.items() if v is not None} for run in (a, b))
+    # A setting that came in a later release is null unless it is used, but for the split.
+    ours, theirs = (
+        {"split": "test"} | {k: v for k, v in run.evaluation.settings.items() if v is not None}
+        for run in (a, b)
+    )
     same = a.reference.evaluation == b.reference.evaluation or ours == theirs
     if not (same or _differ_by_seed(a, b, "evaluation", ours, theirs)):
         return "its evaluation"

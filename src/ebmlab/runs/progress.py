@@ -45,7 +45,8 @@ def outcome(run: Run, record: Record | None) -> str:
         return f"failed: {run.name} did not start"
     if run.evaluation in record.evaluations:
         metrics = record.evaluations[run.evaluation].metrics
-        return f"finished: {run.name}: " + ", ".join(f"{k} {v:.4g}" for k, v in list(metrics.items())[:4])
+        shown = dict.fromkeys([*list(metrics)[:4], *run.config["evaluation"].get("metrics", ())])
+        return f"finished: {run.name}: " + ", ".join(f"{name} {metrics[name]:.4g}" for name in shown)
     status = "diverged" if record.status == "diverged" else "failed"
     return f"{status}: {run.name}: {record.message or 'it was stopped before its end'}"
 

@@ -21,7 +21,7 @@ from ebmlab.experiments.base import ADAM, Experiment
 from ebmlab.records import Config, explain
 from ebmlab.runs.config import shipped_targets
 from ebmlab.runs.fit import GROUPS, OURS_TO_SET, SHARED_SETTINGS, TRAINER, is_ours
-from ebmlab.runs.score import scoring_node
+from ebmlab.runs.score import checked_evaluation, scoring_node
 from ebmlab.training.callbacks import Beta
 from ebmlab.training.parts import Node, checked, parameters, target
 
@@ -147,11 +147,9 @@ def _our_nodes(config: Config, module: type[Experiment[Any]], chosen: Config, ha
         chosen.setdefault("optimizer", ADAM)
     for group in (group for group in GROUPS if group not in ("optimizer", "scheduler")):
         _require_fit(name, group, chosen.get(group), module.kinds.get(group, ()))
-    evaluation = checked(scoring_node(config), "evaluation")
-    del evaluation["_target_"]
     return {
         "experiment": checked(config["experiment"] | {"name": name}, "experiment"),
-        "evaluation": evaluation,
+        "evaluation": checked_evaluation(config),
     }
 
 
@@ -189,15 +187,13 @@ def _own_nodes(config: Config, module: Callable[..., Any], chosen: Config, has_b
         raise InputError(
             f"{name} has no parameter {group}, so that would be ignored: start from experiment=lightning"
         )
-    if config.get("evaluation"):
-        raise InputError(f"{name} is scored by its test_step, so evaluation.* would be ignored")
     if config["beta"] and not has_beta:
         raise InputError(f"beta would be ignored: add callbacks=beta, which gives {name} the regulariser")
     if chosen["trainer"].get("max_epochs", -1) < 0 and chosen["trainer"].get("max_steps", -1) < 0:
         raise InputError("say how long to train, with trainer.max_epochs or trainer.max_steps")
     shared = {key: node[key] for key in SHARED_SETTINGS if key in node and key not in parameters(module)}
     own = checked({key: value for key, value in node.items() if key not in shared}, "experiment")
-    return {"experiment": own | shared, "evaluation": {}}
+    return {"experiment": own | shared, "evaluation": checked_evaluation(config)}
 
 
 def _given(node: Node) -> Node:
