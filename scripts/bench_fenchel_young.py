@@ -3,11 +3,13 @@
 import copy
 import logging
 import os
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate, product
 
+import entmax
 import numpy as np
 import torch
 from rich.console import Console
@@ -25,6 +27,21 @@ ACCURACY = 1e-5
 # Labels and the size of A's entries: about what training on yeast and on cal500 gives, at two rates.
 COUPLINGS = [(14, 0.2), (14, 1.0), (174, 0.8)]
 GRID = Grid(np.logspace(-5, -1, 10), np.logspace(-4, 1, 5), steps=20, batch_size=32)
+
+SHAPES = [(1, 10), (32, 10), (256, 100), (4096, 10), (8192, 128), (4, 1000), (512, 1000), (64, 32_000)]
+# Ours, then each way that the entmax package has to do the same. Its `k` is a partial sort.
+MAPPINGS = {
+    "sparsemax": (fy.sparsemax, entmax.sparsemax, partial(entmax.sparsemax, k=100)),
+    "1.5": (fy.entmax, entmax.entmax15, partial(entmax.entmax15, k=100)),
+    "1.25": (fy.Entmax(1.25), entmax.EntmaxBisect(1.25, n_iter=24)),  # enough for float32, it says
+    "3": (fy.Entmax(3), entmax.EntmaxBisect(3, n_iter=24)),
+    "Tsallis()": (fy.Argmax(fy.Bilinear(), fy.Tsallis()), entmax.entmax15, partial(entmax.entmax15, k=100)),
+}
+CRITERIA = {
+    "sparsemax loss": (fy.SparsemaxLoss(), entmax.SparsemaxLoss(), entmax.SparsemaxLoss(k=100)),
+    "1.5 loss": (fy.EntmaxLoss(), entmax.Entmax15Loss(k=None), entmax.Entmax15Loss(k=100)),
+    "1.25 loss": (fy.EntmaxLoss(1.25), entmax.EntmaxBisectLoss(1.25, n_iter=24)),
+}
 
 
 def best_times(*calls: Callable[[], object], repeats: int = 7) -> list[float]:
@@ -69,6 +86,28 @@ def one_by_one(search: GridSearch) -> list[fy.StructuredEnergy]:
             optimiser.step()
         models.append(model)
     return models
+
+
+def forward_and_backward(function: Callable[..., Tensor], scores: Tensor, classes: Tensor | None) -> None:
+    result = function(scores) if classes is None else function(scores, classes)
+    torch.autograd.grad(result, scores, scores.detach() if classes is None else None)
+
+
+def entmax_table() -> Table:
+    table = Table("rows x classes", "sd", *MAPPINGS, *CRITERIA)
+    table.title = "Forward and backward: our time over that of the entmax package's fastest way"
+    # Small scores keep most classes, as before training, and large ones keep a few.
+    for (rows, size), scale in product(SHAPES, (0.1, 1, 3)):
+        scores = (scale * torch.randn(rows, size, generator=stream(0, "scores"))).requires_grad_()
+        classes, cells = torch.randint(size, (rows,), generator=stream(0, "classes")), []
+        for name, ways in (MAPPINGS | CRITERIA).items():
+            calls = (
+                partial(forward_and_backward, f, scores, classes if name in CRITERIA else None) for f in ways
+            )
+            ours, *theirs = best_times(*calls, repeats=min(max(500_000 // (rows * size), 3), 100))
+            cells.append(f"{ours / min(theirs):.2f}")
+        table.add_row(f"{rows:,} x {size:,}", str(scale), *cells)
+    return table
 
 
 def grid_table() -> Table:
@@ -187,5 +226,5 @@ if __name__ == "__main__":
     os.environ["KINETO_LOG_LEVEL"] = "6"  # the profiler is chatty
     # The memory table cuts the solver short on purpose.
     logging.getLogger("ebmlab.fenchel_young").setLevel(logging.ERROR)
-    for make_table in (grid_table, loss_table, memory_table, scaling_table):
-        Console(width=120).print(make_table())
+    for name in sys.argv[1:] or ("entmax", "grid", "loss", "memory", "scaling"):
+        Console(width=120).print(globals()[f"{name}_table"]())

@@ -17,6 +17,7 @@ from ebmlab.fenchel_young.couplings import (
     Rectifier,
     Spen,
 )
+from ebmlab.fenchel_young.criteria import ClassificationLoss, EntmaxLoss, SparsemaxLoss
 from ebmlab.fenchel_young.losses import (
     CrossEntropyLoss,
     EnergyLoss,
@@ -24,6 +25,7 @@ from ebmlab.fenchel_young.losses import (
     PerceptronLoss,
     SquaredErrorLoss,
 )
+from ebmlab.fenchel_young.mappings import Entmax, Sparsemax, entmax, sparsemax
 from ebmlab.fenchel_young.models import (
     ConcaveSpenEnergy,
     LinearEnergy,
@@ -42,6 +44,7 @@ from ebmlab.fenchel_young.omegas import (
     Shannon,
     Simplex,
     SquaredNorm,
+    Tsallis,
 )
 from ebmlab.fenchel_young.solvers import (
     AutoSolver,
@@ -57,6 +60,7 @@ __all__ = [
     "AutoSolver",
     "Bilinear",
     "Box",
+    "ClassificationLoss",
     "ClosedForm",
     "ConcaveSpenEnergy",
     "CoordinateAscent",
@@ -64,6 +68,8 @@ __all__ = [
     "CrossEntropyLoss",
     "Domain",
     "EnergyLoss",
+    "Entmax",
+    "EntmaxLoss",
     "FenchelYoungLoss",
     "Gini",
     "InputConvex",
@@ -85,10 +91,15 @@ __all__ = [
     "Shannon",
     "Simplex",
     "Solution",
+    "Sparsemax",
+    "SparsemaxLoss",
     "Spen",
     "SpenEnergy",
     "SquaredErrorLoss",
     "SquaredNorm",
     "StructuredEnergy",
+    "Tsallis",
     "UnaryEnergy",
+    "entmax",
+    "sparsemax",
 ]

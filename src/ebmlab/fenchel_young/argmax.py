@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from ebmlab.errors import InputError
-from ebmlab.fenchel_young.calculus import Input, dot, map_tensors, tensors
+from ebmlab.fenchel_young.calculus import Input, dot, in_full_precision, map_tensors, tensors
 from ebmlab.fenchel_young.couplings import Bilinear, Coupling, FunctionCoupling, LinearCoupling, Unmasked
-from ebmlab.fenchel_young.omegas import Box, ClosedFormOmega, Omega, Simplex
+from ebmlab.fenchel_young.omegas import Box, ClosedFormOmega, Omega, Simplex, Tsallis
 from ebmlab.fenchel_young.solvers import AutoSolver, ClosedForm, Solution, Solver
 from ebmlab.fenchel_young.waiting import Finish, out_of_sight
 
@@ -38,6 +38,7 @@ class _Implicit(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
+    @in_full_precision
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         return _adjoint(gradient, *ctx.saved_tensors, *ctx.problem), None, None, None, None
 
@@ -136,18 +137,20 @@ class Argmax(nn.Module):
         self.unconverged_calls: int | Tensor = 0  # a tensor once a call was `unattended` on an accelerator
         self._seen_misses = 0
 
+    @in_full_precision
     def forward(self, v: Input) -> Tensor:
         omega, direct = self.omega, isinstance(self.solver, AutoSolver | ClosedForm)
         if direct and isinstance(self.phi, LinearCoupling) and isinstance(omega, ClosedFormOmega):
             scores = self.phi.scores(v)
-            # The box takes -inf as it is.
-            return omega.to_point(scores, None if type(omega.domain) is Box else scores.isneginf())
+            takes_infinities = type(omega.domain) is Box or type(omega) is Tsallis
+            return omega.to_point(scores, None if takes_infinities else scores.isneginf())
         problem, p = self.maximise(v, self._blank(v))
         if not torch.is_grad_enabled():
             return p
         scores = omega.full_step(p, problem.phi.value_and_gradient(problem.v, p)[1])
         return _Implicit.apply(scores, p, problem, omega, self.log_level)
 
+    @in_full_precision
     def solve(self, v: Input, start: Tensor | None = None, *, omega: Omega | None = None) -> Solution:
         """The maximiser, with no gradient, and how well it was found. `omega` replaces Ω."""
         omega = omega or self.omega
@@ -163,11 +166,13 @@ class Argmax(nn.Module):
         omega, problem = omega or self.omega, self.phi.unmask(v)
         return problem, self._solve(problem, omega, omega.domain.centre(like)).p
 
+    @in_full_precision
     def objective(self, v: Input, p: Tensor) -> Tensor:
         """Φ(v, p) - Ω(p)."""
         problem = self.phi.unmask(v)
         return problem.fill(problem.phi(problem.v, p) - self.omega(p), p, -math.inf)
 
+    @in_full_precision
     def conjugate(self, v: Input) -> Tensor:
         """The maximum. By the envelope theorem its gradient holds the maximiser fixed."""
         (phi, v, masked), p = self.maximise(v, self._blank(v))
@@ -176,6 +181,7 @@ class Argmax(nn.Module):
             return value.masked_fill(masked.all(-1), -math.inf)  # a maximum over no points
         return value
 
+    @in_full_precision
     def unrolled(self, v: Input, steps: int, step_size: float) -> Tensor:
         """`steps` fixed ascent steps under plain autograd, as a check of the implicit derivative."""
         omega, centre = self.omega, self.omega.domain.centre(self._blank(v))
@@ -186,6 +192,7 @@ class Argmax(nn.Module):
             p = omega.to_point(omega.to_scores(p).lerp(full_step, step_size), masked)
         return p
 
+    @in_full_precision
     def bregman(self, p: Tensor, q: Tensor, v: Input | None = None) -> Tensor:
         """The generalized Bregman divergence Ω(p) - Ω(q) - Φ(v', p) + Φ(v', q).
 

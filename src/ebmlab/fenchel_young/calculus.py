@@ -1,7 +1,8 @@
 """Row-wise products and derivatives, for inputs v that are a tensor or a tuple of tensors."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from functools import wraps
+from typing import Any, TypeAlias, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from ebmlab.errors import InputError
 
 # A tensor or a tuple of tensors. Each coupling knows which, so a union would only force casts.
 Input: TypeAlias = Any
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
@@ -33,6 +35,26 @@ def map_tensors(function: Callable[[Tensor], Tensor], v: Input) -> Input:
         return function(v)
     mapped = map(function, v)
     return v._make(mapped) if hasattr(v, "_make") else tuple(mapped)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    return tensor.float() if getattr(tensor, "dtype", None) in (torch.float16, torch.bfloat16) else tensor
+
+
+def in_full_precision(function: Function) -> Function:
+    """Runs it without autocast, on float32 in place of half-precision arguments: solvers need the digits."""
+
+    def wide(value: Any) -> Any:
+        return map_tensors(widened, value) if isinstance(value, (Tensor, tuple, list)) else value
+
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+            with torch.autocast(device, enabled=False):
+                return call(*arguments, **options)
+        return function(*map(wide, arguments), **{name: wide(value) for name, value in options.items()})
+
+    return cast(Function, call)
 
 
 def value_and_gradient(

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ebmlab.errors import InputError
 from ebmlab.fenchel_young.argmax import Argmax
-from ebmlab.fenchel_young.calculus import Input, dot
+from ebmlab.fenchel_young.calculus import Input, dot, in_full_precision
 from ebmlab.fenchel_young.couplings import LinearCoupling
 from ebmlab.fenchel_young.omegas import Box, NoOmega, QuadraticOmega, Simplex
 
@@ -19,6 +19,7 @@ class FenchelYoungLoss:
 
     kind: ClassVar[str] = "structured loss"
 
+    @in_full_precision
     def __call__(self, argmax: Argmax, v: Input, y: Tensor) -> Tensor:
         y = argmax.check(v, y)
         problem, p = argmax.maximise(v, y)
@@ -33,6 +34,7 @@ class PerceptronLoss:
 
     kind: ClassVar[str] = "structured loss"
 
+    @in_full_precision
     def __call__(self, argmax: Argmax, v: Input, y: Tensor) -> Tensor:
         y = argmax.check(v, y)
         problem, p = argmax.maximise(v, y, NoOmega(argmax.omega.domain))
@@ -45,6 +47,7 @@ class EnergyLoss:
 
     kind: ClassVar[str] = "structured loss"
 
+    @in_full_precision
     def __call__(self, argmax: Argmax, v: Input, y: Tensor) -> Tensor:
         y, problem = argmax.check(v, y), argmax.phi.unmask(v)
         return problem.fill(-problem.phi(problem.v, y), y, math.inf)
@@ -69,6 +72,7 @@ class CrossEntropyLoss:
         if (self.unrolled_steps is not None and self.unrolled_steps < 1) or not self.step_size > 0:
             raise InputError("unrolled_steps and step_size must be positive")
 
+    @in_full_precision
     def __call__(self, argmax: Argmax, v: Input, y: Tensor) -> Tensor:
         domain = argmax.omega.domain
         if not isinstance(domain, Box | Simplex):
@@ -92,6 +96,7 @@ class SquaredErrorLoss:
     kind: ClassVar[str] = "structured loss"
     project: bool = True
 
+    @in_full_precision
     def __call__(self, argmax: Argmax, v: Input, y: Tensor) -> Tensor:
         y = argmax.check(v, y)
         if self.project:

@@ -14,6 +14,8 @@ from torch import Tensor
 
 from ebmlab.errors import InputError
 from ebmlab.fenchel_young.calculus import dot, require_row_values, value_and_gradient
+from ebmlab.fenchel_young.mappings import entmax, require_alpha
+from ebmlab.fenchel_young.thresholds import NEAR_SOFTMAX, power
 from ebmlab.fenchel_young.waiting import possibly
 
 ROUNDING = 1e-4
@@ -274,6 +276,37 @@ class Shannon(ClosedFormOmega):
 
     def sensitivity(self, p: Tensor, direction: Tensor) -> Tensor:
         return self.domain.tangent_norm(p * (1 - p) if self._binary else p, direction) / self.scale
+
+
+class Tsallis(ClosedFormOmega):
+    """scale · (Σ p^α - 1) / (α (α - 1)) on the simplex, which gives α-entmax. At α = 1 it is `Shannon`."""
+
+    def __init__(self, alpha: float = 1.5, scale: float = 1.0) -> None:
+        super().__init__(Simplex(), scale)
+        require_alpha(alpha)
+        self.alpha = float(alpha)
+
+    def __repr__(self) -> str:
+        return f"Tsallis({self.alpha})"
+
+    def _value(self, p: Tensor) -> Tensor:
+        a = self.alpha - 1
+        if self.alpha < NEAR_SOFTMAX:  # where Σ p^α - 1 would be mostly rounding
+            return dot(p, self.gradient(p)) / self.alpha
+        return (dot(p, p if a == 1 else power(p, a)) - 1) * (self.scale / (self.alpha * a))
+
+    def gradient(self, p: Tensor) -> Tensor:
+        """Up to a constant, which the simplex ignores."""
+        a = self.alpha - 1
+        if self.alpha < NEAR_SOFTMAX:
+            return self.scale * ((a * _log(p)).expm1() / a if a else _log(p))
+        return self.scale / a * power(p, a)
+
+    def from_scores(self, scores: Tensor) -> Tensor:
+        return entmax(scores if self.scale == 1 else scores / self.scale, self.alpha)
+
+    def sensitivity(self, p: Tensor, direction: Tensor) -> Tensor:
+        return self.domain.tangent_norm(power(p, 2 - self.alpha), direction) / self.scale
 
 
 class QuadraticOmega(ClosedFormOmega):
