@@ -6,11 +6,14 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from ebmlab.data.multilabel import Mulan
+from ebmlab.data.scaling import sparse_aware_scales
 from ebmlab.errors import InputError
 from ebmlab.estimators import ENERGIES, EnergyMultilabelClassifier
 from ebmlab.learners import LogisticBaseline
@@ -45,6 +48,32 @@ def test_sparse_matrices_and_data_frames_give_the_same_model():
         assert model.predict_proba(x) == pytest.approx(expected, abs=1e-4)
     with pytest.raises(ValueError, match="feature names"):
         model.predict(frame[list("edcba")])
+
+
+@pytest.mark.parametrize("kind", [np.array, sparse.csr_matrix])
+def test_sparse_columns_are_scaled_by_their_nonzero_values(kind):
+    columns = [[0] * 8 + [1], [1] * 8 + [0], [0] * 7 + [1, -7], [0] * 6 + [1, 2, 3], [0] * 9]
+    x = kind(np.transpose(columns).astype(float))
+    assert sparse_aware_scales(x, np.full(5, 9.0)).tolist() == [1, 1, 5, 9, 9]
+
+
+def test_missing_values_do_not_count_towards_a_scale():
+    x = np.transpose([[1] * 4 + [0, np.nan], [0] * 4 + [3, np.nan], [2] + [np.nan] * 5])
+    assert sparse_aware_scales(x, np.full(3, 9.0)).tolist() == [1, 3, 9]
+
+
+@pytest.mark.slow
+def test_it_keeps_up_with_logistic_regression_on_rare_words_and_labels():
+    random = np.random.default_rng(0)
+    y = random.random((900, 20)) < 0.3 / np.arange(1, 21)
+    x = random.random((900, 1000)) < 1.5 / np.arange(10, 1010)
+    x[:, 500:540] |= y.repeat(2, axis=1) & (random.random((900, 40)) < 0.8)
+    ours = EnergyMultilabelClassifier(random_state=0, learning_rate=0.02, l2=(1e-3, 1e-2), steps=150)
+    errors = [
+        (model.fit(sparse.csr_array(x[:300]), y[:300]).predict(x[300:]) != y[300:]).mean()
+        for model in (ours, OneVsRestClassifier(LogisticRegression(C=10)))
+    ]
+    assert errors[0] < 1.2 * errors[1]
 
 
 def test_a_sparse_matrix_is_never_dense_as_a_whole():

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from ebmlab import fenchel_young as fy
+from ebmlab.data.scaling import sparse_aware_scales
 from ebmlab.errors import InputError
 from ebmlab.learners import Grid, GridSearch
 from ebmlab.randomness import seeded
@@ -43,6 +44,8 @@ LOSSES: dict[str, Callable[..., Tensor]] = {
 
 class EnergyMultilabelClassifier(ClassifierMixin, BaseEstimator):
     """An energy network that standardises its features and tunes its own learning rate and L2.
+
+    Columns of 0 and 1 are only centred, and others that are mostly zero are scaled by their nonzero values.
 
     `learning_rate` and `l2` are each a number or a list. All pairs train as one batched model,
     and the best on `validation_fraction` of the rows is fitted again on all of them. y is a 0/1
@@ -87,6 +90,7 @@ class EnergyMultilabelClassifier(ClassifierMixin, BaseEstimator):
         grid = self._grid(len(targets))
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         scaler = StandardScaler(with_mean=False).fit(x)
+        scaler.scale_ = sparse_aware_scales(x, scaler.scale_)
         with seeded(seed, "initialisation"):
             model = ENERGIES[self.energy](x.shape[1], targets.shape[1], int(self.hidden), int(self.rank))
         search = GridSearch(model, LOSSES[self.loss], _StandardRows(x, scaler), targets, grid, seed=seed)

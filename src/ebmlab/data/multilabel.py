@@ -13,6 +13,7 @@ from ebmlab.data.coding import Coding, rescale
 from ebmlab.data.download import download
 from ebmlab.data.formats import read_tables
 from ebmlab.data.formats.table import Table
+from ebmlab.data.scaling import sparse_aware_scales
 from ebmlab.errors import InputError, MissingDataError
 from ebmlab.randomness import stream_seed
 
@@ -93,6 +94,7 @@ class MultilabelFile:
     """A user's file, with `test_path` or else a fixed `test_share` of its rows (0.2) as the test set.
 
     `labels`, `format`, `decimal`, `nominal` and `ignore` are those of `read_multilabel`.
+    Without `standardise_sparse`, a column that is 0/1 or mostly zero is scaled by its nonzero values.
     """
 
     kind: ClassVar[str] = "multilabel data"
@@ -108,6 +110,7 @@ class MultilabelFile:
     decimal: str | None = None
     nominal: Sequence[str] = ()
     ignore: Sequence[str] = ()
+    standardise_sparse: bool = True
 
     def __post_init__(self) -> None:
         if self.test_share is not None and self.test_path is not None:
@@ -121,7 +124,9 @@ class MultilabelFile:
             raise InputError(f"path and test_path are both {self.path}. Omit test_path to hold rows out.")
         tables = read_tables(paths, self.labels, self.format, self.decimal, self.nominal, self.ignore)
         share = self.test_share or TEST_SHARE
-        return prepare(paths[0].name, tables, self.drop_unlabelled, self.standardise, share)
+        return prepare(
+            paths[0].name, tables, self.drop_unlabelled, self.standardise, share, self.standardise_sparse
+        )
 
 
 def prepare(
@@ -130,6 +135,7 @@ def prepare(
     drop_unlabelled: bool,
     standardise: bool,
     test_share: float = TEST_SHARE,
+    standardise_sparse: bool = True,
 ) -> MultilabelData:
     """Split one table or take two, drop unlabelled rows, then impute and scale as the training rows say."""
     parts = [(table.feature_array(tables[0]), table.label_array()) for table in tables]
@@ -145,7 +151,7 @@ def prepare(
     (x_train, y_train), (x_test, y_test) = (
         (x[rows], y[rows]) for (x, y), rows in zip(parts, kept, strict=True)
     )
-    coding = _coding(tables[0], x_train, standardise)
+    coding = _coding(tables[0], x_train, standardise, standardise_sparse)
     arrays = [rescale(x_train, coding), y_train.astype("f4"), rescale(x_test, coding), y_test.astype("f4")]
     if not all(np.isfinite(array).all() for array in arrays):
         raise InputError(f"{name} has features too large for float32. Rescale them.")
@@ -161,7 +167,7 @@ def _held_out(size: int, share: float, purpose: str = "test rows") -> NDArray[np
     return ranks < round(size * share)
 
 
-def _coding(table: Table, train: NDArray[np.float64], standardise: bool) -> Coding:
+def _coding(table: Table, train: NDArray[np.float64], standardise: bool, standardise_sparse: bool) -> Coding:
     from sklearn.preprocessing import StandardScaler  # slow to import
 
     # A feature that no training row has carries no information.
@@ -169,6 +175,8 @@ def _coding(table: Table, train: NDArray[np.float64], standardise: bool) -> Codi
     train[:, unseen] = 0
     with np.errstate(all="ignore"):
         scaler = StandardScaler().fit(train)
+        if not standardise_sparse:
+            scaler.scale_ = sparse_aware_scales(train, scaler.scale_)
     shift, scale = (scaler.mean_, scaler.scale_) if standardise else (np.zeros(train.shape[1]), 1.0)
     nominal = [column for column in table.features if column in table.categories]
     return Coding(

@@ -13,6 +13,7 @@ from ebmlab.fenchel_young.couplings import Bilinear, Pairwise, Spen
 from ebmlab.fenchel_young.omegas import Gini, Omega, Shannon
 from ebmlab.fenchel_young.solvers import AutoSolver, CoordinateAscent, ProjectedGradient
 
+Width = int | Literal["auto"] | None
 OmegaName = Literal["gini", "shannon"]
 SolverName = Literal["auto", "coordinate_ascent", "projected_gradient"]
 SOLVERS: dict[str, type[AutoSolver | CoordinateAscent | ProjectedGradient]] = {
@@ -72,11 +73,12 @@ class LinearEnergy(StructuredEnergy):
 
 
 class UnaryEnergy(StructuredEnergy):
-    """Φ = <u, p>, with u from one hidden ReLU layer, by default of width min(100, features / 3)."""
+    """Φ = <u, p>, with u from one hidden ReLU layer, by default of width min(100, features / 3).
 
-    def __init__(
-        self, features: int, outputs: int, hidden: int | None = None, omega: OmegaName = "gini"
-    ) -> None:
+    `hidden="auto"` is one unit a label, from 128 to 1024.
+    """
+
+    def __init__(self, features: int, outputs: int, hidden: Width = None, omega: OmegaName = "gini") -> None:
         super().__init__()
         self.unary = _network(features, outputs, hidden)
         self.argmax = Argmax(Bilinear(), _omega(omega))
@@ -94,7 +96,7 @@ class PairwiseEnergy(StructuredEnergy):
         self,
         features: int,
         outputs: int,
-        hidden: int | None = None,
+        hidden: Width = None,
         rank: int = 1,
         omega: OmegaName = "gini",
         solver: SolverName = "auto",
@@ -128,7 +130,7 @@ class SpenEnergy(StructuredEnergy):
         self,
         features: int,
         outputs: int,
-        hidden: int | None = None,
+        hidden: Width = None,
         prior_hidden: int = 16,
         omega: OmegaName = "gini",
         iterations: int = 100,
@@ -155,8 +157,10 @@ class ConcaveSpenEnergy(SpenEnergy):
 STACKABLE = (LinearEnergy, UnaryEnergy, PairwiseEnergy, SpenEnergy, ConcaveSpenEnergy)
 
 
-def _network(features: int, outputs: int, hidden: int | None) -> nn.Sequential:
+def _network(features: int, outputs: int, hidden: Width) -> nn.Sequential:
     require_positive(features=features, outputs=outputs)
+    if hidden == "auto":  # with fewer units than labels, the labels' scores could not vary apart
+        hidden = min(max(outputs, 128), 1024)
     width = min(100, max(features // 3, 1)) if hidden is None else hidden
     require_positive(hidden=width)
     return nn.Sequential(StackableLinear(features, width), nn.ReLU(), StackableLinear(width, outputs))
