@@ -17,7 +17,7 @@ from ebmlab.data.episodes import EpisodeData
 from ebmlab.data.multilabel import MultilabelData
 from ebmlab.errors import InputError
 from ebmlab.experiments.structured import Imitation, Multilabel, Structured
-from ebmlab.metrics.multilabel import multilabel_scores, row_accuracy
+from ebmlab.metrics.multilabel import label_scores, multilabel_scores, row_accuracy
 from ebmlab.records import Metric
 from ebmlab.scoring import HIGHER, LOWER, PERCENT, Scores, Scoring
 
@@ -41,16 +41,27 @@ def _validation(module: Structured[Any], in_unit: Callable[[float], float]) -> d
 @dataclass(frozen=True)
 class MultilabelScoring(Scoring[Multilabel, MultilabelData]):
     def metrics(self, module: Multilabel, data: MultilabelData) -> dict[str, Metric]:
-        scores = dict.fromkeys(("accuracy", "micro_f1", "macro_f1", "subset_accuracy"), PERCENT)
+        names = ("accuracy", "micro_f1", "macro_f1", "subset_accuracy", *["mAP"] * bool(data.y_test.any()))
+        scores = dict.fromkeys(names, PERCENT)
         searched = {"validation_error": Metric(unit="%", better="lower")} | SEARCH_METRICS
         return scores if module.is_baseline else scores | searched
 
     def score(self, module: Multilabel, data: MultilabelData, cache_dir: Path) -> Scores:
         model, data = module.trained, module.examples(data)
-        labels = (
-            model["test_predictions"].numpy() if module.is_baseline else predict(module, data.x_test) > 0.5
-        )
-        scores = Scores(multilabel_scores(data.y_test, labels))
+        if module.is_baseline:  # a user's own, or an older run, kept only its labels
+            labels, ranks = model["test_predictions"].numpy(), "test_probabilities" in model
+            p = model["test_probabilities"].numpy() if ranks else labels
+        else:
+            labels, ranks = (p := predict(module, data.x_test)) > 0.5, True
+        scores, each = Scores(multilabel_scores(data.y_test, labels)), label_scores(data.y_test, p)
+        if not ranks:
+            del each["average_precision"]
+        elif data.y_test.any():
+            scores.metrics["mAP"] = np.nanmean(each["average_precision"])
+        scores.details = {
+            name: {key: round(values[i].item(), 2) for key, values in each.items() if not np.isnan(values[i])}
+            for i, name in enumerate(data.label_names)
+        }
         scores.metrics |= _validation(module, lambda share: 100 * share) | model["metrics"]
         scores.per_example["accuracy"] = row_accuracy(data.y_test, labels)
         scores.caveats += ["validation rows"] * (module.split == "validation")
