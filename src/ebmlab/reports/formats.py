@@ -5,7 +5,7 @@ import io
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -205,9 +205,12 @@ def _effect(size: tuple[float, int, int] | None, interval: tuple[float, float] |
 
 
 def _csv(lines: Sequence[dict[str, Any]]) -> str:
-    text = io.StringIO()
     names = list(dict.fromkeys(name for line in lines for name in line))
-    rows: list[Any] = [names, *(map(line.get, names) for line in lines)]
+    return csv_text([names, *(map(line.get, names) for line in lines)])
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
     inert = ([_inert(value) if isinstance(value, str) else value for value in row] for row in rows)
     csv.writer(text, lineterminator="\n").writerows(inert)
     return text.getvalue()

@@ -36,7 +36,7 @@ from ebmlab.learners.multilabel_baselines import Predictor
 from ebmlab.metrics.plane import PlaneGrid, energies_of
 from ebmlab.randomness import stream
 from ebmlab.records import Config, Record, RunFolder
-from ebmlab.reports.formats import _csv
+from ebmlab.reports.formats import csv_text
 from ebmlab.runs import stored
 from ebmlab.runs.devices import computing, device_of
 from ebmlab.runs.fit import is_ours, make_experiment
@@ -321,7 +321,7 @@ def predict(
     if unused := {*reading, *["scores"] * scores} - usable:
         raise InputError(f"--{min(unused).replace('_', '-')} has no effect on a {model.module.name} run")
     names, columns = zip(*model.table(source, scores, **reading), strict=True)
-    text = _csv([dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)])
+    text = csv_text([names, *zip(*columns, strict=True)])
     if output:
         write_text(output, text)
         make_console(stderr=True).print(f"{len(columns[0]):,} rows in {output}", soft_wrap=True)

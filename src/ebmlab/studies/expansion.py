@@ -124,6 +124,13 @@ def expand(
     from ebmlab.runs.checks import Checker  # imports torch, so a worker calls this
 
     study, checker, composed = request.study, Checker(elsewhere), cache(compose)
+
+    @cache  # resolving takes as long as checking, and columns often share their runs
+    def resolved(overrides: tuple[str, ...], seed: int, complete: bool = True) -> Config:
+        config = composed(overrides)
+        config.seed = seed
+        return plain(config, complete)
+
     counts = [request.cell_seeds(row, column) for row in study.rows for column in study.columns]
     if sum(counts) > MOST_RUNS:
         raise InputError(f"the study has more than {MOST_RUNS:,} rows × columns × seeds")
@@ -136,12 +143,10 @@ def expand(
     with search_path(config_dir):
         for row, column in ((row, column) for row in study.rows for column in study.columns):
             overrides = request.cell_overrides(row, column)
-            config = composed((*overrides, *request.overrides))
             cells.append(cell := Cell(row=row.name, column=column.name, runs=[]))
             try:
                 for seed in range(request.cell_seeds(row, column)):
-                    config.seed = seed
-                    run = checker.check(plain(config))
+                    run = checker.check(resolved((*overrides, *request.overrides), seed))
                     group = cell_group(request.name, row, column)
                     runs.setdefault((run.id, run.evaluation), replace(run, group=group))
                     cell.runs.append(RunReference(seed=seed, folder=run.name, evaluation=run.evaluation))
@@ -149,7 +154,8 @@ def expand(
                 if not column.optional:
                     raise
                 # Reports get shared, so they do not name this machine's folders.
-                cell.missing = str(error).replace(str(Path(config.data_dir).expanduser()), "<data_dir>")
+                data_dir = Path(request.first_config["data_dir"]).expanduser()
+                cell.missing = str(error).replace(str(data_dir), "<data_dir>")
                 continue
             if not (column.metric or run.metrics):
                 raise InputError(
@@ -170,8 +176,8 @@ def expand(
                 *((f"{n}: ", need, need.overrides) for n, need in run.needs.items()),
             ]
             for prefix, one, asked in compared:
-                paper = composed((*asked, "budget=paper", f"seed={one.config['seed']}"))
-                for key, change in _changes(one, plain(paper, complete=False)):
+                paper = resolved((*asked, "budget=paper"), one.config["seed"], complete=False)
+                for key, change in _changes(one, paper):
                     changes[prefix + key].add(change)
 
     needed = {(need.id, need.evaluation): need for run in runs.values() for need in run.needs.values()}
