@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
@@ -137,11 +138,13 @@ def suggest(
     for number in range(len(losses), len(losses) + count):
         for draw in range(MOST_DRAWS):
             state = int(np.random.SeedSequence([seed, number, draw]).generate_state(1)[0])
-            study.sampler = (
-                optuna.samplers.TPESampler(seed=state, n_startup_trials=random_trials, constant_liar=True)
-                if draw < GUIDED_DRAWS
-                else optuna.samplers.RandomSampler(state)
-            )
+            # With constant_liar, the trials of one batch keep apart. Optuna 4 calls it experimental.
+            with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+                study.sampler = (
+                    optuna.samplers.TPESampler(seed=state, n_startup_trials=random_trials, constant_liar=True)
+                    if draw < GUIDED_DRAWS
+                    else optuna.samplers.RandomSampler(state)
+                )
             trial = study.ask(distributions)
             settings = tuple(d.line(trial.params[d.head]) for d in space)
             if settings not in losses and settings not in found:

@@ -37,6 +37,8 @@ def train(overrides: Sequence[str], multirun: bool, config_dir: str | None, flag
     with search_path(config_dir):
         first = compose(_first_job(overrides, multirun), with_hydra=True)
         typed, overrides = overrides, as_typed(overrides, first)
+        if flags:  # Hydra shows one config, and refuses -m with that
+            overrides, multirun = _first_job(overrides, multirun), False
         search = None if flags else _search(overrides, typed, first, multirun, config_dir)
         jobs = [] if flags or search else _jobs(overrides)
         configs = [plain(compose(job)) for job in jobs]
