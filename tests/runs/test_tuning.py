@@ -21,6 +21,7 @@ if importlib.util.find_spec("optuna") is None:
 
 from ebmlab.runs.space import Dimension, suggest
 
+SLOW = pytest.mark.slow
 TUNE = "train -m hydra/sweeper=optuna logger=csv"
 TOY = f"{TUNE} experiment=toy budget=smoke"
 OWN = f"{TUNE} experiment=lightning experiment._target_=mine.Bowl data._target_=mine.Rows trainer.max_steps=1"
@@ -139,18 +140,23 @@ def test_a_finite_space_is_tried_once_over_and_intervals_keep_their_ends_and_few
     ("words", "cause"),
     [
         ("beta=0,1 evaluation.split=test", "never sees test data"),
-        ("beta=0,1 hydra.sweeper.metric=nothing", "one of: log_likelihood, js_distance"),
-        ("beta=0,1 hydra.sweeper.direction=minimize", "higher log_likelihood is better"),
-        ("beta=0,1 hydra.sweeper.metric=diversity", "no better direction"),
+        pytest.param(
+            "beta=0,1 hydra.sweeper.metric=nothing", "one of: log_likelihood, js_distance", marks=SLOW
+        ),
+        pytest.param(
+            "beta=0,1 hydra.sweeper.direction=minimize", "higher log_likelihood is better", marks=SLOW
+        ),
+        pytest.param("beta=0,1 hydra.sweeper.metric=diversity", "no better direction", marks=SLOW),
         ("beta=0,1 hydra.sweeper.n_trials=0", "n_trials must be from 1"),
         ("beta=0,1 hydra.sweeper.storage=sqlite:///a", "needs no storage"),
+        ("beta=0,1 hydra/sweeper/sampler=random hydra.sweeper.sampler.seed=-1", "must not be negative"),
         ("beta=0,1 reuse=any_code", "different code"),
         ("beta=tag(log,interval(0,1))", "above 0"),
         ("beta=0,1 seed=interval(0,9)", "lucky seed"),
         ("data=rings,swiss_roll", "would not compare"),
-        ("experiment.steps=interval(1,9)", "use int(interval"),
-        ("experiment.cooldown=interval(0,2)", "cooldown must be in"),
-        ("sampler.backend=auto,torch", "no effect"),
+        pytest.param("experiment.steps=interval(1,9)", "use int(interval", marks=SLOW),
+        pytest.param("experiment.cooldown=interval(0,2)", "cooldown must be in", marks=SLOW),
+        pytest.param("sampler.backend=auto,torch", "no effect", marks=SLOW),
         ("seed=0,1", "nothing to tune"),
     ],
 )
@@ -162,6 +168,7 @@ def test_a_search_that_cannot_work_is_refused_before_any_folder_exists(command, 
 
 def test_without_the_extra_or_the_sweeper_one_line_says_what_to_add(command, monkeypatch):
     assert "add hydra/sweeper=optuna" in command("train -m beta=interval(0,1)").err
+    assert "n_startup_trials: 10000" in command(TOY, "beta=0,1 hydra/sweeper/sampler=random --cfg hydra").out
     assert "add -m" in command("train hydra/sweeper=optuna").err
     monkeypatch.setitem(sys.modules, "optuna", None)
     for name in ("space", "tuning"):

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ from ebmlab.errors import InputError
 from ebmlab.records import Config
 
 CONFIG_MODULE = "ebmlab.configs"
+MOST_TRIALS = 10_000
 
 # Hydra and YAML go by a value's looks, so that the tag 123e4567 would be infinity. These keys hold text.
 _TEXT = re.compile(
@@ -66,6 +67,7 @@ class TrialSampler:
 class OptunaSweeper:
     """The `hydra.sweeper.*` of `hydra/sweeper=optuna`, under the names that Hydra's own plugin has."""
 
+    defaults: list[Any] = field(default_factory=lambda: ["_self_", {"sampler": "tpe"}])
     _target_: str = "ebmlab.runs.tuning.tune"
     metric: str | None = None  # by default the experiment's first
     direction: str | None = None  # minimize or maximize, for a metric that has none
@@ -149,7 +151,10 @@ def search_path(config_dir: str | None) -> Iterator[None]:
             )
     Plugins.instance().register(_UsersFolder)
     # After the plugins have been imported, as Hydra's own for Optuna would take this name.
-    ConfigStore.instance().store("optuna", OptunaSweeper, "hydra/sweeper", provider="ebmlab")
+    store = partial(ConfigStore.instance().store, provider="ebmlab")
+    store("optuna", OptunaSweeper, "hydra/sweeper")
+    store("tpe", TrialSampler, "hydra/sweeper/sampler")
+    store("random", TrialSampler(n_startup_trials=MOST_TRIALS), "hydra/sweeper/sampler")
     _UsersFolder.path = Path(config_dir).resolve() if config_dir else None
     try:
         with hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):

@@ -25,10 +25,10 @@ from ebmlab.manifests import Cell, Column, Manifest, Row, RunReference, Study, T
 from ebmlab.records import Config, Metric, RunFolder, Stored, dotted
 from ebmlab.reports.archive import Scoring
 from ebmlab.reports.results import LOST, Seed
-from ebmlab.runs.config import OptunaSweeper, compose, parse, plain, search_path
+from ebmlab.runs.config import MOST_TRIALS, OptunaSweeper, compose, parse, plain, search_path
 from ebmlab.runs.launch import Engine, HydraLauncher, started
 from ebmlab.runs.run import Run
-from ebmlab.runs.space import MOST_VALUES, Dimension, Settings, extremes, suggest
+from ebmlab.runs.space import Dimension, Settings, extremes, suggest
 
 Better = Literal["higher", "lower"]
 TRIALS_AT_ONCE = 4  # on a launcher, by default: a trial learns nothing from those beside it
@@ -94,8 +94,8 @@ def _require_sound(sweeper: OptunaSweeper) -> None:
         raise InputError(f"hydra.sweeper.direction is minimize or maximize, not {sweeper.direction}")
     for key, least in {"n_trials": 1, "n_jobs": 1, "sampler.n_startup_trials": 0}.items():
         value = OmegaConf.select(OmegaConf.structured(sweeper), key)
-        if value is not None and not least <= value <= MOST_VALUES:
-            raise InputError(f"hydra.sweeper.{key} must be from {least} to {MOST_VALUES:,}, not {value}")
+        if value is not None and not least <= value <= MOST_TRIALS:
+            raise InputError(f"hydra.sweeper.{key} must be from {least} to {MOST_TRIALS:,}, not {value}")
     if sweeper.sampler.seed < 0:
         raise InputError("hydra.sweeper.sampler.seed must not be negative")
 
