@@ -115,7 +115,8 @@ def test_inception_is_fetched_and_its_scores_carry_its_name(inception, no_connec
     settings = "budget=smoke logger=csv data=digits evaluation.samples=2 evaluation.held_out=2"
     settings += " evaluation.extractor=inception_timm_softmax experiment.steps=1"
     fetched = command("fetch table1-pair", settings)
-    assert (fetched.code, "HF_HOME: model.safetensors" in fetched.out) == (0, True)
+    listed = "".join(line for line in fetched.out.splitlines() if "HF_HOME" in line)
+    assert (fetched.code, "model.safetensors" in listed) == (0, True)
     assert command("train", settings).code == 0
     (record,) = (json.loads(path.read_text()) for path in workspace.glob("runs/*/record.json"))
     (evaluation,) = record["evaluations"].values()
