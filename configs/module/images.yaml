@@ -24,7 +24,7 @@ experiment:
 
 # Changing these scores a run again, without training it again.
 evaluation:
-  # Or random_conv, inception_softmax, inception_timm, inception_timm_softmax,
+  # Or random_conv, inception_softmax, inception_timm, inception_timm_softmax, inception_timm_ignite,
   # a hub model such as facebook/dinov2-small, or its folder.
   extractor: ${by_budget:inception,{standard:digits,quick:digits,smoke:digits}}
   weights: null  # Inception's file or a hub model's folder, in place of the download

@@ -110,6 +110,16 @@ def test_inception_gives_what_timm_gives_and_loads_offline(inception, no_connect
 
 
 @pytest.mark.slow
+def test_the_ignite_variant_is_inception_softmax_with_the_hubs_weights(inception, no_connections, tmp_path):
+    from safetensors.torch import load_file
+    from torchvision.models import inception_v3
+
+    torch.save(inception_v3(init_weights=False).state_dict() | load_file(inception), tmp_path / "tv.pth")
+    expected = load_extractor("inception_softmax", tmp_path / "tv.pth")(IMAGES[:1])
+    torch.testing.assert_close(load_extractor("inception_timm_ignite")(IMAGES[:1]), expected)
+
+
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*cannot fill")
 def test_inception_is_fetched_and_its_scores_carry_its_name(inception, no_connections, command, workspace):
     settings = "budget=smoke logger=csv data=digits evaluation.samples=2 evaluation.held_out=2"

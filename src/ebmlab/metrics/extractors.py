@@ -22,9 +22,14 @@ from ebmlab.hub import cause, extra, model_folder, quiet
 WEIGHTS = files("ebmlab.metrics") / "digit_classifier.pt"
 CHOICES = (
     "random_conv, inception, inception_softmax, inception_timm, inception_timm_softmax, "
-    "a hub model such as facebook/dinov2-small, or its folder"
+    "inception_timm_ignite, a hub model such as facebook/dinov2-small, or its folder"
 )
 TIMM_INCEPTION = "timm/inception_v3.tv_in1k"
+TIMM_FEATURES = {
+    **dict.fromkeys(("inception_timm", TIMM_INCEPTION), "pooled features"),
+    "inception_timm_softmax": "class probabilities",
+    "inception_timm_ignite": "class probabilities, for pixels in [0, 1] as pytorch-ignite passes them on,",
+}
 TIMM_SHA256 = "9c452c63a67fd03a38a78c401ba12d4be0e926df63c93403de3a29f6df20fefb"
 # Each file's name ends in the start of its SHA-256.
 WEIGHT_URLS = {
@@ -162,7 +167,7 @@ def load_extractor(name: str, weights: Path | None = None, url: str | None = Non
     """
     if name in WEIGHT_URLS:
         return _inception(name, weights, url)
-    if name in ("inception_timm", "inception_timm_softmax", TIMM_INCEPTION):
+    if name in TIMM_FEATURES:
         return _timm_inception(name, weights, url)
     if name in ("digits", "random_conv"):
         if weights or url:
@@ -205,18 +210,19 @@ def _timm_inception(name: str, weights: Path | None, url: str | None) -> Extract
     path = weights or model_folder(TIMM_INCEPTION, "extractor")
     path = path / "model.safetensors" if path.is_dir() else path
     # These weights take pixels in [-1, 1]. torchvision's `transform_input` only gets there from
-    # ImageNet's normalisation, and so stays off.
-    network = inception_v3(aux_logits=False, init_weights=False, transform_input=False)
+    # ImageNet's normalisation. ignite's FID has it on without that, which washes the image out.
+    ignite = name.endswith("_ignite")
+    network = inception_v3(aux_logits=False, init_weights=False, transform_input=ignite)
     with _weights_file(path, name) as digest:
         network.load_state_dict(load_file(path))
     network.to(memory_format=torch.channels_last)  # which saves a quarter of the time on a CPU
-    softmax = name.endswith("_softmax")
-    network.fc = nn.Sequential(network.fc, nn.Softmax(1)) if softmax else nn.Identity()
+    if not ignite:
+        network.fc = nn.Sequential(network.fc, nn.Softmax(1)) if name.endswith("_softmax") else nn.Identity()
     note = (
-        f"{name} is the {'class probabilities' if softmax else 'pooled features'} of torchvision's "
-        "ImageNet Inception-v3. Its scores do not compare with standard FID, which has pytorch-fid's weights."
+        f"{name} is the {TIMM_FEATURES[name]} of torchvision's ImageNet Inception-v3. "
+        "Its scores do not compare with standard FID, which has pytorch-fid's weights."
     )
-    return Extractor(name, network, _pooled, 16, digest, digest == TIMM_SHA256, note)
+    return Extractor(name, network, _softmax if ignite else _pooled, 16, digest, digest == TIMM_SHA256, note)
 
 
 @contextmanager
