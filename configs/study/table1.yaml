@@ -30,7 +30,7 @@ published:
     β = 1e-11: {FID: [0.01071, 0.00040], NLL: [0.71089, 0.01106]}
     β = 1e-12: {FID: [0.01040, 0.00034], NLL: [0.71052, 0.01118]}
     β = 1e-13: {FID: [0.00985, 0.00058], NLL: [0.71076, 0.01105]}
-  metrics: {FID: [fid_inception_softmax, fid_inception_timm_softmax], NLL: []}
+  metrics: {FID: [fid_inception_softmax, fid_inception_timm_softmax, fid_inception_timm_ignite], NLL: []}
 
 claims:
   - row: β = 1e-13
@@ -38,7 +38,7 @@ claims:
     column: FID
     by: 9.2
     relative: true
-    paper_metrics: [fid_inception, fid_inception_softmax, fid_inception_timm_softmax]
+    paper_metrics: [fid_inception, fid_inception_softmax, fid_inception_timm_softmax, fid_inception_timm_ignite]
 
 figures:
   - {kind: images, name: samples, image: samples, title: Samples from fresh chains}
