@@ -57,7 +57,7 @@ class MultilabelScoring(Scoring[Multilabel, MultilabelData]):
         if not ranks:
             del each["average_precision"]
         elif data.y_test.any():
-            scores.metrics["mAP"] = np.nanmean(each["average_precision"])
+            scores.metrics["mAP"] = float(np.nanmean(each["average_precision"]))
         scores.details = {
             name: {key: round(values[i].item(), 2) for key, values in each.items() if not np.isnan(values[i])}
             for i, name in enumerate(data.label_names)
