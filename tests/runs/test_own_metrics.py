@@ -165,7 +165,8 @@ def test_a_metric_that_cannot_work_is_refused_before_training(plan, user_module,
 
 
 @pytest.mark.slow
-def test_it_shows_in_sweeps_studies_searches_and_evaluate(command):
+def test_it_shows_in_sweeps_studies_searches_and_evaluate(command, monkeypatch):
+    monkeypatch.setattr("ebmlab.reports.figures.draw_figures", lambda *_: [])  # they take most of the time
     base, own = [*TAGS, "budget=smoke", "logger=csv"], metric("mine.right", better="lower")
     sweep = ("train -m", *base, "energy=unary,constant seed=0,1")
     assert command(*sweep).code == 0

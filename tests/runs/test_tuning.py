@@ -245,7 +245,10 @@ def test_other_code_files_or_settings_never_join_a_search(command, mine, user_mo
 
 
 @pytest.mark.slow
-def test_a_search_in_yaml_averages_seeds_on_workers_and_its_best_command_only_trains(command, mine):
+def test_a_search_in_yaml_averages_seeds_on_workers_and_its_best_command_only_trains(
+    command, mine, monkeypatch
+):
+    monkeypatch.setattr("ebmlab.reports.figures.draw_figures", lambda *_: [])
     Path("experiment").mkdir()
     Path("experiment/bowl.yaml").write_text(
         "# @package _global_\ndefaults: [lightning, override /hydra/sweeper: optuna]\n"
