@@ -104,6 +104,40 @@ def test_without_a_compiler_or_wandb_it_trains_in_torch_and_says_so(sdist, tmp_p
     assert "wandb" not in result.stderr
 
 
+WORKBENCH = """
+import numpy as np
+import ebmlab
+from ebmlab.cli import main
+
+x = np.random.default_rng(0).normal(size=(80, 3))
+np.savetxt("tags.csv", np.c_[x, x[:, 0] > 0], "%g", ",", header="u,v,w,on", comments="")
+np.save("odd.npy", np.random.default_rng(0).integers(256, size=(4, 9, 9), dtype="u1"))
+tags = "train budget=smoke logger=csv experiment=multilabel data=file data.path=tags.csv data.labels=1"
+assert main(tags.split()) == 0
+(run,) = ebmlab.runs_table()["folder"]
+for line in (
+    f"predict {run} tags.csv -o out.csv",
+    f"{tags} init_from={run} seed=1",
+    f"{tags} -m hydra/sweeper=optuna beta=tag(log,interval(1e-12,1e-4)) hydra.sweeper.n_trials=2",
+    "train budget=smoke logger=csv energy=resnet energy.width=4 evaluation.ood=odd.npy",
+    "list energy=resnet",
+    "clean",
+):
+    assert main(line.split()) == 0, line
+assert (np.loadtxt("out.csv", skiprows=1) == ebmlab.load(run).predict("tags.csv")[:, 0]).all()
+"""
+
+
+def test_a_trained_model_is_used_tuned_and_found_again(installed, tmp_path):
+    pytest.importorskip("optuna", reason="needs the tune extra")
+    (tmp_path / "jobs.py").write_text(WORKBENCH)
+    result = as_user(installed, tmp_path / "work", "python ../jobs.py")
+    found = records(tmp_path / "work").values()
+    assert [record["status"] for record in found] == ["finished"] * 5
+    assert sum("auroc_odd" in record["metrics"] for record in found) == 1
+    assert "glyph" not in result.stdout + result.stderr
+
+
 def test_the_tutorial(installed, tmp_path):
     page, work = (ROOT / "docs/tutorial.md").read_text("utf-8"), tmp_path / "work"
     for name, text in re.findall(r"`([\w/.]+)`:\n\n```(?:python|yaml)\n(.*?)```", page, re.DOTALL):

@@ -1,5 +1,6 @@
 """How figures look: their sizes on a two-column page, their scales, and their legends."""
 
+import logging
 import math
 import textwrap
 from collections.abc import Sequence
@@ -9,6 +10,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, LogLocator, NullFormatter
+
+logging.getLogger("fontTools").setLevel(logging.WARNING)  # under Hydra, it would list each glyph of a PDF
 
 COLUMN_INCHES, PAGE_INCHES, MOST_IN_A_COLUMN = 3.25, 6.75, 6
 LETTER_INCHES = 0.06  # on average, at 8 points

@@ -115,7 +115,7 @@ class ImageModel(_OnImages):
             raise InputError(f"{min(unknown)} has no effect on samples. These have: {', '.join(usable)}")
         scoring = make_scoring(stored.changed(self.config, settings, {}))
         with self._computing():
-            images = scoring._chains(self.module).draw(self.module.energy, count)  # type: ignore[attr-defined]
+            images = scoring.chains(self.module).draw(self.module.energy, count)  # type: ignore[attr-defined]
         return images.permute(0, 2, 3, 1).numpy()
 
     def table(self, source: Path, scores: bool, **reading: Any) -> Columns:

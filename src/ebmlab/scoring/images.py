@@ -108,7 +108,7 @@ class ImageScoring(Scoring[Generation, Images]):
     @torch.no_grad()
     def score(self, module: Generation, dataset: Images, cache_dir: Path) -> Scores:
         data, energy, buffer = without_labels(dataset), module.energy, module.trained["buffer"]
-        held_out, extractor, chains = self._held_out(data), self._extractor(), self._chains(module)
+        held_out, extractor, chains = self._held_out(data), self._extractor(), self.chains(module)
         fresh, buffer, train = chains.draw(energy, self.samples), buffer[: self.samples], data.train
         pictures = {"samples": Picture(tile(fresh[:64], 8)), "chains": chains.strips(energy)}
         scores = Scores({}, pictures=pictures)
@@ -148,7 +148,7 @@ class ImageScoring(Scoring[Generation, Images]):
         """Pictures, arrays and notes for `ebmlab sample`."""
         if self.samples > MOST_SHOWN:
             raise InputError(f"a grid shows at most {MOST_SHOWN:,} samples, not {self.samples:,}")
-        chains, energy = self._chains(module), module.energy
+        chains, energy = self.chains(module), module.energy
         fresh = chains.draw(energy, self.samples)
         grid = Picture(tile(fresh, math.ceil(math.sqrt(len(fresh)))))
         return Scores(
@@ -164,7 +164,7 @@ class ImageScoring(Scoring[Generation, Images]):
         """Each one's share of training, and its Fréchet distance from the same noise."""
         snapshots, chains, energy = (
             module.trained["snapshots"],
-            self._chains(module),
+            self.chains(module),
             copy.deepcopy(module.energy),
         )
         reference, distances = cached_moments(held_out, extractor, cache_dir, module.device), []
@@ -190,7 +190,7 @@ class ImageScoring(Scoring[Generation, Images]):
     def _sampler(self, backend: Any) -> Langevin:
         return Langevin(self.steps, self.step_size, self.noise, self.grad_clip, PIXEL_RANGE, backend)
 
-    def _chains(self, module: Generation) -> "_Chains":
+    def chains(self, module: Generation) -> "_Chains":
         backend = module.parts["sampler"].get("backend")
         sampler = self._sampler(backend if backend in ("torch", "compiled") else "auto")
         seed = module.seed if self.seed is None else self.seed
