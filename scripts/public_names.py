@@ -14,6 +14,7 @@ from typing import Any
 
 import yaml
 
+import ebmlab
 from ebmlab.cli import parsers
 from ebmlab.manifests import Study
 from ebmlab.runs.config import compose, plain, search_path
@@ -60,6 +61,7 @@ def reference() -> str:
     lines = [
         "# Library reference\n",
         "Every public name, with its signature; `help()` describes each. The library is plain PyTorch.",
+        "Beside it are [`ebmlab.load`](models.md), [`runs_table`](runs.md) and [`verdict`](reports.md).",
     ]
     for package, guide in GUIDES.items():
         lines += [f"\n## `ebmlab.{package}`\n", f"[Guide]({guide})\n"]
@@ -100,6 +102,7 @@ def _library() -> Iterator[tuple[str, list[str]]]:
     manual = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md") if page != REFERENCE)
     named = {"__call__", "forward", *re.findall(r"[`.]([a-z]\w+)[`(]", manual)}
     pinned = json.loads(PINS.read_text("utf-8"))
+    yield from ((f"ebmlab.{name}", _parameters(getattr(ebmlab, name))) for name in ebmlab.__all__)
     for package in GUIDES:
         for name, member in _members(package):
             yield (path := f"ebmlab.{package}.{name}"), _parameters(member)

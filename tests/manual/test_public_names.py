@@ -6,7 +6,7 @@ import pytest
 
 from scripts.public_names import PINS, REFERENCE, breaks, public_names, reference
 
-SEARCH = "learning_rate l2 diversity gradient_ratio unconverged_steps"
+SEARCH = "learning_rate l2 diversity gradient_ratio unconverged_steps validation_error"
 METRICS = {
     "experiment=mnist data=digits evaluation.likelihood=true": """
         fid_digits fid_digits_buffer fid_digits_floor kid_digits precision_digits recall_digits digits_present
@@ -23,7 +23,7 @@ METRICS = {
     "experiment=continual data=file data.path=birds experiment.tasks=4": """
         accuracy average_accuracy forgetting diversity gradient_ratio""",
     "experiment=multilabel data=file data.path=tags.csv data.labels=5": f"""
-        accuracy micro_f1 macro_f1 subset_accuracy {SEARCH}""",
+        accuracy micro_f1 macro_f1 subset_accuracy mAP {SEARCH}""",
     "experiment=imitation data=reacher_scripted data.demonstrations=2 evaluation.rollouts=true": f"""
         action_error return success {SEARCH}""",
 }
