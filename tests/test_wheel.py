@@ -161,7 +161,7 @@ def test_the_tutorial(installed, tmp_path):
         effect = 100 * (1 - means["Tiny"] / means["Paper's CNN"])
         for text in (output, (work / "runs/reports/tiny.md").read_text("utf-8")):
             assert f"{effect:+.3g}%" in text
-            assert "not tested" in text
+            assert "only shows that everything runs" in text
 
     first, before = as_user(installed, work, reproduce), models()
     assert len(before) == 4
