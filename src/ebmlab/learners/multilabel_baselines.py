@@ -3,13 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import minimize
 from scipy.special import expit, logit
-from sklearn.ensemble import ExtraTreesRegressor
 
 from ebmlab.errors import InputError
 from ebmlab.learners.grid import holdout
@@ -51,8 +50,8 @@ class _Forest(Predictor):
     leaves: NDArray
 
     @classmethod
-    def grown(cls, forest: ExtraTreesRegressor) -> "_Forest":
-        trees = [estimator.tree_ for estimator in forest.estimators_]
+    def of_trees(cls, trees: Sequence[Any]) -> "_Forest":
+        """From scikit-learn's."""
         roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
         distinct: dict[bytes, int] = {}
         right = []
@@ -140,12 +139,14 @@ class ExtraTreesBaseline:
             raise InputError(f"trees must be at least 1, not {self.trees}")
 
     def fit(self, x: ArrayLike, y: ArrayLike, seed: int = 0) -> Predictor:
+        from sklearn.ensemble import ExtraTreesRegressor  # slow to import
+
         x, y = _checked(x, y)
         # On 0/1 targets variance is Gini impurity, so these are the classifier's trees at less cost.
         forest = ExtraTreesRegressor(
             self.trees, max_features="sqrt", random_state=stream_seed(seed, "trees") % 2**32
         ).fit(x, y if y.shape[1] > 1 else y[:, 0])
-        return _Forest.grown(forest)
+        return _Forest.of_trees([estimator.tree_ for estimator in forest.estimators_])
 
 
 def _logits(x: NDArray, weights: NDArray) -> NDArray:
