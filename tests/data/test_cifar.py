@@ -62,6 +62,12 @@ def test_a_missing_archive_is_downloaded_once(published, tmp_path, monkeypatch):
         Cifar10(urls=()).load(tmp_path / "data")
 
 
+def test_the_classes_have_names_that_the_two_sets_do_not_share(published):
+    names = Cifar10(urls=()).load(str(published)).class_names
+    assert (len(names), names[3]) == (10, "cat")
+    assert len({*names, *Cifar100.names.split()}) == 110
+
+
 def test_missing_or_other_data_is_refused(tmp_path):
     with pytest.raises(MissingDataError, match=r"cifar100\.npz"):
         Cifar100(urls=()).load(tmp_path)

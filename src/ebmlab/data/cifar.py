@@ -2,7 +2,7 @@
 
 import tarfile
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -19,12 +19,16 @@ class _Cifar:
     kind: ClassVar[str] = "labelled images"
     provenance: ClassVar[tuple[str, ...]] = ("urls",)
     classes: ClassVar[int]
+    names: ClassVar[str]  # of the classes, in order: a model that goes on to other data matches them by name
     sizes: ClassVar[tuple[int, int]] = (50_000, 10_000)
 
     urls: tuple[str, ...]
 
     def load(self, data_dir: Path) -> LabelledImages:
         """Read `cifar<classes>.npz`, else torchvision's folder, else the archive, downloaded if need be."""
+        return replace(self._read(Path(data_dir)), class_names=tuple(self.names.split()))
+
+    def _read(self, data_dir: Path) -> LabelledImages:
         name, npz = f"CIFAR-{self.classes}", data_dir / f"cifar{self.classes}.npz"
         if not npz.exists():
             return self._from_publisher(data_dir, name, npz)
@@ -80,6 +84,7 @@ class Cifar10(_Cifar):
     """60,000 colour images of 32 × 32 pixels in 10 classes."""
 
     classes: ClassVar[int] = 10
+    names: ClassVar[str] = "airplane automobile bird cat deer dog frog horse ship truck"
     urls: tuple[str, ...] = ("https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz",)
 
 
@@ -88,4 +93,14 @@ class Cifar100(_Cifar):
     """60,000 colour images of 32 × 32 pixels in 100 classes."""
 
     classes: ClassVar[int] = 100
+    names: ClassVar[str] = """
+        apple aquarium_fish baby bear beaver bed bee beetle bicycle bottle bowl boy bridge bus butterfly
+        camel can castle caterpillar cattle chair chimpanzee clock cloud cockroach couch crab crocodile cup
+        dinosaur dolphin elephant flatfish forest fox girl hamster house kangaroo keyboard lamp lawn_mower
+        leopard lion lizard lobster man maple_tree motorcycle mountain mouse mushroom oak_tree orange orchid
+        otter palm_tree pear pickup_truck pine_tree plain plate poppy porcupine possum rabbit raccoon ray
+        road rocket rose sea seal shark shrew skunk skyscraper snail snake spider squirrel streetcar
+        sunflower sweet_pepper table tank telephone television tiger tractor train trout tulip turtle
+        wardrobe whale willow_tree wolf woman worm
+    """
     urls: tuple[str, ...] = ("https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",)

@@ -35,6 +35,7 @@ def read_mnist(data_dir: Path, mirrors: Sequence[str] = MIRRORS) -> tuple[NDArra
     The files may be gzipped or not, in `MNIST/raw`, `MNIST` or the folder itself. Nothing is
     written unless one is missing.
     """
+    data_dir = Path(data_dir)
     found = {name: _find(data_dir, name) for name in FILES}
     # What is there is read first, so that a corrupt file is never reported as a missing one.
     arrays = {name: _read_idx(path, name) for name, path in found.items() if path}
