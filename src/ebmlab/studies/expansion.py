@@ -154,7 +154,7 @@ def expand(
                 if not column.optional:
                     raise
                 # Reports get shared, so they do not name this machine's folders.
-                data_dir = Path(request.first_config["data_dir"]).expanduser()
+                data_dir = Path(composed((*overrides, *request.overrides)).data_dir).expanduser()
                 cell.missing = str(error).replace(str(data_dir), "<data_dir>")
                 continue
             if not (column.metric or run.metrics):
