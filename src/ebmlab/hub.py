@@ -4,12 +4,12 @@ import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from importlib import import_module
 from logging import WARNING, getLogger
 from pathlib import Path
 from types import ModuleType
 
+from ebmlab.data.arrays import file_digest
 from ebmlab.errors import InputError, MissingDataError
 from ebmlab.network import offline
 
@@ -58,10 +58,7 @@ def model_folder(source: str, role: str) -> Path:
 def model_digest(folder: Path) -> str:
     """Of the files that a model is loaded from. Others, such as a model card, may come and go."""
     files = sorted([*(file for pattern in SETTINGS for file in folder.glob(pattern)), *_weights(folder)])
-    statuses = {file.absolute(): file.stat() for file in files}
-    digests = [
-        (f.name, _file_digest(f, s.st_size, s.st_mtime_ns, s.st_ctime_ns)) for f, s in statuses.items()
-    ]
+    digests = [(file.name, file_digest(file)) for file in files]
     return hashlib.sha256(repr(digests).encode()).hexdigest()[:16]
 
 
@@ -78,12 +75,6 @@ def _is_whole(folder: Path) -> bool:
     return b'"architecture"' in settings.read_bytes() or any(
         folder.glob(SETTINGS[1])
     )  # timm has no processor
-
-
-@lru_cache(maxsize=256)
-def _file_digest(path: Path, *_: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

@@ -1,10 +1,11 @@
-"""NumPy arrays: reading them from an npz or npy file, and the digest of their values."""
+"""NumPy arrays: reading them from an npz or npy file, and digests of values and of files."""
 
 import hashlib
 import math
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 from zipfile import BadZipFile, ZipFile
@@ -23,6 +24,18 @@ def digest(*arrays: ArrayLike) -> str:
         hasher.update(f"{array.dtype}{array.shape}".encode())
         hasher.update(array.reshape(-1).view(np.uint8).data)
     return hasher.hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    """Its SHA-256. A file is read again only once it has changed."""
+    status = path.stat()
+    return _content_digest(path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@lru_cache(maxsize=2**20)
+def _content_digest(path: Path, *_: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Header(NamedTuple):

@@ -159,11 +159,15 @@ class Multilabel(Structured[MultilabelData]):
         if not self.is_baseline:
             return super().model(curves)
         predictor = self.energy.fit(self.dataset.x_train, self.dataset.y_train, self.seed)  # type: ignore[operator]
-        model = {"test_predictions": torch.as_tensor(predictor(self.dataset.x_test)).bool(), "metrics": {}}
-        if isinstance(predictor, Predictor):  # a user's own may be any function
-            model["test_probabilities"] = torch.tensor(predictor.probabilities(self.dataset.x_test))
-            model["predictor"] = {name: torch.tensor(array) for name, array in vars(predictor).items()}
-        return model
+        if not isinstance(predictor, Predictor):  # a user's own may be any function
+            return {"test_predictions": torch.as_tensor(predictor(self.dataset.x_test)).bool(), "metrics": {}}
+        probabilities = torch.tensor(predictor.probabilities(self.dataset.x_test))
+        return {
+            "test_predictions": probabilities > 0.5,
+            "metrics": {},
+            "test_probabilities": probabilities,
+            "predictor": {name: torch.tensor(array) for name, array in vars(predictor).items()},
+        }
 
     def start_from(self, model: State) -> None:
         if self.is_baseline:

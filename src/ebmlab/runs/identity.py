@@ -5,12 +5,12 @@ import json
 import os
 import re
 from collections.abc import Collection, Iterator
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from ebmlab.data.arrays import file_digest
 from ebmlab.errors import InputError
 from ebmlab.records import Config, Metric
 from ebmlab.runs import code
@@ -143,17 +143,5 @@ def _path_digest(path: Path) -> str:
         seen.add(real)
         folders[:] = [] if looped else sorted(f for f in folders if not f.startswith((".", "__pycache__")))
         files += [] if looped else [Path(parent, name) for name in names if not name.startswith(".")]
-    statuses = {file: file.stat() for file in files if file.is_file()}
-    contents = {
-        file.relative_to(path).as_posix(): _file_digest(
-            file.absolute(), s.st_size, s.st_mtime_ns, s.st_ctime_ns
-        )
-        for file, s in statuses.items()
-    }
+    contents = {file.relative_to(path).as_posix(): file_digest(file) for file in files if file.is_file()}
     return fingerprint(contents=contents)
-
-
-@lru_cache(maxsize=2**20)
-def _file_digest(path: Path, *_: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.seed import isolate_rng
 from torch import Tensor
 
@@ -281,12 +280,8 @@ def restored(folder: RunFolder, record: Record, config: Config) -> Any:
         if isinstance(module, Multilabel) and module.is_baseline:
             module.trained["fitted"] = _baseline(module, config, record)
     module.to(device_of(config)).eval()
-    return ready(module, config, record)
-
-
-def ready(module: LightningModule, config: Config, record: Record) -> Any:
     kind = next((kind for experiment, kind in MODELS.items() if isinstance(module, experiment)), None)
-    return kind(module, module.trained["coding"], config, record) if kind else module  # type: ignore[index,arg-type]
+    return kind(module, model["coding"], config, record) if kind else module
 
 
 def _baseline(module: Multilabel, config: Config, record: Record) -> Any:

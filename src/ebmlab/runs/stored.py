@@ -1,7 +1,6 @@
 """Opening a finished run, wherever its folder now is. Its stored config counts, and today's play no part."""
 
 import copy
-import hashlib
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from ebmlab.data.arrays import digest
+from ebmlab.data.arrays import digest, file_digest
 from ebmlab.errors import InputError
 from ebmlab.network import no_downloads
 from ebmlab.records import Config, Record, RunFolder
@@ -74,8 +73,7 @@ def input_files(config: Config) -> dict[str, str]:
     """The digests of the files that the settings name, and of the weights that the run starts from."""
     files = named_files(config)
     if start := config.get("init_from"):
-        with RunFolder(Path(start)).model.open("rb") as file:
-            files["init_from"] = hashlib.file_digest(file, "sha256").hexdigest()[:12]
+        files["init_from"] = file_digest(RunFolder(Path(start)).model)[:12]
     return files
 
 

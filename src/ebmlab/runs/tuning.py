@@ -27,6 +27,7 @@ from ebmlab.reports.archive import Scoring
 from ebmlab.reports.results import LOST, Seed
 from ebmlab.runs.config import MOST_TRIALS, OptunaSweeper, compose, parse, plain, search_path
 from ebmlab.runs.launch import Engine, HydraLauncher, started
+from ebmlab.runs.names import experiment_name
 from ebmlab.runs.run import Run
 from ebmlab.runs.space import Dimension, Settings, extremes, suggest
 
@@ -155,8 +156,7 @@ class _Search:
         # The runs at the extremes have ids of all the settings, data, files and code that trials can have.
         facts = [(run.id, run.evaluation) for run in probes], request.space, request.seeds
         digest = hashlib.sha256(repr((facts, self.metric, self.better, request.sweeper.sampler)).encode())
-        node = self.first.config["experiment"]
-        self.subject = str(node.get("name") or node["_target_"].rpartition(".")[2])
+        self.subject = experiment_name(self.first.config)
         self.name = f"tuning-{re.sub(r'[^A-Za-z0-9]+', '_', self.subject)[:40]}-{digest.hexdigest()[:8]}"
         self.path = self._manifest([Trial(())]).path(self.runs_dir)
 

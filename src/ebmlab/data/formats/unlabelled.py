@@ -55,7 +55,8 @@ def read_rows(source: Any, coding: Coding, decimal: str | None = None) -> Rows:
         return Rows(_from_array(path, read_arrays(path, [key])[key], coding), {})
     names = arff_names(path)
     columns = _feature_columns(path, names, coding)
-    table = read_arff(path, None, [name for i, name in enumerate(names) if i not in columns], labelled=False)
+    others = [names[i] for i in sorted(set(range(len(names))).difference(columns))]
+    table = read_arff(path, None, others, labelled=False)
     return Rows(_encoded(table, columns, coding), {})
 
 
