@@ -34,7 +34,7 @@ evaluation:
   held_out: null  # use only this many of them, to spare a slow extractor
   floor_draws: 1  # sets of real images that the floor is a mean over; two or more also give its spread
   samples: ${by_budget:10000,{quick:1024,smoke:80}}
-  steps: ${by_budget:256,{quick:36,smoke:8}}  # this and the next nine: the fresh Langevin chains
+  steps: ${by_budget:256,{quick:36,smoke:8}}  # this and the next ten: the fresh Langevin chains
   step_choices: []  # lengths to choose from on validation images, in place of steps
   step_size: ${by_budget:10,{quick:50}}
   noise: 0.005
@@ -42,6 +42,7 @@ evaluation:
   blur: null  # for an energy of blurred images: chains then start at the mean image, and end by denoising
   annealing: 0  # the first steps, over which their noise falls from first_blur to blur
   first_blur: 4.0
+  start: mean  # or gaussian, fitted to the images: for those that vary more than first_blur covers
   denoising: 1  # the last steps, which have no noise
   seed: null  # by default the run's
   long_samples: ${by_budget:2000,{quick:512,smoke:80}}  # chains that are scored at 1, 3 and 10 times their length

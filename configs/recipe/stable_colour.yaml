@@ -4,21 +4,23 @@ defaults:
   - stable
 
 energy:
-  width: ${by_budget:48,{quick:24,smoke:4}}
+  width: ${by_budget:48,{standard:24,quick:24,smoke:4}}
 loss:
   blur: 0.15
-  least_blur: 0.05
-  most_blur: 16.0
+  least_blur: 0.1
+  most_blur: 3.5
   contrast: 0.5
+  coarse: 0.3
 sampler:
-  step_size: 0.0075
+  step_size: 0.015
   denoising: 1
 experiment:
-  steps: ${by_budget:16000,{quick:2400,smoke:12}}
+  steps: ${by_budget:16000,{standard:9000,quick:1600,smoke:12}}
   chains_from: 0.75
 evaluation:
-  steps: ${by_budget:64,{smoke:4}}
-  annealing: ${by_budget:64,{smoke:4}}
-  first_blur: 16.0
+  steps: ${by_budget:32,{smoke:4}}
+  annealing: ${by_budget:32,{smoke:4}}
+  start: gaussian
+  first_blur: 3.0
   step_size: 0.0075
   denoising: 1

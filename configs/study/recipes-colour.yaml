@@ -3,16 +3,17 @@ base:
   - experiment=mnist
   - data=cifar10
   - evaluation.long_samples='${by_budget:1000,{quick:128,smoke:80}}'
-seeds: {smoke: 1, quick: 1, standard: 1, paper: 3}
+seeds: {smoke: 1, quick: 1, standard: 3, paper: 3}
 
 rows:
   - name: recipe=fast
     overrides:
       - recipe=fast
-      - experiment.steps='${by_budget:240000,{quick:14000,smoke:12}}'
+      - experiment.steps='${by_budget:180000,{standard:45000,quick:8000,smoke:12}}'
+      - experiment.epoch_steps='${by_budget:1872,{standard:468,quick:468,smoke:6}}'  # or the rate would decay to nothing
       - evaluation.step_choices='${by_budget:[24,28,32,36,40,48,64],{smoke:[2,4]}}'
   - name: recipe=stable_colour
-    overrides: [recipe=stable_colour, "evaluation.step_choices='${by_budget:[56,64],{smoke:[2,4]}}'"]
+    overrides: [recipe=stable_colour, "evaluation.step_choices='${by_budget:[32,40,48],{smoke:[2,4]}}'"]
 
 columns:
   - name: FID

@@ -11,6 +11,7 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
 from ebmlab.energies import Energy, energy_values, one_per_row
 from ebmlab.errors import InputError, require_positive
@@ -20,6 +21,7 @@ __all__ = ["ContrastiveDivergence", "DenoisingScoreMatching", "EnergyDiscrepancy
 
 SAMPLER_FREE, HYBRID = "sampler-free loss", "hybrid loss"
 DATA_SPREAD = 0.5  # of a typical pixel in [-1, 1]
+COARSE_SIDES = (4, 16)  # in pixels
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,9 @@ class MultiscaleMatching:
     leads chains to the data, but leaves the modes' weights loose, so long chains drift. The contrast holds
     them: the mean energy of the data blurred by `blur`, less that of `sampled`, times `contrast`. Both terms
     are per coordinate. `chains` is how many samples it wants at each step.
+
+    An error in an image's overall colour is tiny in each pixel, but a chain adds it up. `coarse` weighs the
+    errors again, averaged over patches.
     """
 
     kind: ClassVar = HYBRID
@@ -83,13 +88,15 @@ class MultiscaleMatching:
     most_blur: float = 4.0
     contrast: float = 2.0
     chains: int = 16
+    coarse: float = 0.0
 
     def __post_init__(self) -> None:
         require_positive(least_blur=self.least_blur, chains=self.chains)
         if not self.least_blur <= self.blur <= self.most_blur:
             raise InputError(f"blur must be from {self.least_blur} to {self.most_blur}, not {self.blur}")
-        if not self.contrast >= 0:
-            raise InputError(f"contrast must not be negative, but is {self.contrast}")
+        for name, weight in {"contrast": self.contrast, "coarse": self.coarse}.items():
+            if not weight >= 0:
+                raise InputError(f"{name} must not be negative, but is {weight}")
 
     def __call__(
         self,
@@ -109,8 +116,14 @@ class MultiscaleMatching:
             energies = energy_values(energy, torch.cat([real, sampled.detach()]))
             gap = (energies[: len(real)].mean() - energies[len(real) :].mean()) / x[0].numel()
         # Weighted by the inverse of a Gaussian model's error, so that every level counts alike.
-        errors = (self.blur**2 * _slope(energy, x + noise) - noise).square() * (level**-2 + DATA_SPREAD**-2)
-        return errors.mean() + self.contrast * gap
+        errors, weights = self.blur**2 * _slope(energy, x + noise) - noise, level**-2 + DATA_SPREAD**-2
+        loss = (errors.square() * weights).mean() + self.contrast * gap
+        if not self.coarse:
+            return loss
+        if x.ndim != 4:
+            raise InputError(f"coarse needs images, and these rows have the shape {tuple(x.shape[1:])}")
+        means = {side: avg_pool2d(errors, side, ceil_mode=True) for side in COARSE_SIDES}
+        return loss + self.coarse * sum(side * (means[side].square() * weights).mean() for side in means)
 
     def blurred(self, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """Draws from what exp(-E) should be. Training chains start from these."""

@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from ebmlab.data.images import PIXEL_RANGE, ImageSet, LabelledImages, to_bytes, to_pixels
 from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.density import DENSITY_KINDS, VALIDATION_BATCH, Density
-from ebmlab.randomness import stream
+from ebmlab.randomness import seeded, stream
 from ebmlab.records import Row
 from ebmlab.training.checkpoints import State
 from ebmlab.training.steps import Data
 
-MOST_SNAPSHOTS, AVERAGED_IMAGES = 100, 4096
+MOST_SNAPSHOTS, AVERAGED_IMAGES, MOST_COMPONENTS = 100, 4096, 64
 Images = ImageSet | LabelledImages
 
 
@@ -57,7 +57,10 @@ class Generation(Density[Images]):
     def datamodule(self, dataset: Images, needed: Mapping[str, State]) -> Data:
         images = without_labels(dataset)
         rows = self.rows_of(images.train)
-        self._mean_image = to_pixels(images.train[:: math.ceil(len(images.train) / AVERAGED_IMAGES)]).mean(0)
+        averaged = to_pixels(images.train[:: math.ceil(len(images.train) / AVERAGED_IMAGES)])
+        self._chain_start = {"mean_image": averaged.mean(0)}
+        if hasattr(self.sampler, "denoise"):
+            self._chain_start["components"] = principal_components(averaged)
 
         def batch(step: int) -> Tensor:
             pixels = to_pixels(rows(step))
@@ -95,7 +98,7 @@ class Generation(Density[Images]):
         return super().model(curves) | {
             "energy": self.selected.state_dict(),
             "buffer": self._newest(self.buffer_size),
-            "mean_image": self._mean_image,
+            **self._chain_start,
             "selected_step": int(self.selected_step),
         }
 
@@ -106,6 +109,14 @@ class Generation(Density[Images]):
                 [self.sampler.denoise(self.averaged, x) for x in samples.split(self.batch_size)]
             )
         return to_bytes(samples.clamp(*PIXEL_RANGE))
+
+
+def principal_components(images: Tensor) -> Tensor:
+    """The directions in which the images vary most, each as long as their standard deviation along it."""
+    rows = images.flatten(1)
+    with seeded(0, "principal components"):
+        _, sizes, axes = torch.pca_lowrank(rows, min(MOST_COMPONENTS, *rows.shape), niter=4)
+    return (axes * sizes / math.sqrt(len(rows))).T.reshape(-1, *images.shape[1:])
 
 
 def without_labels(dataset: Images) -> ImageSet:

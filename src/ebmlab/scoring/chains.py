@@ -23,12 +23,16 @@ ANNEALED_CPU_BATCH = 64  # a U-Net's maps then stay in the cache
 
 @dataclass(frozen=True)
 class Chains:
-    """Fresh chains, whose ends are uint8 images. Annealed ones start around `centre`, the mean image."""
+    """Fresh chains, whose ends are uint8 images.
+
+    Annealed ones start around `centre`, the mean image, plus a Gaussian amount of each of `components`.
+    """
 
     sampler: Langevin | AnnealedLangevin
     centre: Tensor
     seed: int
     device: torch.device
+    components: Tensor | None = None
 
     def draw(self, energy: Energy, count: int) -> Tensor:
         return self.at_lengths(energy, count, [self.sampler.steps], "fresh chains")[self.sampler.steps]
@@ -56,8 +60,8 @@ class Chains:
     def denoise(self, energy: Energy, images: Tensor) -> Tensor:
         """A file's noise is clipped, and may not be Gaussian. So this adds some, and averages over that."""
         sampler, denoised = self._annealed("denoise"), []
+        noise = torch.randn(DENOISING_DRAWS // 2, *images.shape[1:], generator=stream(self.seed, "denoising"))
         for image in to_pixels(images):
-            noise = torch.randn(DENOISING_DRAWS // 2, *image.shape, generator=stream(self.seed, "denoising"))
             noisy = image + sampler.blur / 2 * torch.cat([noise, -noise])
             denoised.append(sampler.denoise(energy, noisy.to(self.device)).mean(0))
         return _images(torch.stack(denoised))
@@ -72,7 +76,7 @@ class Chains:
             spring = ((x - known) * ~missing).square().sum((1, 2, 3)) / (2 * blur**2)
             return energy_values(energy, torch.where(missing, x, x.detach())) + spring
 
-        return replace(self, centre=known.cpu()).draw(conditioned, count)
+        return replace(self, centre=known.cpu(), components=None).draw(conditioned, count)
 
     def describe(self, count: int, choices: Sequence[int] = ()) -> str:
         sampler, size = self.sampler, f"steps of size {self.sampler.step_size:g}"
@@ -84,7 +88,10 @@ class Chains:
         cooling = (
             f"annealed from noise {sampler.first_blur:g} to {sampler.blur:g} over {sampler.annealing} steps"
         )
-        return f"{count:,} chains from the mean image, {steps}, {cooling} and denoised at the end"
+        start = "the mean image"
+        if self.components is not None:
+            start = f"a Gaussian fitted to {len(self.components)} principal components"
+        return f"{count:,} chains from {start}, {steps}, {cooling} and denoised at the end"
 
     def _follow(
         self, energy: Energy, count: int, lengths: Sequence[int], generator: torch.Generator
@@ -96,6 +103,9 @@ class Chains:
                 yield _images(x := replace(sampler, steps=gap)(energy, x, generator))
             return
         x = self.centre + sampler.first_blur * torch.randn(count, *self.centre.shape, generator=generator)
+        if self.components is not None:
+            amounts = torch.randn(count, len(self.components), generator=generator)
+            x = x + torch.tensordot(amounts, self.components, 1)
         states = islice(sampler.states(energy, x.to(self.device), generator), 1, None)
         for gap in gaps:
             yield _images(sampler.denoise(energy, next(islice(states, gap - 1, None))))

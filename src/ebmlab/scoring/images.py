@@ -56,7 +56,7 @@ class ImageScoring(Scoring[Generation, Images]):
     thorough: ClassVar = {"likelihood": True}
     sample_settings: ClassVar = (
         *("samples", "steps", "step_size", "noise", "grad_clip"),
-        *("blur", "annealing", "first_blur", "denoising", "seed"),
+        *("blur", "annealing", "first_blur", "start", "denoising", "seed"),
     )
 
     extractor: str = "inception"
@@ -82,6 +82,7 @@ class ImageScoring(Scoring[Generation, Images]):
     blur: float | None = None
     annealing: int = 0
     first_blur: float = 4.0
+    start: Literal["mean", "gaussian"] = "mean"
     denoising: int = 1
     data_dir: Path = Path()  # the run gives it
 
@@ -100,8 +101,10 @@ class ImageScoring(Scoring[Generation, Images]):
         require_positive(floor_draws=self.floor_draws)
         if min(self._sampler(self.steps, "auto").steps, *self.step_choices, 1) < 1:
             raise InputError("steps and step_choices must be positive")
-        if self.blur is None and self.annealing:
-            raise InputError("annealing needs blur, the noise in the images that the energy describes")
+        if self.blur is None and (self.annealing or self.start != "mean"):
+            raise InputError(
+                "annealing and start need blur, the noise in the images that the energy describes"
+            )
         if self.blur is not None and (self.noise, self.grad_clip) != ("tied", None):
             raise InputError(
                 "chains with blur have noise=tied and grad_clip=null, and would ignore any other"
@@ -269,7 +272,11 @@ class ImageScoring(Scoring[Generation, Images]):
         sampler = self._sampler(steps or self.steps, backend if backend in ("torch", "compiled") else "auto")
         seed = module.seed if self.seed is None else self.seed
         centre = module.trained.get("mean_image", torch.zeros(module.sizes["input_shape"]))
-        return Chains(sampler, centre.cpu(), seed, module.device)
+        if self.start == "mean":
+            return Chains(sampler, centre.cpu(), seed, module.device)
+        if "components" not in module.trained:
+            raise InputError("this run stored no principal components, which evaluation.start=gaussian needs")
+        return Chains(sampler, centre.cpu(), seed, module.device, module.trained["components"].cpu())
 
 
 def _some(rows: Tensor, count: int) -> Tensor:
