@@ -45,7 +45,7 @@ evaluation:
   start: mean  # or gaussian, fitted to the images: for those that vary more than first_blur covers
   denoising: 1  # the last steps, which have no noise
   seed: null  # by default the run's
-  long_samples: ${by_budget:2000,{quick:512,smoke:80}}  # chains that are scored at 1, 3 and 10 times their length
+  long_samples: ${by_budget:2000,{quick:512,smoke:80}}  # chains that are scored at 1, 3 and 10 times their length, or null
   copy_samples: ${by_budget:400,{smoke:16}}  # how many of the samples are compared with every training image
   snapshot_samples: ${by_budget:2000,{smoke:80}}  # chains for each of experiment.snapshots
   likelihood: false  # bits per dimension, by annealed importance sampling; `ebmlab evaluate` turns it on

@@ -2,7 +2,7 @@ title: Our recipes on CIFAR-10, at about equal training time
 base:
   - experiment=mnist
   - data=cifar10
-  - evaluation.long_samples='${by_budget:1000,{quick:128,smoke:80}}'
+  - evaluation.long_samples='${by_budget:1000,{standard:512,quick:128,smoke:80}}'
 seeds: {smoke: 1, quick: 1, standard: 3, paper: 3}
 
 rows:
@@ -13,7 +13,10 @@ rows:
       - experiment.epoch_steps='${by_budget:1872,{standard:468,quick:468,smoke:6}}'  # or the rate would decay to nothing
       - evaluation.step_choices='${by_budget:[24,28,32,36,40,48,64],{smoke:[2,4]}}'
   - name: recipe=stable_colour
-    overrides: [recipe=stable_colour, "evaluation.step_choices='${by_budget:[32,40,48],{smoke:[2,4]}}'"]
+    overrides:
+      - recipe=stable_colour
+      - energy.blur='${by_budget:${loss.blur},{smoke:10.0}}'  # or an untrained energy draws one image
+      - evaluation.step_choices='${by_budget:[32,40,48],{smoke:[2,4]}}'
 
 columns:
   - name: FID

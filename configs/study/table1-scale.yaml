@@ -4,6 +4,7 @@ base:
   - evaluation.extractor='${by_budget:inception_timm_ignite,{smoke:digits}}'
   - evaluation.samples='${by_budget:256,{smoke:80}}'
   - evaluation.held_out='${by_budget:256,{smoke:80}}'
+  - evaluation.long_samples=null
   - evaluation.floor_draws='${by_budget:20,{smoke:2}}'
 seeds: {smoke: 1, quick: 3, standard: 3, paper: 3}
 

@@ -31,4 +31,12 @@ def require_positive(**settings: float) -> None:
 
 
 def plain_warnings() -> None:
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    """One line for each, and only once: Python forgets what it has shown whenever a filter changes."""
+    shown: set[str] = set()
+
+    def once(message: object, *_: object, **__: object) -> str:
+        line = "" if str(message) in shown else f"warning: {message}\n"
+        shown.add(str(message))
+        return line
+
+    warnings.formatwarning = once

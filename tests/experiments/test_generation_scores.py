@@ -1,4 +1,5 @@
 import math
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ from torch import nn
 
 from ebmlab.data.images import ImageSet, to_pixels
 from ebmlab.energies import MnistEnergy
-from ebmlab.errors import InputError
+from ebmlab.errors import InputError, plain_warnings
 from ebmlab.metrics.distances import Moments
 from ebmlab.metrics.extractors import load_extractor
 from ebmlab.runs.config import compose, plain, search_path
@@ -16,6 +17,7 @@ from ebmlab.runs.execute import execute
 from ebmlab.runs.score import make_scoring
 from ebmlab.sampling import Langevin
 from ebmlab.sampling.native import library
+from ebmlab.scoring.chains import Chains
 
 COLOUR = np.random.default_rng(0).integers(256, size=(120, 10, 13, 3), dtype=np.uint8)
 pytestmark = pytest.mark.filterwarnings("ignore:.*cannot fill")
@@ -139,3 +141,27 @@ def test_cifar_needs_no_download_short_of_the_papers_budget(data):
         configs = (plain(compose([f"data={data}", f"budget={budget}"])) for budget in ("quick", "paper"))
         extractors = [config["evaluation"]["extractor"] for config in configs]
     assert extractors == ["random_conv", "inception"]
+
+
+def test_the_length_is_chosen_on_validation_images_and_a_drift_shows(built):
+    config, _, module = built(
+        "evaluation.extractor=random_conv", "evaluation.samples=80", "evaluation.step_choices=[2,5,9]"
+    )
+    # Chains of the default size darken by 0.1 a step, so they pass through every grey.
+    module.energy, module.sizes["input_shape"] = Slope(64, 0.01), (1, 8, 8)
+    source = Chains(Langevin(1, 10, 0.005, 0.03, (-1, 1)), torch.zeros(1, 8, 8), 7, torch.device("cpu"))
+    early, middle = source.at_lengths(module.energy, 200, [2, 5], "real").values()
+    module.trained = {"buffer": early, "selected_step": 0, "gradient_ratio": 0}
+    for test in (early, middle):
+        scores = make_scoring(config).score(module, ImageSet("greys", early, middle, test), Path("cache"))
+        assert scores.metrics["chain_steps"] == 5
+    distances = [scores.metrics[f"fid_random_conv_{multiple}x"] for multiple in (1, 3, 10)]
+    assert 5 * distances[0] < distances[1] < distances[2]
+    assert scores.arrays["lengths"]["steps"].tolist() == [2, 5, 9, 15, 50]
+
+
+def test_a_warning_that_every_run_of_a_study_gives_is_shown_once(monkeypatch):
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
+    plain_warnings()
+    lines = [warnings.formatwarning(RuntimeWarning(text), RuntimeWarning, "f.py", 1) for text in "aba"]
+    assert lines == ["warning: a\n", "warning: b\n", ""]

@@ -10,19 +10,19 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import ebmlab
-from ebmlab.data.images import ImageSet, LabelledImages, to_bytes, to_pixels
+from ebmlab.data.images import LabelledImages, to_bytes, to_pixels
 from ebmlab.errors import InputError
+from ebmlab.experiments.images import principal_components
 from ebmlab.manifests import Manifest
+from ebmlab.randomness import stream
 from ebmlab.records import read_curve
 from ebmlab.reports.figures import lengths
 from ebmlab.reports.results import Results
 from ebmlab.runs.execute import execute
-from ebmlab.runs.score import make_scoring
 from ebmlab.sampling import AnnealedLangevin, Langevin
 from ebmlab.scoring.chains import Chains
 
 STABLE, CPU = ("recipe=stable", "experiment.steps=4", "energy.width=2"), torch.device("cpu")
-RANDOM = ("evaluation.extractor=random_conv", "evaluation.samples=80")
 HALVES = torch.stack([torch.arange(64).view(1, 8, 8) // 8 % 2, torch.arange(64).view(1, 8, 8) % 2]) * 2.0 - 1
 pytestmark = pytest.mark.filterwarnings("ignore:.*cannot fill")
 
@@ -56,26 +56,25 @@ def test_an_exact_energy_denoises_and_completes_the_right_pattern():
         assert (filled == image).flatten(1).all(1).sum() >= 19
 
 
-class Fading(torch.nn.Sequential):
-    """Chains of the default size darken by 0.1 a step, so they pass through every grey."""
+def test_chains_start_from_the_images_own_covariance():
+    factors = torch.randn(3, 1, 4, 4, generator=stream(0, "factors")) / 10
+    images = 0.2 + torch.tensordot(torch.randn(500, 3, generator=stream(0, "images")), factors, 1)
+    still = AnnealedLangevin(1, 1e-8, 1e-3, annealing=1, first_blur=1e-3)
+    chains = Chains(still, images.mean(0), 0, CPU, principal_components(images))
+    drawn = to_pixels(chains.draw(lambda x: 0 * x.sum((1, 2, 3)), 5000))
+    torch.testing.assert_close(drawn.flatten(1).T.cov(), images.flatten(1).T.cov(), atol=0.006, rtol=0)
+    torch.testing.assert_close(drawn.mean(0), images.mean(0), atol=0.015, rtol=0)
 
-    def __init__(self):
-        super().__init__(torch.nn.Flatten(), torch.nn.Linear(64, 1))
-        torch.nn.init.constant_(self[1].weight, 0.01)
 
-
-def test_the_length_is_chosen_on_validation_images_and_a_drift_shows(built):
-    config, _, module = built(*RANDOM, "evaluation.step_choices=[2,5,9]")
-    module.energy, module.sizes["input_shape"] = Fading(), (1, 8, 8)
-    source = Chains(Langevin(1, 10, 0.005, 0.03, (-1, 1)), torch.zeros(1, 8, 8), 7, CPU)
-    early, middle = source.at_lengths(module.energy, 200, [2, 5], "real").values()
-    module.trained = {"buffer": early, "selected_step": 0, "gradient_ratio": 0}
-    for test in (early, middle):
-        scores = make_scoring(config).score(module, ImageSet("greys", early, middle, test), Path("cache"))
-        assert scores.metrics["chain_steps"] == 5
-    distances = [scores.metrics[f"fid_random_conv_{multiple}x"] for multiple in (1, 3, 10)]
-    assert 5 * distances[0] < distances[1] < distances[2]
-    assert scores.arrays["lengths"]["steps"].tolist() == [2, 5, 9, 15, 50]
+def test_a_colour_run_keeps_its_gaussian_and_may_skip_long_chains(plan, small_files, command):
+    settings = ("recipe=stable_colour", *STABLE[1:], "evaluation.long_samples=null")
+    run = plan(*settings, "evaluation.step_choices=[3]", base=("data=file", "data.path=tints.npz"))
+    metrics = execute(run).metrics
+    assert metrics.keys() == run.metrics.keys()
+    assert metrics["chain_steps"] == 3
+    assert "fid_random_conv_10x" not in metrics
+    assert "principal components" in command(f"sample {run.folder.path}").out
+    assert "the mean image" in command(f"sample {run.folder.path} evaluation.start=mean").out
 
 
 def test_a_run_restores_a_users_images_and_samples_at_its_chosen_length(plan, command):
@@ -131,7 +130,8 @@ def test_cifar10_is_ranked_in_grey(plan, monkeypatch):
     ("words", "message"),
     [
         ("experiment.chains_from=0.5", "chains_from needs"),
-        ("evaluation.annealing=3", "annealing needs blur"),
+        ("evaluation.annealing=3", "need blur"),
+        ("evaluation={start:gaussian,blur:3,noise:tied,grad_clip:null}", "needs sampler=annealed"),
         ("evaluation.step_choices=[0]", "must be positive"),
         ("recipe=stable loss.chains=17", "more than batch_size"),
         ("recipe=stable loss.blur=0.5", "run away"),

@@ -44,7 +44,26 @@ def test_the_contrast_is_the_likelihoods_gradient():
     assert contrasted[1] is None
 
 
-@pytest.mark.parametrize("settings", [{"blur": 5}, {"least_blur": 0}, {"contrast": -1}, {"chains": 0}])
+def test_coarse_errors_are_means_over_patches_of_any_image_size():
+    x = torch.zeros(4, 3, 6, 9)
+    flat, stripes = torch.full((6, 9), 0.1), 0.1 * (-1) ** torch.arange(6.0)[:, None].expand(6, 9)
+
+    def added(error):
+        def energy(x):
+            return (x.square() / 2 + error * x).sum((1, 2, 3))
+
+        plain, weighed = (MultiscaleMatching(1, 1, 1, coarse=weight)(energy, x) for weight in (0, 2))
+        return (weighed - plain).item()
+
+    assert added(flat) == pytest.approx(2 * (4 + 16) * 0.1**2 * 5, rel=1e-3)
+    assert added(stripes) == pytest.approx(0, abs=1e-5)
+    with pytest.raises(InputError, match="coarse needs images"):
+        MultiscaleMatching(coarse=1)(lambda x: x.square().sum(1), torch.zeros(4, 2))
+
+
+@pytest.mark.parametrize(
+    "settings", [{"blur": 5}, {"least_blur": 0}, {"contrast": -1}, {"chains": 0}, {"coarse": -1}]
+)
 def test_bad_settings_are_named(settings):
     with pytest.raises(InputError, match=next(iter(settings))):
         MultiscaleMatching(**settings)

@@ -116,8 +116,5 @@ def test_the_command_works(line, command, own_files, skip_without_data, runs_dir
     if words[0] == "reproduce":
         with Path(f"runs/reports/{words[1]}.csv").open(encoding="utf-8") as file:
             cells = list(csv.DictReader(file))
-        # A denoiser that has had a dozen steps draws one image, which is scored as a collapse.
-        counts = ("n", "collapsed") if re.search("stable-beta|recipes-colour", line) else ("n",)
-        scored = sum(any(cell[count] != "0" for count in counts) for cell in cells)
-        assert scored > len(cells) / 2 or not DATA
+        assert sum(cell["n"] != "0" for cell in cells) > len(cells) / 2 or not DATA
     passed.append(words)

@@ -1,16 +1,12 @@
 """`ebmlab evaluate` and `ebmlab sample`: scoring a finished run again, and drawing its samples."""
 
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-import torch
 from filelock import FileLock
-from numpy.typing import NDArray
 from rich.table import Table
 
 from ebmlab.atomic import require_writable
@@ -18,7 +14,6 @@ from ebmlab.console import make_console
 from ebmlab.data.images import ImageSet
 from ebmlab.data.pixels import Range
 from ebmlab.errors import EXIT_DIVERGED, DivergenceError, InputError
-from ebmlab.experiments.images import tile
 from ebmlab.records import Evaluation, Metric
 from ebmlab.runs import code
 from ebmlab.runs.checks import try_run
@@ -29,11 +24,10 @@ from ebmlab.runs.identity import fingerprint
 from ebmlab.runs.models import ImageModel
 from ebmlab.runs.score import make_scoring, score, write_arrays, write_picture
 from ebmlab.runs.stored import changed, changes_in, chosen_length, explained, open_run, training_data
-from ebmlab.scoring import Picture, Scores
-from ebmlab.scoring.images import ImageScoring
+from ebmlab.scoring.images import MOST_SHOWN, ImageScoring, grid_and_array
 from ebmlab.training import checkpoints
 
-SHOWN_SAMPLES, MOST_SHOWN = 64, 4096
+SHOWN_SAMPLES = 64
 
 
 def evaluate(path: Path, overrides: Sequence[str]) -> int:
@@ -106,9 +100,11 @@ def sample(
         loaded = ImageModel(module, model.get("coding", {}), config, record)
         try:
             if denoise:
-                drawn = _restored("denoised", loaded.denoise(denoise, pixel_range))
+                drawn = grid_and_array("denoised", loaded.denoise(denoise, pixel_range))
             elif inpaint:
-                drawn = _restored("inpainted", loaded.inpaint(inpaint[0], inpaint[1], count, pixel_range))
+                drawn = grid_and_array(
+                    "inpainted", loaded.inpaint(inpaint[0], inpaint[1], count, pixel_range)
+                )
             else:
                 drawn = make_scoring(config).sample(module)  # type: ignore[attr-defined]
         except DivergenceError as error:
@@ -124,12 +120,6 @@ def sample(
             write_arrays(file := output / f"{name}.npz", arrays)
             console.print(str(file), soft_wrap=True)
     return 0
-
-
-def _restored(name: str, images: NDArray[np.uint8]) -> Scores:
-    shown = torch.from_numpy(images[:MOST_SHOWN]).permute(0, 3, 1, 2)
-    grid = Picture(tile(shown, math.ceil(math.sqrt(len(shown)))))
-    return Scores({}, pictures={name: grid}, arrays={name: {"images": images}})
 
 
 def _show(evaluation: Evaluation) -> None:

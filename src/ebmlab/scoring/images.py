@@ -40,7 +40,7 @@ from ebmlab.scoring import HIGHER, LOWER, Picture, Scores, Scoring, with_trainin
 from ebmlab.scoring.chains import BATCH_SIZE, Chains
 from ebmlab.scoring.outliers import Choice, outlier_sets
 
-MOST_SAMPLES, MOST_OUTLIERS, MOST_CHAINS = 100_000, 2000, 1024
+MOST_SAMPLES, MOST_OUTLIERS, MOST_CHAINS, MOST_SHOWN = 100_000, 2000, 1024, 4096
 MOST_PAIRED = 10_000  # for scores that visit every pair of images
 LEAPFROG_STEPS, NEIGHBOURS, SUSPECTS, SHOWN_NEIGHBOURS = 10, 3, 8, 7
 MULTIPLES = (1, 3, 10)  # of the chains' length
@@ -78,7 +78,7 @@ class ImageScoring(Scoring[Generation, Images]):
     likelihood_levels: int = 500
     ood: Choice = None
     step_choices: tuple[int, ...] = ()
-    long_samples: int = 2000
+    long_samples: int | None = 2000
     blur: float | None = None
     annealing: int = 0
     first_blur: float = 4.0
@@ -115,7 +115,7 @@ class ImageScoring(Scoring[Generation, Images]):
         metrics = {f"fid_{name}": LOWER, f"fid_{name}_buffer": LOWER, f"fid_{name}_floor": Metric()}
         if self.floor_draws > 1:
             metrics[f"fid_{name}_floor_sd"] = Metric()
-        metrics |= {f"fid_{name}_{multiple}x": LOWER for multiple in MULTIPLES}
+        metrics |= {f"fid_{name}_{multiple}x": LOWER for multiple in MULTIPLES if self.long_samples}
         metrics |= {"chain_steps": Metric(unit="steps")} if self.step_choices else {}
         metrics |= {f"kid_{name}": LOWER, f"precision_{name}": HIGHER, f"recall_{name}": HIGHER}
         if self._reads_digits(without_labels(dataset)):
@@ -129,11 +129,13 @@ class ImageScoring(Scoring[Generation, Images]):
         return metrics | {"selected_step": Metric(unit="steps")}
 
     def check(self, module: Generation, dataset: Images) -> str:
-        followed = min(self.samples, self.long_samples) * (len(MULTIPLES) + len(self.step_choices))
+        followed = self._followed * (len(MULTIPLES) + len(self.step_choices))
         data, count = without_labels(dataset), max(self.samples, self.snapshot_samples, followed)
         check_size(f"a set of {count:,} samples", count * data.train[0].numel())
         if self.floor_draws > 1 and self.floor_draws * self.samples > len(data.train):
             raise InputError(f"floor_draws × samples is more than the {len(data.train):,} training images")
+        if self.start == "gaussian" and not hasattr(module.sampler, "denoise"):
+            raise InputError("start=gaussian needs sampler=annealed, with which a run stores that Gaussian")
         extractor = self._extractor()
         dimensions = extractor(data.train[:2], module.device).shape[1]
         warn_if_few(min(self.samples, len(self._held_out(data))), dimensions)
@@ -165,9 +167,13 @@ class ImageScoring(Scoring[Generation, Images]):
             scores.caveats.append(f"{self.extractor} weights that are not the published file")
 
         real = train[: self.floor_draws * len(fresh)]
-        _add_distances(scores, extractor, (fresh, buffer, real, held_out), cache_dir, module.device)
-        reference = cached_moments(held_out, extractor, cache_dir, module.device)
-        self._add_lengths(scores, energy, chains, extractor, reference)
+        reference = _add_distances(
+            scores, extractor, (fresh, buffer, real, held_out), cache_dir, module.device
+        )
+        if self.long_samples:
+            self._add_lengths(scores, energy, chains, extractor, reference)
+        if self.step_choices:
+            scores.metrics["chain_steps"] = steps
         if self._reads_digits(data):
             _add_digits(scores, fresh)
         _add_variety(scores, fresh, held_out)
@@ -195,35 +201,24 @@ class ImageScoring(Scoring[Generation, Images]):
     def sample(self, module: Generation) -> Scores:
         """Pictures, arrays and notes for `ebmlab sample`."""
         chains, energy = self.chains(module), module.energy
-        fresh = chains.draw(energy, self.samples)
-        grid = Picture(tile(fresh, math.ceil(math.sqrt(len(fresh)))))
-        return Scores(
-            {},
-            notes=[f"{chains.describe(len(fresh))}. The strips' columns are Langevin steps."],
-            pictures={"samples": grid, "chains": chains.strips(energy)},
-            arrays={"samples": {"images": fresh.permute(0, 2, 3, 1).numpy()}},
-        )
+        scores = grid_and_array("samples", chains.draw(energy, self.samples).permute(0, 2, 3, 1).numpy())
+        scores.notes.append(f"{chains.describe(self.samples)}. The strips' columns are Langevin steps.")
+        scores.pictures["chains"] = chains.strips(energy)
+        return scores
 
     def _best_steps(self, module: Generation, extractor: Extractor, data: ImageSet, cache_dir: Path) -> int:
-        images = _some(data.validation, self.held_out) if self.held_out else data.validation
-        reference = cached_moments(images, extractor, cache_dir, module.device)
-        chains, count = self.chains(module), min(self.samples, self.long_samples)
-        drawn = chains.at_lengths(module.energy, count, self.step_choices, "choice of length")
-        return min(
-            drawn, key=lambda steps: reference.distance(Moments.of(extractor(drawn[steps], module.device)))
-        )
+        reference = cached_moments(self._held_out(data, "validation"), extractor, cache_dir, module.device)
+        chains = self.chains(module)
+        drawn = chains.at_lengths(module.energy, self._followed, self.step_choices, "choice of length")
+        return min(drawn, key=lambda steps: _distance(reference, drawn[steps], extractor, module.device))
 
     def _add_lengths(
         self, scores: Scores, energy: nn.Module, chains: Chains, extractor: Extractor, reference: Moments
     ) -> None:
-        steps, count, key = (
-            chains.sampler.steps,
-            min(self.samples, self.long_samples),
-            f"fid_{extractor.name}",
-        )
+        steps, count, key = chains.sampler.steps, self._followed, f"fid_{extractor.name}"
         lengths = [multiple * steps for multiple in MULTIPLES]
         drawn = chains.at_lengths(energy, count, [*lengths, *self.step_choices], "long chains")
-        found = {n: reference.distance(Moments.of(extractor(x, chains.device))) for n, x in drawn.items()}
+        found = {n: _distance(reference, x, extractor, chains.device) for n, x in drawn.items()}
         scores.metrics |= {f"{key}_{multiple}x": found[multiple * steps] for multiple in MULTIPLES}
         scores.arrays["lengths"] = {"steps": np.array(list(found)), key: np.array(list(found.values()))}
         shown = torch.stack([drawn[length][:16] for length in lengths], 1)
@@ -233,8 +228,6 @@ class ImageScoring(Scoring[Generation, Images]):
             f"Distances at 1, 3 and 10 times the length follow {count:,} other chains, which go on at their "
             "final step size and noise. Fewer samples give larger distances."
         )
-        if self.step_choices:
-            scores.metrics["chain_steps"] = steps
 
     def _score_snapshots(
         self, module: Generation, chains: Chains, extractor: Extractor, reference: Moments
@@ -243,15 +236,20 @@ class ImageScoring(Scoring[Generation, Images]):
         snapshots, energy, distances = module.trained["snapshots"], copy.deepcopy(module.energy), []
         for weights in snapshots.values():
             energy.load_state_dict(weights)
-            features = extractor(chains.draw(energy, self.snapshot_samples), module.device)
-            distances.append(reference.distance(Moments.of(features)))
+            drawn = chains.draw(energy, self.snapshot_samples)
+            distances.append(_distance(reference, drawn, extractor, module.device))
         return {
             "share": np.array(list(snapshots)) / module.steps,
             f"fid_{self.extractor}": np.array(distances),
         }
 
-    def _held_out(self, data: ImageSet) -> Tensor:
-        images = getattr(data, self.split)
+    @property
+    def _followed(self) -> int:
+        """How many chains are scored at several lengths."""
+        return min(self.samples, self.long_samples or self.samples)
+
+    def _held_out(self, data: ImageSet, split: str | None = None) -> Tensor:
+        images = getattr(data, split or self.split)
         return _some(images, self.held_out) if self.held_out else images
 
     def _reads_digits(self, data: ImageSet) -> bool:
@@ -279,6 +277,17 @@ class ImageScoring(Scoring[Generation, Images]):
         return Chains(sampler, centre.cpu(), seed, module.device, module.trained["components"].cpu())
 
 
+def grid_and_array(name: str, images: NDArray[np.uint8]) -> Scores:
+    """What `ebmlab sample` writes of `(n, height, width, channels)` images."""
+    shown = torch.from_numpy(images[:MOST_SHOWN]).permute(0, 3, 1, 2)
+    grid = Picture(tile(shown, math.ceil(math.sqrt(len(shown)))))
+    return Scores({}, pictures={name: grid}, arrays={name: {"images": images}})
+
+
+def _distance(reference: Moments, images: Tensor, extractor: Extractor, device: torch.device) -> float:
+    return reference.distance(Moments.of(extractor(images, device)))
+
+
 def _some(rows: Tensor, count: int) -> Tensor:
     """The same ones in every run, but not the first: MNIST's first test images are its cleanest."""
     return rows[torch.randperm(len(rows), generator=stream(0, "held-out rows"))[:count]]
@@ -286,7 +295,8 @@ def _some(rows: Tensor, count: int) -> Tensor:
 
 def _add_distances(
     scores: Scores, extractor: Extractor, sets: tuple[Tensor, ...], cache_dir: Path, device: torch.device
-) -> None:
+) -> Moments:
+    """Returns the moments of the held-out images' features."""
     fresh, buffer, train, held_out = sets
     reference, real = (cached_features(images, extractor, cache_dir, device) for images in (held_out, train))
     ours, moments = extractor(fresh, device), Moments.of(reference)
@@ -302,6 +312,7 @@ def _add_distances(
     scores.details.setdefault("real_images", {}).update(
         _paired(extractor.name, real[: len(reference)], reference)
     )
+    return moments
 
 
 def _paired(name: str, features: Tensor, reference: Tensor) -> dict[str, float]:
