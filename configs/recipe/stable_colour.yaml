@@ -1,5 +1,6 @@
 # @package _global_
 # For photographs, whose detail is finer than a digit's and whose overall colour varies far more.
+# Chosen on CIFAR-10's validation images.
 defaults:
   - stable
 
@@ -18,8 +19,8 @@ experiment:
   steps: ${by_budget:16000,{standard:9000,quick:1600,smoke:12}}
   chains_from: 0.75
 evaluation:
-  steps: ${by_budget:32,{smoke:4}}
-  annealing: ${by_budget:32,{smoke:4}}
+  steps: ${by_budget:48,{smoke:4}}
+  annealing: ${by_budget:48,{smoke:4}}
   start: gaussian
   first_blur: 3.0
   step_size: 0.0075

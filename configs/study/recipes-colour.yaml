@@ -2,6 +2,7 @@ title: Our recipes on CIFAR-10, at about equal training time
 base:
   - experiment=mnist
   - data=cifar10
+  - evaluation.samples='${by_budget:10000,{standard:4000,quick:1024,smoke:80}}'
   - evaluation.long_samples='${by_budget:1000,{standard:512,quick:128,smoke:80}}'
 seeds: {smoke: 1, quick: 1, standard: 3, paper: 3}
 
@@ -16,7 +17,7 @@ rows:
     overrides:
       - recipe=stable_colour
       - energy.blur='${by_budget:${loss.blur},{smoke:10.0}}'  # or an untrained energy draws one image
-      - evaluation.step_choices='${by_budget:[32,40,48],{smoke:[2,4]}}'
+      - evaluation.step_choices='${by_budget:[44,48,56],{smoke:[2,4]}}'
 
 columns:
   - name: FID
@@ -31,8 +32,11 @@ columns:
   - {name: Chain steps, metric: chain_steps}
   - {name: Core-seconds, metric: training_core_seconds}
 
+contrasts: {row: recipe=fast, columns: [FID]}
+
 figures:
   - {kind: images, name: samples, image: samples, title: Samples from fresh chains}
+  - {kind: images, name: long, image: long_chains, title: "Sixteen chains at 1, 3 and 10 times their length"}
 
 notes:
-  - One seed gives no interval. The random_conv extractor sees colour and texture, and not what an image shows.
+  - The random_conv extractor sees colour and texture, and not what an image shows.
