@@ -21,6 +21,7 @@ __all__ = ["ContrastiveDivergence", "DenoisingScoreMatching", "EnergyDiscrepancy
 
 SAMPLER_FREE, HYBRID = "sampler-free loss", "hybrid loss"
 DATA_SPREAD = 0.5  # of a typical pixel in [-1, 1]
+LOST_NATS = 100  # above the data's energy; or one for each coordinate, if that is more
 COARSE_SIDES = (4, 16)  # in pixels
 
 
@@ -114,7 +115,10 @@ class MultiscaleMatching:
         if sampled is not None and self.contrast:
             real = self.blurred(x[: len(sampled)], generator)
             energies = energy_values(energy, torch.cat([real, sampled.detach()]))
-            gap = (energies[: len(real)].mean() - energies[len(real) :].mean()) / x[0].numel()
+            usual, drawn = energies[: len(real)].mean(), energies[len(real) :]
+            # A chain that has run away is no sample. Raising its energy would pay without limit.
+            lost = drawn > usual + max(x[0].numel(), LOST_NATS)
+            gap = (usual - torch.where(lost, usual, drawn).mean()) / x[0].numel()
         # Weighted by the inverse of a Gaussian model's error, so that every level counts alike.
         errors, weights = self.blur**2 * _slope(energy, x + noise) - noise, level**-2 + DATA_SPREAD**-2
         loss = (errors.square() * weights).mean() + self.contrast * gap

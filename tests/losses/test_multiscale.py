@@ -44,6 +44,17 @@ def test_the_contrast_is_the_likelihoods_gradient():
     assert contrasted[1] is None
 
 
+def test_a_chain_that_ran_away_is_left_out_of_the_contrast():
+    def gradient(sampled, contrast):
+        slope, loss = torch.ones(3, requires_grad=True), MultiscaleMatching(1e-3, 1e-3, 1e-3, contrast)
+        value = loss(lambda x: x @ slope, torch.ones(2, 3), stream(0, "test"), sampled)
+        return torch.autograd.grad(value, slope)[0]
+
+    sampled = torch.tensor([[4.0] * 3, [1e6] * 3])
+    added = gradient(sampled, 6) - gradient(sampled, 1e-9)
+    torch.testing.assert_close(added, torch.full((3,), 6 * (1 - 4) / 2 / 3), atol=0.05, rtol=0)
+
+
 def test_coarse_errors_are_means_over_patches_of_any_image_size():
     x = torch.zeros(4, 3, 6, 9)
     flat, stripes = torch.full((6, 9), 0.1), 0.1 * (-1) ** torch.arange(6.0)[:, None].expand(6, 9)
