@@ -9,7 +9,7 @@ energy:
 loss:
   chains: ${by_budget:64,{smoke:16}}
 experiment:
-  steps: ${by_budget:100000,{quick:2400,smoke:12}}
+  steps: ${by_budget:100000,{quick:1600,smoke:12}}
   batch_size: ${by_budget:128,{smoke:16}}
   learning_rate: 1e-3
   buffer_size: ${by_budget:2048,{smoke:80}}
