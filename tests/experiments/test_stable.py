@@ -130,7 +130,7 @@ def test_cifar10_is_ranked_in_grey(plan, monkeypatch):
     ("words", "message"),
     [
         ("experiment.chains_from=0.5", "chains_from needs"),
-        ("evaluation.annealing=3", "need blur"),
+        ("evaluation.annealing=3", "annealing and start need blur"),
         ("evaluation={start:gaussian,blur:3,noise:tied,grad_clip:null}", "needs sampler=annealed"),
         ("evaluation.step_choices=[0]", "must be positive"),
         ("recipe=stable loss.chains=17", "more than batch_size"),
