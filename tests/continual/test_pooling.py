@@ -14,6 +14,12 @@ from ebmlab.sampling.native import library
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="no compiler, so no C")
 
 
+@pytest.fixture(autouse=True, params=pooling.builds() or ["none"])
+def build(request, monkeypatch):
+    if request.param != "none":
+        monkeypatch.setattr(pooling, "builds", lambda: (request.param,))
+
+
 def plain(x, layer):
     return functional.max_pool2d(layer(x.relu()), 2)
 
@@ -37,7 +43,7 @@ def problem(images, channels, height, width):
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 @pytest.mark.parametrize(
-    "shape", [(3, 32, 32, 32), (11, 64, 14, 14), (1, 96, 4, 80), (2, 32, 6, 4), (2, 32, 7, 9), (2, 8, 6, 6)]
+    "shape", [(3, 32, 32, 32), (11, 64, 14, 14), (1, 96, 4, 80), (2, 512, 6, 4), (2, 32, 7, 9), (2, 8, 6, 6)]
 )
 def test_the_gradients_are_autograds(shape, layout):
     x, layer, to_pooled = problem(*shape)
@@ -50,16 +56,17 @@ def test_the_papers_energy_takes_the_c_path_and_trains_alike(monkeypatch):
     if library.instruction_sets() == ("portable",) and platform.machine() == "x86_64":
         pytest.skip("an x86 processor without AVX2")
     torch.manual_seed(0)
-    energy, x, labels = GatedConvEnergy((3, 32, 32), 10, width=8), torch.rand(9, 3, 32, 32), torch.ones(9, 1)
+    energy = GatedConvEnergy((3, 32, 32), 10, width=8)
+    x, labels = torch.rand(16, 3, 32, 32), torch.ones(16, 1)
 
     def run():
         total = energy(x, labels.long()).sum()
         return total, *torch.autograd.grad(total, list(energy.parameters()))
 
     ours = run()
-    monkeypatch.setattr(pooling, "load_compiled", lambda _: None)
+    monkeypatch.setattr(pooling, "builds", tuple)
+    monkeypatch.setattr(type(energy.head.hidden), "forward", nn.Linear.forward)
     expected = run()
-    assert torch.equal(ours[0], expected[0])
     assert not torch.equal(ours[3], expected[3])  # another path rounds otherwise
     torch.testing.assert_close(ours, expected, rtol=1e-4, atol=1e-5)
 
@@ -69,9 +76,16 @@ def test_threads_do_not_change_the_gradients():
     to_pooled, before, found = to_pooled / 7, torch.get_num_threads(), []
     for threads in 1, 3:
         torch.set_num_threads(threads)
-        found.append(results(pooled_convolution, x, layer, to_pooled)[1:3])
+        found.append(results(pooled_convolution, x, layer, to_pooled)[:3])
     torch.set_num_threads(before)
     torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+def test_a_nan_reaches_the_pooled_values_that_it_does_in_pytorch():
+    x, layer, to_pooled = problem(2, 32, 8, 8)
+    x[0, 3, 3, 0] = x[1, 0, 7, 4] = torch.nan
+    ours, expected = (results(function, x, layer, to_pooled)[0] for function in (pooled_convolution, plain))
+    torch.testing.assert_close(ours, expected, rtol=0, atol=0, equal_nan=True)
 
 
 def test_a_nan_reaches_the_gradients():

@@ -21,6 +21,18 @@ from ebmlab.continual.trunks import (
 from ebmlab.errors import InputError, require_positive
 
 LABELS_AT_ONCE = 10  # in evaluation on an accelerator, to bound its memory
+ONEDNN_BATCH = 16  # the least for which PyTorch gives it a 1 × 1 convolution on one thread
+
+
+class _LinearByConvolution(nn.Linear):
+    """On the CPU, a convolution goes to oneDNN, which is nearly twice as fast as MKL on AMD's processors."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu or x.ndim != 2 or not len(x) or len(x) % ONEDNN_BATCH:
+            return super().forward(x)
+        pixels = x.unflatten(0, (ONEDNN_BATCH, 1, -1)).permute(0, 3, 1, 2)
+        result = functional.conv2d(pixels, self.weight[:, :, None, None], self.bias)
+        return result.permute(0, 2, 3, 1).flatten(0, 2)
 
 
 class GatedHead(nn.Module):
@@ -29,7 +41,7 @@ class GatedHead(nn.Module):
     def __init__(self, inputs: int, classes: int, width: int) -> None:
         super().__init__()
         require_positive(width=width)
-        self.hidden = nn.Linear(inputs, width)
+        self.hidden = _LinearByConvolution(inputs, width)
         self.before_gate = nn.Identity()  # a name for `feature_layer`
         self.embedding = nn.Embedding(classes, width)
         self.output = nn.Linear(width, 1)

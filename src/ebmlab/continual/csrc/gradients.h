@@ -1,33 +1,10 @@
-/* The gradients of max_pool(conv3x3(relu(x)), 2). Only a cell's winner has a gradient, so three quarters
- * of a convolution's backward pass multiply by zero. This lists the other products, and does only those. */
-#include <stdint.h>
-#include <string.h>
+/* The backward pass. Only a cell's winner has a gradient, so three quarters of a convolution's backward
+ * pass multiply by zero. This lists the other products, and does only those. */
 
-#ifdef __x86_64__
-#define TARGET __attribute__((target("avx2,fma")))
-#define WIDTH 8
-int ebmlab_can_run(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
-#else
-#define TARGET
-#define WIDTH 4
-int ebmlab_can_run(void) { return 1; }
-#endif
-
-#define STRIP 96   /* floats whose sums fit in registers. It must divide a kernel's row, 3 * channels */
+#define STRIP 96   /* floats whose sums are in registers, in ROWS of a kernel. It must divide 3 * channels */
 #define CELLS 36   /* listed at a time, so that what they read stays in cache */
 #define OUTPUTS 64 /* likewise */
-#define EACH _Pragma("GCC unroll 24") for (int i = 0; i < STRIP / WIDTH; i++)
-
-typedef float vec __attribute__((vector_size(4 * WIDTH), aligned(4)));
-
-/* pooling.py mirrors this. Channels come last in every array, and the convolution keeps their number. */
-typedef struct {
-    int64_t images, channels, height, width, parts;
-    const float *x, *weight, *to_pooled; /* x has been through the ReLU */
-    const int64_t *winners;              /* positions in the convolution's output */
-    float *to_x, *to_weight;             /* to_weight has a copy for each part, so threads cannot change a sum */
-    int64_t parts_taken;
-} Job;
+#define EACH UNROLLED(r, ROWS) UNROLLED(i, STRIP / WIDTH)
 
 typedef struct {
     int32_t offset;
@@ -40,20 +17,19 @@ static inline void append(Term *list, int *count, Term term) {
     *count += term.factor != 0;
 }
 
-static inline TARGET void add_terms(float *target, const float *source, const Term *terms, int count) {
-    vec sums[STRIP / WIDTH];
-    EACH sums[i] = ((vec *)target)[i];
+INLINE void add_terms(float *target, int target_row, const float *source, int source_row, const Term *terms,
+                      int count) {
+    vec sums[ROWS][STRIP / WIDTH];
+    EACH sums[r][i] = ((vec *)(target + r * target_row))[i];
     for (const Term *term = terms; term < terms + count; term++)
-        EACH sums[i] += term->factor * ((const vec *)(source + term->offset))[i];
-    EACH ((vec *)target)[i] = sums[i];
+        EACH sums[r][i] += term->factor * ((const vec *)(source + term->offset + r * source_row))[i];
+    EACH ((vec *)(target + r * target_row))[i] = sums[r][i];
 }
-
-static inline int least(int a, int b) { return a < b ? a : b; }
 
 /* What a block of one image's cells and output channels adds to both gradients. */
 static TARGET void add_block(const Job *job, int64_t image, int first_cell, int first_output, float *to_weight) {
     const int channels = job->channels, width = job->width, columns = width / 2 - 1;
-    const int all_cells = (job->height / 2 - 1) * columns, kernel_row = 3 * channels;
+    const int all_cells = (job->height / 2 - 1) * columns, kernel_row = 3 * channels, x_row = width * channels;
     const int cells = least(CELLS, all_cells - first_cell), outputs = least(OUTPUTS, channels - first_output);
     Term by_output[OUTPUTS][CELLS], by_corner[4 * CELLS][OUTPUTS];
     int of_output[OUTPUTS] = {0}, of_corner[4 * CELLS] = {0}, places[4 * CELLS];
@@ -65,28 +41,29 @@ static TARGET void add_block(const Job *job, int64_t image, int first_cell, int 
         for (int o = 0; o < outputs; o++) {
             const int step = job->winners[at + o] - (row * 2 * columns + column);
             const int corner = 4 * cell + 2 * (step > 1) + (step & 1);
-            const float factor = job->to_pooled[at + o];
+            const float factor = job->pooled[at + o];
             append(by_output[o], &of_output[o], (Term){places[corner], factor});
             append(by_corner[corner], &of_corner[corner], (Term){o * 3 * kernel_row, factor});
         }
     }
 
-    for (int row = 0; row < 3; row++)
+    for (int row = 0; row < 3; row += ROWS)
         for (int strip = 0; strip < kernel_row; strip += STRIP) {
-            const int64_t in_x = (image * job->height + row) * width * channels + strip;
+            const int64_t in_x = (image * job->height + row) * x_row + strip;
             const int64_t in_weight = (int64_t)(3 * first_output + row) * kernel_row + strip;
             for (int o = 0; o < outputs; o++)
-                add_terms(to_weight + in_weight + o * 3 * kernel_row, job->x + in_x, by_output[o], of_output[o]);
+                add_terms(to_weight + in_weight + o * 3 * kernel_row, kernel_row, job->x + in_x, x_row, by_output[o],
+                          of_output[o]);
             for (int k = 0; k < 4 * cells; k++)
-                add_terms(job->to_x + in_x + places[k], job->weight + in_weight, by_corner[k], of_corner[k]);
+                add_terms(job->to_x + in_x + places[k], x_row, job->weight + in_weight, kernel_row, by_corner[k],
+                          of_corner[k]);
         }
 }
 
-/* Any number of threads call this with one job, and each takes parts until none is left. */
-TARGET void ebmlab_pooled_gradients(Job *job) {
+TARGET void BACKWARD(Job *job) {
     const int64_t size = job->height * job->width * job->channels, weights = 9 * job->channels * job->channels;
     const int cells = (job->height / 2 - 1) * (job->width / 2 - 1);
-    for (int64_t part; (part = __atomic_fetch_add(&job->parts_taken, 1, __ATOMIC_RELAXED)) < job->parts;) {
+    for (int64_t part; (part = take_part(job)) < job->parts;) {
         float *to_weight = memset(job->to_weight + part * weights, 0, weights * sizeof(float));
         for (int64_t image = part; image < job->images; image += job->parts) {
             float *to_x = memset(job->to_x + image * size, 0, size * sizeof(float));
