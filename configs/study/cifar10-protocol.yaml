@@ -1,20 +1,12 @@
 title: "Which protocol gives the paper's baseline? Boundary-aware CIFAR-10 at β = 0, final accuracy in %"
-base: [experiment=continual, data=cifar10, beta=0]
+base: [experiment=continual, data=cifar10, beta=0, experiment.class_order=natural]
 seeds: {smoke: 1, quick: 2, standard: 3, paper: 3}
 
 rows:
-  - name: 2,000 steps, natural order
-    overrides:
-      - &short experiment.aware_steps='${by_budget:2000,{standard:250,quick:800,smoke:2}}'
-      - experiment.class_order=natural
-  - name: 5,000 steps, natural order
-    overrides:
-      - &long experiment.aware_steps='${by_budget:5000,{standard:625,quick:2000,smoke:5}}'
-      - experiment.class_order=natural
-  - name: 2,000 steps, shuffled order
-    overrides: [*short, experiment.class_order=shuffled]
-  - name: 5,000 steps, shuffled order
-    overrides: [*long, experiment.class_order=shuffled]
+  - name: 2,000 steps
+    overrides: ["experiment.aware_steps='${by_budget:2000,{standard:250,quick:800,smoke:2}}'"]
+  - name: 5,000 steps
+    overrides: ["experiment.aware_steps='${by_budget:5000,{standard:625,quick:2000,smoke:5}}'"]
 
 columns:
   - {name: Aware CIFAR-10, metric: accuracy}
@@ -23,12 +15,10 @@ columns:
 published:
   source: Laakom et al., On Feature Diversity in Energy-Based Models, arXiv 2306.01489, Table 2
   values:
-    2,000 steps, natural order: &paper {Aware CIFAR-10: [39.15, 0.86]}
-    5,000 steps, natural order: *paper
-    2,000 steps, shuffled order: *paper
-    5,000 steps, shuffled order: *paper
+    2,000 steps: &paper {Aware CIFAR-10: [39.15, 0.86]}
+    5,000 steps: *paper
 
-contrasts: {row: "2,000 steps, natural order", columns: [Aware CIFAR-10]}
+contrasts: {row: "2,000 steps", columns: [Aware CIFAR-10]}
 
 figures:
   - kind: curves
@@ -40,13 +30,12 @@ figures:
 notes:
   - >-
     Steps are for each task, at the paper budget. Li et al.'s script asks for 2,000, and their code's default is
-    5,000. Their order is the natural one; a shuffled order differs from seed to seed. The paper has one
-    baseline, which is shown in each row.
+    5,000. Their class order is the natural one. The paper has one baseline, which is shown in each row.
   - >-
     The rule, fixed before these runs: a row matches if its mean is within 3 points of 39.15, which is about two
-    standard errors of the difference. The nearer matching row in natural order is taken as the paper's
-    protocol; failing that, the nearer matching shuffled row; failing that, none is identified and the default
-    stays. A match shows that a protocol could give the paper's figure, not that the paper used it.
+    standard errors of the difference. The nearer matching row is taken as the paper's protocol. If neither
+    matches, the study is repeated with experiment.class_order=shuffled; failing that too, the default stays.
+    A match shows that a protocol could give the paper's figure, not that the paper used it.
   - >-
     Choosing by closeness to the paper's baseline, on test data, is identification and not tuning only because
     β plays no part: every run has β = 0, and no gain from β may enter the choice.
