@@ -77,6 +77,14 @@ def test_a_colour_run_keeps_its_gaussian_and_may_skip_long_chains(plan, small_fi
     assert "the mean image" in command(f"sample {run.folder.path} evaluation.start=mean").out
 
 
+def test_only_chains_that_will_be_drawn_count_towards_the_size_limit(plan, monkeypatch):
+    monkeypatch.setattr("ebmlab.data.images.MAX_BYTES", 200_000 * 28 * 28)
+    settings = (*STABLE, "evaluation.samples=100000")
+    plan(*settings, "evaluation.long_samples=null")
+    with pytest.raises(InputError, match="a set of 300,000 samples"):
+        plan(*settings, "evaluation.long_samples=100000")
+
+
 def test_a_run_restores_a_users_images_and_samples_at_its_chosen_length(plan, command):
     run = plan(*STABLE, "evaluation.step_choices=[3]")
     assert execute(run).metrics.keys() == run.metrics.keys()

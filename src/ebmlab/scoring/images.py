@@ -129,7 +129,7 @@ class ImageScoring(Scoring[Generation, Images]):
         return metrics | {"selected_step": Metric(unit="steps")}
 
     def check(self, module: Generation, dataset: Images) -> str:
-        followed = self._followed * (len(MULTIPLES) + len(self.step_choices))
+        followed = self._followed * (len(MULTIPLES) * bool(self.long_samples) + len(self.step_choices))
         data, count = without_labels(dataset), max(self.samples, self.snapshot_samples, followed)
         check_size(f"a set of {count:,} samples", count * data.train[0].numel())
         if self.floor_draws > 1 and self.floor_draws * self.samples > len(data.train):
