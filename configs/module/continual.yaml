@@ -1,5 +1,5 @@
 # @package _global_
-# Li et al.'s CIFAR-10 protocol. pairing/continual_<data>.yaml has the other data sets'.
+# From Li et al.'s CIFAR-10 script. pairing/continual_<data>.yaml has what differs for a data set.
 backbone: null  # a frozen trunk under the energy: a hub model such as timm/resnet18.a1_in1k, or its folder
 experiment:
   _target_: ebmlab.experiments.Continual

@@ -68,6 +68,16 @@ def test_these_studies_keep_their_protocol_if_the_default_changes(name, steps):
     assert all(settings["class_order"] in ("natural", "shuffled") for settings in found)
 
 
+@pytest.mark.parametrize(
+    ("data", "budget", "steps"),
+    [("cifar10", "paper", 5000), ("cifar10", "standard", 250), ("file", "paper", 2000)],
+)
+def test_the_longer_tasks_are_only_for_cifar10_at_the_papers_budget(data, budget, steps):
+    with search_path(None):
+        config = compose(["experiment=continual", f"data={data}", f"budget={budget}"])
+    assert config.experiment.aware_steps == steps
+
+
 @pytest.mark.slow
 def test_table2_needs_one_pretraining_and_plans_it_first(real_data, workspace):
     folder = real_data("cifar100.npz")
