@@ -195,6 +195,7 @@ def test_runs_inherit_nothing_from_a_wandb_agent_or_a_parents_run(workspace, mon
 def test_a_login_counts_wherever_wandb_stored_it_and_no_server_is_asked(workspace, server, monkeypatch, host):
     for name in ("https_proxy", "http_proxy", "HTTPS_PROXY", "HTTP_PROXY"):
         monkeypatch.setenv(name, server.url)  # so that nothing could leave this machine
+    monkeypatch.delenv("WANDB_MODE", raising=False)  # offline, wandb would store no login
     server.get_request, accept = (
         (lambda: (server.requests.append("connection"), accept())[1]),
         server.get_request,
