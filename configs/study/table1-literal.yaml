@@ -1,5 +1,5 @@
 title: Table 1 read literally, with the regulariser summed over the training set
-base: [experiment=mnist, evaluation.extractor=digits]
+base: [experiment=mnist, evaluation.extractor=digits, evaluation.long_samples=null]
 seeds: {smoke: 1, quick: 3, standard: 3, paper: 3}
 
 rows:
