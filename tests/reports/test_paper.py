@@ -5,10 +5,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from scipy import stats
 
+from ebmlab.records import RunFolder
 from ebmlab.reports.figures import pictures
 from ebmlab.reports.report import report
 from ebmlab.reports.tabular import tabulars
@@ -105,6 +107,28 @@ def saved(monkeypatch):
         Figure, "savefig", lambda it, *a, **named: (figures.append(it), save(it, *a, **named))
     )
     return figures
+
+
+def test_a_row_keeps_its_style_in_a_figure_that_leaves_out_the_baseline(store, saved):
+    weights = {"near": [3.0, 5.0], "base": [3.0, 4.0], "far": [0.0, 0.0]}
+    cells = {(row, "c"): store.runs([1.0], tag=row) for row in weights}
+    for (run,), sketch in zip(cells.values(), weights.values(), strict=True):
+        store.curve(run, [2.0, 1.0])
+        (path := RunFolder(store.path / run.folder).arrays(run.evaluation, "weights")).parent.mkdir(
+            parents=True
+        )
+        np.savez(path, step=[1], sketch=[sketch])
+    figures = [
+        {"kind": "curves", "name": "f", "curves": ["loss"]},
+        {"kind": "distance", "name": "d", "baseline": "base"},
+    ]
+    pictures(store.content(cells, figures=figures).results, store.path)
+    curves, distance = saved[0], saved[-1]
+    assert [line.get_ydata()[0] for line in distance.axes[0].lines] == pytest.approx([0.2, 1])
+    assert [text.get_text() for text in distance.legends[0].texts] == ["near", "far"]
+    near, _, far = ((line.get_color(), line.get_linestyle()) for line in curves.axes[0].lines)
+    for lines in (distance.axes[0].lines, distance.legends[0].legend_handles):
+        assert [(line.get_color(), line.get_linestyle()) for line in lines] == [near, far]
 
 
 def test_a_band_is_one_sem_and_the_title_is_only_a_caption(store, saved):

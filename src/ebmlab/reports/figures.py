@@ -149,12 +149,12 @@ def _title(column: str, columns: list[str], results: Results) -> str:
 def distance(
     figure: Figure, spec: DistanceFigure, results: Results, rows: list[str], columns: list[str]
 ) -> None:
-    rows = [row for row in rows if row != spec.baseline]
+    others = {i: row for i, row in enumerate(rows) if row != spec.baseline}  # styled as in other figures
     for axes, column in zip(panels(figure, len(columns)), columns, strict=True):
         partners = results.cells[spec.baseline, column][:MOST_SEEDS]
         baselines = {run.reference.seed: run.arrays("weights") for run in partners}
         everything: list[float] = []
-        for i, row in enumerate(rows):
+        for i, row in others.items():
             for run in results.cells[row, column][:MOST_SEEDS]:
                 ours, theirs = run.arrays("weights"), baselines.get(run.reference.seed)
                 if not (ours and theirs):
@@ -165,7 +165,8 @@ def distance(
                 axes.plot(steps, relative, linewidth=0.9, **style(i))
         choose_scale(axes, "y", everything, span=10)
         name(axes, _title(column, columns, results), words("step", results), "Relative weight distance")
-    _rows_legend(figure, [_with_losses(row, columns, results) for row in rows])
+    names = [_with_losses(row, columns, results) for row in others.values()]
+    legend(figure, [Line2D([], [], **style(i)) for i in others], names)
 
 
 def cost(figure: Figure, _: CostFigure, results: Results, rows: list[str], columns: list[str]) -> None:
@@ -209,7 +210,7 @@ def _with_losses(row: str, columns: list[str], results: Results) -> str:
     return row + "".join(f" ({count} {status})" for status, count in lost.items())
 
 
-def _rows_legend(figure: Figure, rows: list[str], marked: bool = False) -> None:
+def _rows_legend(figure: Figure, rows: list[str], marked: bool) -> None:
     lines = [Line2D([], [], marker=marker(i) if marked else None, **style(i)) for i in range(len(rows))]
     legend(figure, lines, rows)
 
