@@ -9,8 +9,9 @@ import pytest
 from scipy import stats
 
 from ebmlab.errors import InputError
-from ebmlab.records import RunFolder, read_curve, write_curves
+from ebmlab.records import Record, RunFolder, read_curve, write_curves
 from scripts.publish.documents import rebuild, reports, texts
+from scripts.publish.history import History
 from scripts.publish.records import add_studies
 
 ROOT = Path(__file__).parents[2]
@@ -53,6 +54,15 @@ def test_the_results_are_small_and_name_no_machines_folder():
     assert sum(path.stat().st_size for path in files) < 15e6
     for path in RESULTS.glob("records/*/*.json"):
         assert not re.search(r'["= ](/|~/)\w', path.read_text("utf-8")), path
+
+
+def test_every_published_record_names_a_clean_commit_of_this_history():
+    if (history := History(ROOT)).gap:
+        pytest.skip(history.gap)
+    paths = list(RESULTS.glob("records/*/record.json"))
+    assert paths
+    for path in paths:
+        history.require(path.parent.name, Record.read(path))
 
 
 def git(folder, *words):
