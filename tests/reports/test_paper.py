@@ -131,6 +131,17 @@ def test_a_row_keeps_its_style_in_a_figure_that_leaves_out_the_baseline(store, s
         assert [(line.get_color(), line.get_linestyle()) for line in lines] == [near, far]
 
 
+@pytest.mark.parametrize(("first", "expected"), [(None, [2, 51, np.nan, 1, 1]), (5.0, [2, 51, 1, 1])])
+def test_a_mean_curve_breaks_only_where_a_seed_is_lost(store, saved, first, expected):
+    runs = store.runs([first, 1.0])
+    for run, curve in zip(runs, ([3.0, 101.0], [1.0] * 4), strict=True):
+        store.curve(run, curve)
+    content = store.content({("a", "c"): runs}, figures=[{"kind": "curves", "name": "f", "curves": ["loss"]}])
+    (picture,) = pictures(content.results, store.path).drawn
+    np.testing.assert_array_equal(saved[0].axes[0].lines[0].get_ydata(), expected)
+    assert ("breaks" in picture.caption) == (first is None)
+
+
 def test_a_band_is_one_sem_and_the_title_is_only_a_caption(store, saved):
     runs, losses = store.runs([1.0, 2.0, 3.0]), [[3.0, 1.0], [5.0, 1.5], [10.0, 4.0]]
     for run, curve in zip(runs, losses, strict=True):

@@ -119,8 +119,7 @@ def curves(figure: Figure, spec: CurvesFigure, results: Results, rows: list[str]
         for row in rows:
             runs = results.cells[row, column][:MOST_SEEDS]
             seeds = [read_curve(run.folder.curves, key, spec.against) for run in runs]
-            x = sorted({position for curve in seeds for position in curve})
-            lines.append((x, *_summary([[curve[at] for curve in seeds if at in curve] for at in x])))
+            lines.append(_mean_curve(runs, seeds))
         few = all(len(x) <= 20 for x, _, _ in lines)
         for i, (x, means, _) in enumerate(lines):
             axes.plot(x, means, marker=marker(i) if few or len(x) == 1 else None, **style(i))
@@ -133,6 +132,18 @@ def curves(figure: Figure, spec: CurvesFigure, results: Results, rows: list[str]
             axes.locator_params("x", integer=True)
         name(axes, _title(column, columns, results), words(spec.against, results), words(key, results))
     _rows_legend(figure, [_with_losses(row, columns, results) for row in rows], marked=few)
+
+
+def _mean_curve(
+    runs: list[Seed], seeds: list[dict[float, float]]
+) -> tuple[list[float], list[float], list[float]]:
+    """It breaks where a seed is lost: a line on to the mean of the rest would look like a recovery."""
+    positions = sorted({position for curve in seeds for position in curve})
+    ends = {max(curve) for run, curve in zip(runs, seeds, strict=True) if curve and run.status in LOST}
+    points = [(at, [curve[at] for curve in seeds if at in curve]) for at in positions]
+    points += [(at, []) for at in ends if at < positions[-1]]
+    points.sort(key=lambda point: point[0])
+    return [at for at, _ in points], *_summary([values for _, values in points])
 
 
 def _summary(points: Sequence[Sequence[float]]) -> tuple[list[float], list[float]]:

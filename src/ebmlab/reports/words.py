@@ -4,7 +4,7 @@ import re
 
 from ebmlab.manifests import FigureSpec
 from ebmlab.records import TRAINING_TIME, Metric
-from ebmlab.reports.results import Results
+from ebmlab.reports.results import LOST, Results
 
 MOST_SEEDS = 20  # of a cell, in a figure: more would change it little, and cost a file each
 # Keys that read well enough with spaces for underscores are not here.
@@ -79,6 +79,8 @@ def heading(column: str, results: Results) -> str:
 
 def caption(spec: FigureSpec, results: Results) -> str:
     how = _HOW.get(spec.kind, "Points are means over seeds, ± 1 SEM.").format(spec=spec)
+    if spec.kind == "curves" and any(run.status in LOST for run in results.runs):
+        how += " A line breaks where it loses a seed, and goes on with any others."
     if (
         spec.kind in ("curves", "distance", "cost", "lengths")
         and max(map(len, results.cells.values())) > MOST_SEEDS
