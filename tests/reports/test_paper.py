@@ -142,6 +142,16 @@ def test_a_mean_curve_breaks_only_where_a_seed_is_lost(store, saved, first, expe
     assert ("breaks" in picture.caption) == (first is None)
 
 
+def test_a_long_curve_marks_only_a_point_that_no_line_reaches(store, saved):
+    runs = store.runs([None, 1.0])
+    for run, length in zip(runs, (30, 31), strict=True):
+        store.curve(run, [1.0] * length)
+    content = store.content({("a", "c"): runs}, figures=[{"kind": "curves", "name": "f", "curves": ["loss"]}])
+    pictures(content.results, store.path)
+    (line,) = saved[0].axes[0].lines
+    assert line.get_xydata()[line.get_markevery()].tolist() == [[30, 1]]
+
+
 def test_a_band_is_one_sem_and_the_title_is_only_a_caption(store, saved):
     runs, losses = store.runs([1.0, 2.0, 3.0]), [[3.0, 1.0], [5.0, 1.5], [10.0, 4.0]]
     for run, curve in zip(runs, losses, strict=True):

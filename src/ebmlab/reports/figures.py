@@ -122,7 +122,9 @@ def curves(figure: Figure, spec: CurvesFigure, results: Results, rows: list[str]
             lines.append(_mean_curve(runs, seeds))
         few = all(len(x) <= 20 for x, _, _ in lines)
         for i, (x, means, _) in enumerate(lines):
-            axes.plot(x, means, marker=marker(i) if few or len(x) == 1 else None, **style(i))
+            gaps = np.isnan([math.nan, *means, math.nan])
+            alone = gaps[:-2] & gaps[2:]  # no line reaches such a point
+            axes.plot(x, means, marker=marker(i), markevery=alone | few, **style(i))
         everything = [mean for _, means, _ in lines for mean in means]
         if min(everything, default=0) >= 0:
             choose_scale(axes, "y", everything)
