@@ -25,6 +25,8 @@ jobs:
       PIP_NO_CACHE_DIR: "1"  # torch's CUDA build nearly fills a runner's disk
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # a test traces the published records to their commits
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
