@@ -114,9 +114,8 @@ def test_a_row_keeps_its_style_in_a_figure_that_leaves_out_the_baseline(store, s
     cells = {(row, "c"): store.runs([1.0], tag=row) for row in weights}
     for (run,), sketch in zip(cells.values(), weights.values(), strict=True):
         store.curve(run, [2.0, 1.0])
-        (path := RunFolder(store.path / run.folder).arrays(run.evaluation, "weights")).parent.mkdir(
-            parents=True
-        )
+        path = RunFolder(store.path / run.folder).arrays(run.evaluation, "weights")
+        path.parent.mkdir(parents=True)
         np.savez(path, step=[1], sketch=[sketch])
     figures = [
         {"kind": "curves", "name": "f", "curves": ["loss"]},

@@ -178,8 +178,7 @@ def distance(
                 axes.plot(steps, relative, linewidth=0.9, **style(i))
         choose_scale(axes, "y", everything, span=10)
         name(axes, _title(column, columns, results), words("step", results), "Relative weight distance")
-    names = [_with_losses(row, columns, results) for row in others.values()]
-    legend(figure, [Line2D([], [], **style(i)) for i in others], names)
+    _rows_legend(figure, [_with_losses(row, columns, results) for row in others.values()], styles=[*others])
 
 
 def cost(figure: Figure, _: CostFigure, results: Results, rows: list[str], columns: list[str]) -> None:
@@ -223,8 +222,9 @@ def _with_losses(row: str, columns: list[str], results: Results) -> str:
     return row + "".join(f" ({count} {status})" for status, count in lost.items())
 
 
-def _rows_legend(figure: Figure, rows: list[str], marked: bool) -> None:
-    lines = [Line2D([], [], marker=marker(i) if marked else None, **style(i)) for i in range(len(rows))]
+def _rows_legend(figure: Figure, rows: list[str], marked: bool = False, styles: Sequence[int] = ()) -> None:
+    styles = styles or range(len(rows))
+    lines = [Line2D([], [], marker=marker(i) if marked else None, **style(i)) for i in styles]
     legend(figure, lines, rows)
 
 
