@@ -6,7 +6,7 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-build_stamp = runpy.run_path("src/ebmlab/compiled.py")["build_stamp"]
+build_stamp = runpy.run_path("src/ebmlab/accel/compiled.py")["build_stamp"]
 
 
 class Stamped(build_ext):

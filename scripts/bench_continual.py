@@ -22,7 +22,7 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from ebmlab.ahead import STEPS_AHEAD
+from ebmlab.accel.prefetch import STEPS_AHEAD
 from ebmlab.continual import (
     BoundaryAware,
     ContinualLearner,

@@ -18,8 +18,8 @@ import torch
 from rich.table import Table
 from torch import Tensor
 
-from ebmlab.console import make_console
 from ebmlab.energies import MlpEnergy, MnistEnergy
+from ebmlab.reports.console import make_console
 from ebmlab.runs.execute import hardware
 from ebmlab.sampling import Langevin
 from ebmlab.sampling.native import library

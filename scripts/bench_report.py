@@ -18,9 +18,9 @@ from pathlib import Path
 
 from rich.table import Table
 
-from ebmlab.console import make_console
-from ebmlab.manifests import Cell, Manifest, RunReference, Study
-from ebmlab.records import Evaluation, Metric, Provenance, Record
+from ebmlab.reports.console import make_console
+from ebmlab.store.manifests import Cell, Manifest, RunReference, Study
+from ebmlab.store.records import Evaluation, Metric, Provenance, Record
 
 SIZES, SEEDS = (1_000, 3_000, 10_000), 5
 METRICS = {f"score_{i}": Metric(better="lower" if i < 2 else None) for i in range(8)}

@@ -12,8 +12,8 @@ import torch
 from rich.table import Table
 from torch import Tensor, nn
 
-from ebmlab.console import make_console
 from ebmlab.energies import MnistEnergy
+from ebmlab.reports.console import make_console
 from ebmlab.runs.devices import computing
 from ebmlab.runs.execute import hardware
 from ebmlab.sampling import Langevin

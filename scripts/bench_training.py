@@ -14,10 +14,10 @@ import torch
 from bench_sampler import CHAINS, THREADS, textbook, with_swish
 from rich.table import Table
 
-from ebmlab.console import make_console
 from ebmlab.data.images import to_pixels
 from ebmlab.energies import MnistEnergy
 from ebmlab.experiments import Generation
+from ebmlab.reports.console import make_console
 from ebmlab.runs import WandbLogger
 from ebmlab.runs.checks import Checker
 from ebmlab.runs.config import compose, plain, search_path

@@ -18,8 +18,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
-from ebmlab.atomic import write_text
-from ebmlab.manifests import Manifest
+from ebmlab.files.atomic import write_text
+from ebmlab.store.manifests import Manifest
 from scripts.publish.records import copy_study
 
 ROOT = Path(__file__).parents[1]

@@ -31,13 +31,13 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from ebmlab.records import RunFolder, write_curves
 from ebmlab.runs.checks import Checker
 from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.runs.execute import execute
 from ebmlab.runs.fit import load_data
 from ebmlab.runs.run import Run
 from ebmlab.runs.score import score
+from ebmlab.store.records import RunFolder, write_curves
 from ebmlab.training import checkpoints
 
 IMAGES = "experiment=continual data=file data.path=tints.npz experiment.tasks=3 experiment.log_every=2"

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from ebmlab.records import Record
+from ebmlab.store.records import Record
 
 CLUSTER = """
 ClusterName=ebmlab

@@ -16,8 +16,8 @@ import yaml
 
 import ebmlab
 from ebmlab.cli import parsers
-from ebmlab.manifests import Study
 from ebmlab.runs.config import compose, plain, search_path
+from ebmlab.store.manifests import Study
 
 Names = dict[str, list[str]]  # each name, with its parameters, keys or flags
 

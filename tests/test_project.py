@@ -8,7 +8,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-FRAMEWORK = ("experiments", "reports", "runs", "scoring", "studies", "tracking", "training")
+FRAMEWORK = (
+    *("cli", "experiments", "inference", "launch", "reports", "runs"),
+    *("scoring", "store", "studies", "tracking", "training"),
+)
 
 
 def imported_by(*modules):

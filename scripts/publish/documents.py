@@ -10,11 +10,11 @@ from PIL import Image
 
 from ebmlab.errors import InputError
 from ebmlab.reports import formats
-from ebmlab.reports.archive import Archive
 from ebmlab.reports.figures import pictures
 from ebmlab.reports.results import Results
 from ebmlab.reports.tables import Content
 from ebmlab.reports.words import caption
+from ebmlab.store.archive import Archive
 from scripts.publish import verdicts
 from scripts.publish.records import manifests
 

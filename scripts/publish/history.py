@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ebmlab.errors import InputError
-from ebmlab.records import Record
+from ebmlab.store.records import Record
 
 
 class History:

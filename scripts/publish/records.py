@@ -10,14 +10,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ebmlab.atomic import replacing
 from ebmlab.errors import InputError
-from ebmlab.manifests import CurvesFigure, Manifest
-from ebmlab.records import Record, RunFolder, Stored, write_curves
-from ebmlab.reports.archive import Archive
+from ebmlab.files.atomic import replacing
 from ebmlab.reports.figures import pictures
 from ebmlab.reports.results import Results
 from ebmlab.reports.tables import Content
+from ebmlab.store.archive import Archive
+from ebmlab.store.manifests import CurvesFigure, Manifest
+from ebmlab.store.records import Record, RunFolder, Stored, write_curves
 from scripts.publish.history import History
 
 PLACES = {"data_dir": "<data_dir>", "runs_dir": "runs"}  # in place of one machine's folders

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from ebmlab.divergence import require_within
+from ebmlab.accel.deferred_checks import require_within
 from ebmlab.errors import InputError, require_positive
 
 __all__ = [

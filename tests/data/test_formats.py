@@ -8,8 +8,8 @@ from numpy.testing import assert_array_equal
 from scipy.io import arff
 from sklearn.datasets import dump_svmlight_file
 
-from ebmlab.data.formats import read_multilabel, table
 from ebmlab.errors import InputError, MissingDataError
+from ebmlab.files.tables import read_multilabel, table
 
 NAN = np.nan
 X = [[1.5, 0, 0, 1], [-2000.25, 0, 1, 0], [NAN, 1, 0, 0]]

@@ -4,9 +4,9 @@ import pytest
 import torch
 from hydra.utils import get_class
 
-from ebmlab.records import read_curve
 from ebmlab.runs.devices import computing
 from ebmlab.runs.execute import execute
+from ebmlab.store.records import read_curve
 
 pytestmark = pytest.mark.device
 

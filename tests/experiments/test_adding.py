@@ -1,7 +1,7 @@
 """An experiment of a user's own, made as docs/architecture.md says."""
 
-from ebmlab.records import read_curve
 from ebmlab.runs.execute import execute
+from ebmlab.store.records import read_curve
 
 EXPERIMENT = """
     from dataclasses import dataclass

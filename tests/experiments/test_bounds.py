@@ -1,8 +1,8 @@
 import pytest
 
 from ebmlab.errors import InputError
-from ebmlab.records import read_curve
 from ebmlab.runs.execute import execute
+from ebmlab.store.records import read_curve
 
 BOUNDS = ("experiment=bounds",)
 IMPLICIT = ("energy=joint_implicit", "data=synthetic_implicit")

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import ebmlab
-from ebmlab.records import read_curve
 from ebmlab.runs.execute import execute
+from ebmlab.store.records import read_curve
 from ebmlab.training import checkpoints
 
 OWN = ("experiment=continual", "data=file", "data.path=tints.npz", "experiment.tasks=3")

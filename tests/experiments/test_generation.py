@@ -6,12 +6,12 @@ import torch
 
 from ebmlab.energies import MnistEnergy
 from ebmlab.randomness import batch_indices, stream
-from ebmlab.records import RunFolder, read_curve
 from ebmlab.runs import CsvLogger
 from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.runs.execute import execute
 from ebmlab.runs.fit import fit
 from ebmlab.runs.settings import checked_config
+from ebmlab.store.records import RunFolder, read_curve
 from ebmlab.training import checkpoints
 
 

@@ -178,7 +178,7 @@ def test_the_masked_energy_scores_all_labels_without_a_wait(accelerator):
 def test_plans_are_sent_in_blocks_whose_size_changes_nothing(watched, small_files, monkeypatch):
     settings = f"{STREAM} energy=softmax_mlp loss=replay loss.capacity=10"
     whole = watched(settings)
-    monkeypatch.setattr("ebmlab.ahead.STEPS_AHEAD", 2)  # as after a resume, they start within a task
+    monkeypatch.setattr("ebmlab.accel.prefetch.STEPS_AHEAD", 2)  # as after a resume, they start within a task
     cut = watched(settings)
     assert {event.step for event in cut.unlogged} == {2, 3, 4}
     torch.testing.assert_close(cut.module.state_dict(), whole.module.state_dict(), atol=0, rtol=0)

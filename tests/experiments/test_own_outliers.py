@@ -13,8 +13,8 @@ from ebmlab.data import BundledDigits
 from ebmlab.energies import MnistEnergy
 from ebmlab.errors import InputError
 from ebmlab.experiments import Generation
-from ebmlab.records import RunFolder
 from ebmlab.runs.execute import execute
+from ebmlab.store.records import RunFolder
 
 SHORT = ("experiment.steps=2", "energy.width=4", "evaluation.steps=1")
 OURS = ["auroc_noise", "auroc_scrambled", "auroc_inverted", "auroc_upside_down", "auroc_mirrored"]

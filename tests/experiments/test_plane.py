@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from ebmlab.errors import InputError
-from ebmlab.records import read_curve
 from ebmlab.runs.execute import execute
 from ebmlab.runs.score import make_scoring
+from ebmlab.store.records import read_curve
 from ebmlab.training import checkpoints
 
 TOY = ("experiment=toy",)

@@ -13,14 +13,14 @@ import ebmlab
 from ebmlab.data.images import LabelledImages, to_bytes, to_pixels
 from ebmlab.errors import InputError
 from ebmlab.experiments.images import principal_components
-from ebmlab.manifests import Manifest
 from ebmlab.randomness import stream
-from ebmlab.records import read_curve
 from ebmlab.reports.figures import lengths
 from ebmlab.reports.results import Results
 from ebmlab.runs.execute import execute
 from ebmlab.sampling import AnnealedLangevin, Langevin
 from ebmlab.scoring.chains import Chains
+from ebmlab.store.manifests import Manifest
+from ebmlab.store.records import read_curve
 
 STABLE, CPU = ("recipe=stable", "experiment.steps=4", "energy.width=2"), torch.device("cpu")
 HALVES = torch.stack([torch.arange(64).view(1, 8, 8) // 8 % 2, torch.arange(64).view(1, 8, 8) % 2]) * 2.0 - 1

@@ -4,9 +4,9 @@ import torch
 from sklearn.metrics import average_precision_score
 
 from ebmlab.fenchel_young import PairwiseEnergy
-from ebmlab.records import read_curve
 from ebmlab.runs.execute import execute
 from ebmlab.runs.fit import load_data
+from ebmlab.store.records import read_curve
 from ebmlab.training import checkpoints
 
 TAGS = ("experiment=multilabel", "data=file", "data.path=tags.npz")

@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy import stats
 
-from ebmlab.divergence import current
+from ebmlab.accel.deferred_checks import current
 from ebmlab.errors import DivergenceError
 from ebmlab.randomness import stream
 from ebmlab.runs.execute import execute

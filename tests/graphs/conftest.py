@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ebmlab import graphs
+from ebmlab.accel import graphs
 from ebmlab.bounds import energies
 from ebmlab.sampling import langevin
 from ebmlab.sampling.native.tracing import trace

@@ -7,9 +7,9 @@ import pytest
 import torch
 from torch import nn
 
+from ebmlab.accel.graphs import Graphs
 from ebmlab.energies import MlpEnergy, MnistEnergy, ResidualEnergy, spectrally_normalise
 from ebmlab.errors import InputError
-from ebmlab.graphs import Graphs
 from ebmlab.runs.execute import execute
 from ebmlab.sampling import Langevin, langevin
 

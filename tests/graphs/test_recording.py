@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from ebmlab.graphs import record_on_cuda
+from ebmlab.accel.graphs import record_on_cuda
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from ebmlab import graphs
+from ebmlab.accel import graphs
 from ebmlab.continual import (
     BoundaryAgnostic,
     BoundaryAware,

@@ -12,8 +12,8 @@ import pytest
 
 from ebmlab import cli
 from ebmlab.errors import MissingDataError
+from ebmlab.launch.engines import HydraLauncher
 from ebmlab.runs.config import search_path
-from ebmlab.runs.launch import HydraLauncher
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "results/README.md"]

@@ -4,10 +4,10 @@ import hashlib
 import numpy as np
 import pytest
 
-from ebmlab.manifests import Cell, Manifest, RunReference, Study
-from ebmlab.records import Evaluation, Metric, Provenance, Record, RunFolder, write_curves
 from ebmlab.reports.results import Results
 from ebmlab.reports.tables import Content
+from ebmlab.store.manifests import Cell, Manifest, RunReference, Study
+from ebmlab.store.records import Evaluation, Metric, Provenance, Record, RunFolder, write_curves
 
 DECLARED = {"m": Metric(better="lower"), "gain": Metric(better="higher"), "size": Metric()}
 

@@ -7,7 +7,7 @@ import pytest
 from filelock import FileLock
 
 from ebmlab.reports.report import report_all
-from ebmlab.runs import cleaning
+from ebmlab.store import cleaning
 
 
 def left(store):

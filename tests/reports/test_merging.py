@@ -3,9 +3,9 @@ import shutil
 import pytest
 
 from ebmlab.errors import InputError
-from ebmlab.manifests import RunReference
 from ebmlab.reports import figures as pictures
 from ebmlab.reports.report import report, report_all
+from ebmlab.store.manifests import RunReference
 
 CURVES = [{"kind": "curves", "name": "curves", "curves": ["loss"]}]
 

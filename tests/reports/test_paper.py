@@ -10,11 +10,11 @@ import pytest
 from matplotlib.figure import Figure
 from scipy import stats
 
-from ebmlab.records import RunFolder
 from ebmlab.reports.figures import pictures
 from ebmlab.reports.report import report
 from ebmlab.reports.tabular import tabulars
 from ebmlab.reports.words import words
+from ebmlab.store.records import RunFolder
 from scripts.publish.documents import reports
 
 ROOT = Path(__file__).parents[2]

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from ebmlab.errors import InputError
-from ebmlab.records import Record, RunFolder, read_curve, write_curves
+from ebmlab.store.records import Record, RunFolder, read_curve, write_curves
 from scripts.publish.documents import rebuild, reports, texts
 from scripts.publish.history import History
 from scripts.publish.records import add_studies

@@ -2,11 +2,11 @@ import pytest
 from scipy import stats
 
 from ebmlab.errors import InputError
-from ebmlab.reports.archive import Archive, joined_manifests
 from ebmlab.reports.report import report_all
 from ebmlab.reports.results import Results
 from ebmlab.reports.sweeps import sweep_manifests
 from ebmlab.reports.tables import Content
+from ebmlab.store.archive import Archive, joined_manifests
 
 
 def sweeps(store):

@@ -10,8 +10,8 @@ import pytest
 from hydra.utils import get_object
 
 from ebmlab.errors import InputError
-from ebmlab.records import RunFolder
 from ebmlab.runs.config import compose, parse, plain, search_path, shipped_targets
+from ebmlab.store.records import RunFolder
 
 LOOK_ALIKES = ["123e4567", "1e3", "007", "1_000", "0.10", "+1", "-0", "2024", "true", "FALSE", "nan", "inf"]
 FILE_NAMES = [

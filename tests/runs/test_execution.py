@@ -14,12 +14,12 @@ import pytest
 import torch
 from filelock import FileLock
 
-from ebmlab.atomic import write_text
 from ebmlab.errors import InputError
 from ebmlab.experiments import Generation
-from ebmlab.records import read_curve
+from ebmlab.files.atomic import write_text
 from ebmlab.runs.execute import execute
 from ebmlab.scoring.images import ImageScoring
+from ebmlab.store.records import read_curve
 from ebmlab.training import checkpoints
 
 ROOT = Path(__file__).parents[2]

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from ebmlab.records import RunFolder, read_curve
 from ebmlab.runs.checks import Checker
 from ebmlab.runs.config import search_path
 from ebmlab.runs.execute import execute
+from ebmlab.store.records import RunFolder, read_curve
 
 HERE = Path(__file__).parent
 STREAM = "experiment=continual data=file data.path=tints.npz experiment.tasks=3"

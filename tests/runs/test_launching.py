@@ -12,16 +12,16 @@ from textwrap import dedent
 import pytest
 from rich.console import Console
 
-from ebmlab.console import make_console
 from ebmlab.errors import InputError
-from ebmlab.records import RunFolder
-from ebmlab.runs import launch
+from ebmlab.launch import engines as launch
+from ebmlab.launch.engines import Engine, HydraLauncher, started
+from ebmlab.launch.workers import Workers
+from ebmlab.reports.console import make_console
 from ebmlab.runs.checks import Checker
 from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.runs.execute import execute
-from ebmlab.runs.launch import Engine, HydraLauncher, started
 from ebmlab.runs.run import Run
-from ebmlab.runs.workers import Workers
+from ebmlab.store.records import RunFolder
 
 MOCK_TORCH = """
 class cuda:

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from ebmlab.records import Evaluation, Provenance, Record, RunFolder
-from ebmlab.runs.table import runs_table
+from ebmlab.store.index import runs_table
+from ebmlab.store.records import Evaluation, Provenance, Record, RunFolder
 
 PROVENANCE = Provenance(
     commit=None, dirty=None, versions={}, hardware="", device="cpu", threads=1, backend="torch", started=""
@@ -158,7 +158,7 @@ def test_the_table_gives_a_published_studys_means():
 
 def test_the_choices_are_those_that_hydra_finds(command, workspace):
     from ebmlab.runs.config import options, search_path
-    from ebmlab.runs.listing import GROUPS
+    from ebmlab.store.listing import GROUPS
 
     for name in ("study/own.yaml", "study/table1.yaml", "study/notes.txt", "optimizer/mine.yaml"):
         (workspace / "conf" / name).parent.mkdir(parents=True, exist_ok=True)

@@ -6,7 +6,7 @@ import pytest
 
 from ebmlab.runs.config import compose, plain, search_path, shipped_targets
 from ebmlab.runs.execute import execute
-from ebmlab.runs.names import option_name
+from ebmlab.store.names import option_name
 
 TAGS = ("experiment=multilabel", "data=file", "energy=constant")
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from ebmlab.errors import InputError
-from ebmlab.records import read_curve
 from ebmlab.runs.execute import execute
+from ebmlab.store.records import read_curve
 
 TOY = ("experiment=toy", "evaluation.samples=100")
 STREAM = ("experiment=continual", "data=file", "data.path=tints.npz", "experiment.tasks=3")

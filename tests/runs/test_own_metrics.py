@@ -7,8 +7,8 @@ import pytest
 
 import ebmlab
 from ebmlab.errors import InputError
-from ebmlab.records import Metric, RunFolder
 from ebmlab.runs.execute import execute
+from ebmlab.store.records import Metric, RunFolder
 
 SOURCE = """
     import numpy as np

@@ -8,8 +8,8 @@ import torch
 
 import ebmlab
 from ebmlab.errors import InputError
-from ebmlab.records import read_curve
 from ebmlab.runs.execute import execute
+from ebmlab.store.records import read_curve
 
 OWN = (
     "experiment=lightning",

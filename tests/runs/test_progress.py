@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import pytest
 
-from ebmlab.records import RunFolder
-from ebmlab.runs.progress import Pace
+from ebmlab.launch.progress import Pace
+from ebmlab.store.records import RunFolder
 
 
 class Kind(NamedTuple):

@@ -8,8 +8,8 @@ from PIL import Image
 from ebmlab.data import BundledDigits, Mnist
 from ebmlab.data.images import ImageSet
 from ebmlab.experiments import Generation
-from ebmlab.records import RunFolder
 from ebmlab.runs.execute import execute
+from ebmlab.store.records import RunFolder
 from ebmlab.training import checkpoints
 
 SHORT = ("experiment.steps=2", "energy.width=4")

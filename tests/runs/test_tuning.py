@@ -11,15 +11,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ebmlab.manifests import Manifest
-from ebmlab.records import RunFolder
 from ebmlab.runs.config import parse, search_path
 from ebmlab.runs.execute import execute
+from ebmlab.store.manifests import Manifest
+from ebmlab.store.records import RunFolder
 
 if importlib.util.find_spec("optuna") is None:
     pytest.skip("needs the tune extra", allow_module_level=True)
 
-from ebmlab.runs.space import Dimension, suggest
+from ebmlab.studies.search_space import Dimension, suggest
 
 SLOW = pytest.mark.slow
 TUNE = "train -m hydra/sweeper=optuna logger=csv"
@@ -171,8 +171,8 @@ def test_without_the_extra_or_the_sweeper_one_line_says_what_to_add(command, mon
     assert "n_startup_trials: 10000" in command(TOY, "beta=0,1 hydra/sweeper/sampler=random --cfg hydra").out
     assert "add -m" in command("train hydra/sweeper=optuna").err
     monkeypatch.setitem(sys.modules, "optuna", None)
-    for name in ("space", "tuning"):
-        monkeypatch.delitem(sys.modules, f"ebmlab.runs.{name}", raising=False)
+    for name in ("search_space", "tuning"):
+        monkeypatch.delitem(sys.modules, f"ebmlab.studies.{name}", raising=False)
     result = command(TOY, "beta=interval(0,1)")
     assert (result.code, "needs the tune extra" in result.err, result.err.count("\n")) == (2, True, 1)
 

@@ -18,11 +18,11 @@ from wandb.proto.wandb_internal_pb2 import Record
 from wandb_workspaces.workspaces import Workspace
 
 from ebmlab.errors import DivergenceError, InputError
-from ebmlab.records import read_curve
 from ebmlab.reports.report import report
 from ebmlab.runs import CsvLogger, WandbLogger
 from ebmlab.runs.config import search_path
 from ebmlab.runs.execute import execute
+from ebmlab.store.records import read_curve
 from ebmlab.studies.expansion import expand, load_study
 from ebmlab.tracking import client
 from ebmlab.tracking.studies import define, log_study

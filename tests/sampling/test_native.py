@@ -101,7 +101,7 @@ def test_the_noise_is_normal_and_independent(build):
 @pytest.mark.parametrize("pool", ["torch's", "Python's"])
 def test_the_result_does_not_depend_on_threads_or_batch_size(monkeypatch, pool):
     if pool == "Python's":
-        monkeypatch.setattr("ebmlab.threads.torchs_openmp", lambda: None)
+        monkeypatch.setattr("ebmlab.accel.threads.torchs_openmp", lambda: None)
     energy, x, before = MnistEnergy(4), torch.zeros(70, 1, 28, 28), torch.get_num_threads()
     results = []
     for count, rows in [(1, 70), (2, 70), (3, 70), (8, 21)]:

@@ -1,5 +1,6 @@
 """The generalisation bounds of Laakom et al., what they need measured, and models that they apply to."""
 
+from ebmlab.bounds.assessment import Assessment, DiversityReport, assess, diversity_report
 from ebmlab.bounds.complexity import Estimate, FunctionClass, Units, finite_rademacher, rademacher
 from ebmlab.bounds.energies import (
     AbsoluteEnergy,
@@ -10,7 +11,6 @@ from ebmlab.bounds.energies import (
     minimise_among,
     minimise_between,
 )
-from ebmlab.bounds.report import Assessment, DiversityReport, assess, diversity_report
 from ebmlab.bounds.tasks import SyntheticTask
 from ebmlab.bounds.theorems import (
     Bound,

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ebmlab.accel.graphs import Graphs
 from ebmlab.bounds.complexity import Activation, Units
 from ebmlab.bounds.theorems import (
     Bound,
@@ -21,7 +22,6 @@ from ebmlab.bounds.theorems import (
 )
 from ebmlab.energies import one_per_row
 from ebmlab.errors import InputError, require_positive
-from ebmlab.graphs import Graphs
 from ebmlab.randomness import stream
 
 Energy = Callable[[Tensor, Tensor], Tensor]

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from ebmlab.bounds.energies import Energy, minimise_among, minimise_between
-from ebmlab.data.arrays import digest
-from ebmlab.data.coding import Coding
 from ebmlab.errors import InputError
+from ebmlab.files.arrays import digest
+from ebmlab.files.preprocessing import Coding
 from ebmlab.randomness import stream
 
 Target = Literal["regression", "classification", "implicit"]

@@ -14,8 +14,8 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ebmlab import hub
 from ebmlab.errors import InputError
+from ebmlab.files import hub
 
 MAX_SIDE = 1024
 CPU_PIXELS = 2**18  # of a batch

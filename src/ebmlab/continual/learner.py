@@ -9,7 +9,7 @@ from typing import Literal, Self
 import torch
 from torch import Tensor, nn
 
-from ebmlab.ahead import Ahead, Plan
+from ebmlab.accel.prefetch import Ahead, Plan
 from ebmlab.continual.inputs import AccuracyMatrix, TaskInputs, accuracy_row, crop_and_flip, draw_crops
 from ebmlab.continual.methods import Batch, Method
 from ebmlab.continual.tasks import BoundaryAgnostic, BoundaryAware, TaskSplit, draw_mixture

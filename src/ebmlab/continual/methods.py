@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import parameters_to_vector
 
-from ebmlab.ahead import Plan
+from ebmlab.accel.prefetch import Plan
 from ebmlab.continual.inputs import TaskInputs
 from ebmlab.data.images import check_size
 from ebmlab.errors import InputError, require_positive

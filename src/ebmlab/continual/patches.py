@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ebmlab.ahead import Ahead, Plan
+from ebmlab.accel.prefetch import Ahead, Plan
 from ebmlab.continual.backbones import Backbone
 from ebmlab.continual.energies import GatedHead
 from ebmlab.continual.inputs import AccuracyMatrix, TaskInputs, accuracy_row

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.grad import conv2d_input, conv2d_weight
 
-from ebmlab.compiled import load_compiled
-from ebmlab.threads import run_on_all_threads
+from ebmlab.accel.compiled import load_compiled
+from ebmlab.accel.threads import run_on_all_threads
 
 BAND = 32  # as in csrc/winograd.h
 COMPILED_CHANNELS = range(BAND, 513, BAND)  # more could overflow a thread's stack

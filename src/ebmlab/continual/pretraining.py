@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ebmlab.ahead import Ahead, Plan
+from ebmlab.accel.prefetch import Ahead, Plan
 from ebmlab.continual.energies import logit_layers
 from ebmlab.continual.inputs import crop_and_flip, draw_crops
 from ebmlab.continual.trunks import CIFAR10_MEAN, ImageShape, StridedTrunk, to_unit_range

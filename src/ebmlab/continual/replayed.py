@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ebmlab.accel.deferred_checks import Checks, current, require_within
+from ebmlab.accel.graphs import Graphs, can_record, has_hooks, signature
 from ebmlab.continual.learner import ContinualLearner
 from ebmlab.continual.methods import Batch, OneNegative
-from ebmlab.divergence import Checks, current, require_within
-from ebmlab.graphs import Graphs, can_record, has_hooks, signature
 
 
 class ReplayedLoss:

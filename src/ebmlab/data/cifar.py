@@ -8,10 +8,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from ebmlab.data.arrays import npz_arrays, npz_headers
-from ebmlab.data.download import download, matches
 from ebmlab.data.images import ARRAYS, LabelledImages, check_size
 from ebmlab.errors import InputError, MissingDataError
+from ebmlab.files.arrays import npz_arrays, npz_headers
+from ebmlab.files.download import download, matches
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from ebmlab.data.arrays import digest
-from ebmlab.data.coding import Coding
 from ebmlab.data.multilabel import MultilabelData
 from ebmlab.errors import InputError, require_positive
+from ebmlab.files.arrays import digest
+from ebmlab.files.preprocessing import Coding
 from ebmlab.randomness import stream_seed
 
 FEATURES, LABELS, USUAL_COUNT, MOST_SAMPLES = 12, 6, 2, 1_000_000

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ebmlab.control import MAX_EPISODES, ActionRange, Door, Policy, Reacher, Rollouts, Task, rollout
-from ebmlab.data.arrays import digest
-from ebmlab.data.coding import Coding
-from ebmlab.data.download import download, matches
-from ebmlab.data.formats.table import read_arrays
 from ebmlab.errors import InputError, MissingDataError
+from ebmlab.files.arrays import digest
+from ebmlab.files.download import download, matches
+from ebmlab.files.preprocessing import Coding
+from ebmlab.files.tables.table import read_arrays
 from ebmlab.randomness import stream_seed
 
 PICKLE = "door-v0_demos.pickle"

@@ -19,10 +19,10 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from ebmlab.data.arrays import npy_array, npz_arrays, npz_headers
 from ebmlab.data.images import ImageSet, LabelledImages, check_size, checked_labels, held_out_rows
 from ebmlab.data.pixels import Background, Frames, PixelReader, Range, Source, Stack, joined, report
 from ebmlab.errors import InputError, MissingDataError
+from ebmlab.files.arrays import npy_array, npz_arrays, npz_headers
 
 # What the folder or the arrays of each split may be called, in any case.
 SPLITS = {

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ebmlab.data.arrays import digest
-from ebmlab.data.coding import Coding
 from ebmlab.errors import InputError
+from ebmlab.files.arrays import digest
+from ebmlab.files.preprocessing import Coding
 from ebmlab.randomness import stream
 
 PIXEL_RANGE = (-1.0, 1.0)

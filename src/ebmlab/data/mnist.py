@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ebmlab.data.download import download
 from ebmlab.data.images import ImageSet, LabelledImages
 from ebmlab.errors import InputError, MissingDataError
+from ebmlab.files.download import download
 
 MIRRORS = (
     "https://ossci-datasets.s3.amazonaws.com/mnist/",

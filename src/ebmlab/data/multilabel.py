@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ebmlab.data.arrays import digest
-from ebmlab.data.coding import Coding, rescale
-from ebmlab.data.download import download
-from ebmlab.data.formats import read_tables
-from ebmlab.data.formats.table import Table
 from ebmlab.data.scaling import sparse_aware_scales
 from ebmlab.errors import InputError, MissingDataError
+from ebmlab.files.arrays import digest
+from ebmlab.files.download import download
+from ebmlab.files.preprocessing import Coding, rescale
+from ebmlab.files.tables import read_tables
+from ebmlab.files.tables.table import Table
 from ebmlab.randomness import stream_seed
 
 TEST_SHARE = 0.2

@@ -14,11 +14,11 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 from torch import Tensor
 
-from ebmlab.data.arrays import digest, npy_array
-from ebmlab.data.coding import Coding
-from ebmlab.data.formats.delimited import read_columns
-from ebmlab.data.formats.table import check_file
 from ebmlab.errors import InputError
+from ebmlab.files.arrays import digest, npy_array
+from ebmlab.files.preprocessing import Coding
+from ebmlab.files.tables.delimited import read_columns
+from ebmlab.files.tables.table import check_file
 
 ShapeName = Literal["swiss_roll", "eight_gaussians", "rings", "two_spirals"]
 QUADRATURE_POINTS = 1024

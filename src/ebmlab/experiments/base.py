@@ -13,11 +13,11 @@ from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from ebmlab.data.coding import Coding
 from ebmlab.energies import nudge_weights
 from ebmlab.errors import InputError, require_positive
+from ebmlab.files.preprocessing import Coding
 from ebmlab.randomness import batch_indices, seeded
-from ebmlab.records import Row
+from ebmlab.store.records import Row
 from ebmlab.training.checkpoints import State
 from ebmlab.training.parts import Node, build
 from ebmlab.training.steps import Data, RateSchedule

@@ -10,13 +10,13 @@ import torch
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
+from ebmlab.accel.deferred_checks import require_finite_weights
 from ebmlab.bounds.energies import JointEnergy
 from ebmlab.bounds.tasks import TaskData
-from ebmlab.divergence import require_finite_weights
 from ebmlab.diversity import capture_features, regularise
 from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.base import Experiment, logged
-from ebmlab.records import Row
+from ebmlab.store.records import Row
 from ebmlab.training.checkpoints import State
 from ebmlab.training.steps import Data
 

@@ -11,7 +11,6 @@ from pydantic import AfterValidator
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
-from ebmlab import hub
 from ebmlab.continual.backbones import Backbone
 from ebmlab.continual.energies import ConvClassifier, GatedConvEnergy
 from ebmlab.continual.growth import grown, marks
@@ -23,12 +22,13 @@ from ebmlab.continual.pretraining import PretrainingBatches, TrunkClassifier
 from ebmlab.continual.replayed import ReplayedLoss
 from ebmlab.continual.tasks import BoundaryAgnostic, BoundaryAware, TaskSplit
 from ebmlab.continual.trunks import BackboneEnergy, FrozenTrunkEnergy, PretrainedTrunkEnergy, to_unit_range
-from ebmlab.data.coding import Coding
 from ebmlab.data.images import LabelledImages
 from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.base import Experiment, logged
+from ebmlab.files import hub
+from ebmlab.files.preprocessing import Coding
 from ebmlab.randomness import seeded
-from ebmlab.records import Row
+from ebmlab.store.records import Row
 from ebmlab.training.checkpoints import State
 from ebmlab.training.parts import Node, target
 from ebmlab.training.steps import Data

@@ -19,8 +19,8 @@ from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.base import Dataset, Experiment, logged
 from ebmlab.losses import HYBRID, SAMPLER_FREE
 from ebmlab.randomness import stream
-from ebmlab.records import Row
 from ebmlab.sampling.buffer import ReplayBuffer, uniform_noise
+from ebmlab.store.records import Row
 from ebmlab.training.checkpoints import State
 from ebmlab.training.steps import Data
 

@@ -14,7 +14,7 @@ from ebmlab.data.images import PIXEL_RANGE, ImageSet, LabelledImages, to_bytes, 
 from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.density import DENSITY_KINDS, VALIDATION_BATCH, Density
 from ebmlab.randomness import seeded, stream
-from ebmlab.records import Row
+from ebmlab.store.records import Row
 from ebmlab.training.checkpoints import State
 from ebmlab.training.steps import Data
 

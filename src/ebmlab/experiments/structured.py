@@ -15,7 +15,7 @@ from ebmlab.experiments.base import Experiment, logged
 from ebmlab.fenchel_young import FenchelYoungLoss, StructuredEnergy
 from ebmlab.learners.grid import Grid, GridSearch
 from ebmlab.learners.multilabel_baselines import Predictor
-from ebmlab.records import Row
+from ebmlab.store.records import Row
 from ebmlab.training.checkpoints import State
 from ebmlab.training.steps import Data
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ebmlab.compiled import load_compiled
+from ebmlab.accel.compiled import load_compiled
 from ebmlab.errors import InputError
 from ebmlab.fenchel_young.calculus import Input, dot
 from ebmlab.fenchel_young.couplings import Coupling, LinearCoupling, Pairwise, Quadratic

@@ -13,8 +13,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from ebmlab import divergence
-from ebmlab.ahead import Ahead, Plan
+from ebmlab.accel import deferred_checks
+from ebmlab.accel.prefetch import Ahead, Plan
 from ebmlab.diversity import SpreadRegulariser, capture_features, regularise, require_bounded
 from ebmlab.errors import DivergenceError, InputError
 from ebmlab.fenchel_young import Argmax, StructuredEnergy
@@ -248,7 +248,7 @@ class GridSearch(nn.Module):
         """The scalar to minimise at a step and, during the refit, `regularise`'s diagnosis if asked."""
         x, y = batch or self.batch(step)
         # Where a training loop puts off its checks, so do the solvers. `_check` has seen the targets.
-        with seeded(self.seed, "forward", step), unattended(divergence.current.get() is not None):
+        with seeded(self.seed, "forward", step), unattended(deferred_checks.current.get() is not None):
             if step < self.search_steps:
                 return self._search_loss(x, y), {}
             if step == self.search_steps > 0 and self.validation_errors.isnan().any():
@@ -344,7 +344,7 @@ class GridSearch(nn.Module):
         loss = self.criterion(self.model.argmax, v, y).mean()
         parameters = self.model.parameters() if diagnose else None
         total, diagnosis = regularise(loss, features, self.regulariser, self.beta, parameters)
-        divergence.require_within(
+        deferred_checks.require_within(
             total,
             f"the loss is not finite at step {step} of the final fit, with learning rate {self.best[0]} "
             f"and L2 {self.best[1]}. Try lower rates, a smaller beta, or standardised features",

@@ -13,11 +13,11 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from ebmlab.data.arrays import digest
-from ebmlab.data.download import download
 from ebmlab.data.images import to_pixels
 from ebmlab.errors import InputError, MissingDataError
-from ebmlab.hub import cause, extra, model_folder, quiet
+from ebmlab.files.arrays import digest
+from ebmlab.files.download import download
+from ebmlab.files.hub import cause, extra, model_folder, quiet
 
 WEIGHTS = files("ebmlab.metrics") / "digit_classifier.pt"
 CHOICES = (

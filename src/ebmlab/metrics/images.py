@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike
 from torch import Generator, Tensor
 from torch.nn.functional import softplus
 
-from ebmlab.atomic import replacing
-from ebmlab.data.arrays import digest
 from ebmlab.data.images import to_pixels
 from ebmlab.energies import one_per_row
 from ebmlab.errors import InputError
+from ebmlab.files.arrays import digest
+from ebmlab.files.atomic import replacing
 from ebmlab.metrics.distances import Moments, as_float64, nearest
 from ebmlab.metrics.extractors import DigitClassifier, Extractor
 

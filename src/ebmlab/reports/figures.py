@@ -22,21 +22,8 @@ from matplotlib.lines import Line2D
 from pydantic import BaseModel
 
 from ebmlab import __version__
-from ebmlab.atomic import replacing
 from ebmlab.errors import InputError
-from ebmlab.manifests import (
-    CostFigure,
-    CurvesFigure,
-    DistanceFigure,
-    FieldsFigure,
-    FigureSpec,
-    ImagesFigure,
-    LengthsFigure,
-    SettingFigure,
-    SweepFigure,
-    TrendFigure,
-)
-from ebmlab.records import Stored, read_curve
+from ebmlab.files.atomic import replacing
 from ebmlab.reports.panels import (
     LOOK,
     band,
@@ -53,6 +40,19 @@ from ebmlab.reports.results import LOST, Results, Seed
 from ebmlab.reports.statistics import mean_and_sem
 from ebmlab.reports.trials import trials
 from ebmlab.reports.words import MOST_SEEDS, caption, heading, words
+from ebmlab.store.manifests import (
+    CostFigure,
+    CurvesFigure,
+    DistanceFigure,
+    FieldsFigure,
+    FigureSpec,
+    ImagesFigure,
+    LengthsFigure,
+    SettingFigure,
+    SweepFigure,
+    TrendFigure,
+)
+from ebmlab.store.records import Stored, read_curve
 
 Placed = list[tuple[float, list[Seed]]]  # cells, each with its place on the x axis
 DRAWN_ROWS, MOST_POINTS = 12, 200

@@ -7,17 +7,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ebmlab.atomic import write_text
-from ebmlab.console import make_console
 from ebmlab.errors import InputError
-from ebmlab.manifests import Manifest
-from ebmlab.reports.archive import Archive, joined_manifests
+from ebmlab.files.atomic import write_text
+from ebmlab.reports.console import make_console
 from ebmlab.reports.figures import pictures
 from ebmlab.reports.formats import files, print_report
 from ebmlab.reports.page import Section, page
 from ebmlab.reports.results import Results
 from ebmlab.reports.sweeps import sweep_manifests
 from ebmlab.reports.tables import Content
+from ebmlab.store.archive import Archive, joined_manifests
+from ebmlab.store.manifests import Manifest
 
 MOST_SWEEPS, MOST_DRAWN_SWEEPS, MOST_WARNINGS = 100, 4, 50  # the newest sweeps come first
 

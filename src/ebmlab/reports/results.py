@@ -14,18 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebmlab.errors import InputError
-from ebmlab.manifests import PLACEBO, Claim, Contrasts, Manifest, RunReference
-from ebmlab.records import BY_FOLD, TRAINING_TIME, Evaluation, Record, RunFolder
-from ebmlab.reports.archive import (
-    Archive,
-    Copy,
-    Scoring,
-    changed_code,
-    first_plan,
-    pairing_obstacle,
-    pooling_obstacle,
-    result_settings,
-)
 from ebmlab.reports.statistics import (
     FLOAT32_ROUNDING,
     FLOAT64_ROUNDING,
@@ -35,6 +23,18 @@ from ebmlab.reports.statistics import (
     Verdict,
     decide,
 )
+from ebmlab.store.archive import (
+    Archive,
+    Copy,
+    Scoring,
+    changed_code,
+    first_plan,
+    pairing_obstacle,
+    pooling_obstacle,
+    result_settings,
+)
+from ebmlab.store.manifests import PLACEBO, Claim, Contrasts, Manifest, RunReference
+from ebmlab.store.records import BY_FOLD, TRAINING_TIME, Evaluation, Record, RunFolder
 
 Place = tuple[str, str]  # a row and a column
 LOST = ("diverged", "collapsed", "failed")  # a seed that ends so counts against its row

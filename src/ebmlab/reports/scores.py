@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ebmlab.console import make_console
 from ebmlab.errors import InputError
+from ebmlab.reports.console import make_console
 from ebmlab.reports.formats import WIDTH
 from ebmlab.reports.statistics import verdict
 from ebmlab.reports.tables import in_words

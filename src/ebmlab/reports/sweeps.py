@@ -9,9 +9,7 @@ from itertools import chain
 from typing import Any
 
 from ebmlab.errors import InputError
-from ebmlab.manifests import Cell, Manifest, RunReference, Study
-from ebmlab.records import Evaluation, Metric, Record, curve_names, dotted
-from ebmlab.reports.archive import (
+from ebmlab.store.archive import (
     Archive,
     best,
     changed_code,
@@ -20,6 +18,8 @@ from ebmlab.reports.archive import (
     result_settings,
     training_code,
 )
+from ebmlab.store.manifests import Cell, Manifest, RunReference, Study
+from ebmlab.store.records import Evaluation, Metric, Record, curve_names, dotted
 
 Settings = frozenset[tuple[str, Any]]  # dotted keys, with their values
 

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from ebmlab.manifests import PLACEBO, PLACEBO_OVERRIDE
 from ebmlab.reports.results import LOST, Contrast, Judgement, Results, ranges
 from ebmlab.reports.statistics import Verdict, mean_and_sem
+from ebmlab.store.manifests import PLACEBO, PLACEBO_OVERRIDE
 
 MOST_OF_A_KIND = 12  # each run can bring a note of its own
 BRIEF_NOTES = 3  # in the terminal

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ebmlab.manifests import TrialsFigure
 from ebmlab.reports.panels import COLOURS, choose_scale, legend, name, panels, wrapped
 from ebmlab.reports.results import Results
 from ebmlab.reports.words import words
+from ebmlab.store.manifests import TrialsFigure
 
 FAR = 10  # times the median trial's distance from the best: a worse one would flatten the rest
 _MARKS: dict[str, dict[str, Any]] = {

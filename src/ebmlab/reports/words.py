@@ -2,9 +2,9 @@
 
 import re
 
-from ebmlab.manifests import FigureSpec
-from ebmlab.records import TRAINING_TIME, Metric
 from ebmlab.reports.results import LOST, Results
+from ebmlab.store.manifests import FigureSpec
+from ebmlab.store.records import TRAINING_TIME, Metric
 
 MOST_SEEDS = 20  # of a cell, in a figure: more would change it little, and cost a file each
 # Keys that read well enough with spaces for underscores are not here.

@@ -10,10 +10,9 @@ from pathlib import Path
 from pytorch_lightning import LightningModule
 from pytorch_lightning.loggers import Logger
 
-from ebmlab.atomic import require_writable
 from ebmlab.errors import InputError
 from ebmlab.experiments.base import Experiment
-from ebmlab.records import Config, Record, RunFolder, dotted
+from ebmlab.files.atomic import require_writable
 from ebmlab.runs import code, identity, stored
 from ebmlab.runs.config import compose, plain
 from ebmlab.runs.devices import computing, device_of, is_here
@@ -28,10 +27,11 @@ from ebmlab.runs.fit import (
     start_from,
 )
 from ebmlab.runs.identity import fingerprint, scoring_id, settings_id
-from ebmlab.runs.names import Folders, group_name
 from ebmlab.runs.run import Run
 from ebmlab.runs.score import try_scoring
 from ebmlab.runs.settings import checked_config, provenance_keys
+from ebmlab.store.names import Folders, group_name
+from ebmlab.store.records import Config, Record, RunFolder, dotted
 from ebmlab.training.parts import build, nodes_in, target
 
 _INHERITED = ("data_dir", "runs_dir", "device", "logger", "reuse")  # by a run that another needs

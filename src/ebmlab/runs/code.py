@@ -18,12 +18,15 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
-from ebmlab.compiled import is_stale, source_digests
+from ebmlab.accel.compiled import is_stale, source_digests
 
 Digests = dict[str, str]  # by file, as in `ebmlab/energies.py`
 
 # They store and tell, and compute nothing.
-_BOOKKEEPING = {"ebmlab", *(f"ebmlab.{name}" for name in ("atomic", "errors", "network", "records"))}
+_BOOKKEEPING = {
+    "ebmlab",
+    *(f"ebmlab.{name}" for name in ("errors", "files.atomic", "files.network", "store.records")),
+}
 # However they were installed, as in a container or from source.
 _FRAMEWORKS = {"torch", "torchvision", "pytorch_lightning", "numpy", "scipy", "sklearn", "hydra", "omegaconf"}
 _IMPORTING = {"import_module", "__import__"}

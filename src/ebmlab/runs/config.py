@@ -27,7 +27,7 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from ebmlab.errors import InputError
-from ebmlab.records import Config
+from ebmlab.store.records import Config
 
 CONFIG_MODULE = "ebmlab.configs"
 MOST_TRIALS = 10_000
@@ -68,7 +68,7 @@ class OptunaSweeper:
     """The `hydra.sweeper.*` of `hydra/sweeper=optuna`, under the names that Hydra's own plugin has."""
 
     defaults: list[Any] = field(default_factory=lambda: ["_self_", {"sampler": "tpe"}])
-    _target_: str = "ebmlab.runs.tuning.tune"
+    _target_: str = "ebmlab.studies.tuning.tune"
     metric: str | None = None  # by default the experiment's first
     direction: str | None = None  # minimize or maximize, for a metric that has none
     n_trials: int = 20

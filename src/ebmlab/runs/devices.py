@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from ebmlab.errors import InputError
-from ebmlab.records import Config
+from ebmlab.store.records import Config
 
 
 def passed_on_mps(data_dir: str | Path, experiment: str) -> Path:

@@ -18,10 +18,9 @@ import torch
 from pytorch_lightning import loggers
 
 import ebmlab
-from ebmlab.atomic import remove_drafts, write_text
 from ebmlab.errors import DivergenceError, InputError
-from ebmlab.network import no_downloads, offline
-from ebmlab.records import Evaluation, Provenance, Record
+from ebmlab.files.atomic import remove_drafts, write_text
+from ebmlab.files.network import no_downloads, offline
 from ebmlab.runs import code, identity, stored
 from ebmlab.runs.checks import try_run
 from ebmlab.runs.devices import computing, device_of, numerics
@@ -29,6 +28,7 @@ from ebmlab.runs.fit import Dataset, fit, load_data
 from ebmlab.runs.run import Run
 from ebmlab.runs.score import score, write_files
 from ebmlab.scoring import Scores
+from ebmlab.store.records import Evaluation, Provenance, Record
 from ebmlab.tracking.logger import CsvLogger
 from ebmlab.training import checkpoints
 from ebmlab.training.parts import build, nodes_in

@@ -23,8 +23,8 @@ from ebmlab.energies import nudge_weights
 from ebmlab.errors import DivergenceError, InputError
 from ebmlab.experiments.base import ADAM, Experiment, logged
 from ebmlab.randomness import seed_globals
-from ebmlab.records import Config, Row, RunFolder
 from ebmlab.runs.devices import computing, device_of
+from ebmlab.store.records import Config, Row, RunFolder
 from ebmlab.training import checkpoints
 from ebmlab.training.callbacks import Beta, Curves, Divergence, LayerSeeding, LoaderSeeding, Progress, step_of
 from ebmlab.training.checkpoints import CheckedFiles, HeldSignals, Resume, State, StopRequestedError

@@ -10,13 +10,13 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from ebmlab.data.arrays import file_digest
 from ebmlab.errors import InputError
-from ebmlab.records import Config, Metric
+from ebmlab.files.arrays import file_digest
 from ebmlab.runs import code
 from ebmlab.runs.fit import GROUPS, SHARED_SETTINGS, fit, is_ours
 from ebmlab.runs.score import score, scoring_node
 from ebmlab.runs.settings import provenance_keys
+from ebmlab.store.records import Config, Metric
 from ebmlab.training.parts import Node, is_node, nodes_in, parameters, target
 
 # Their arguments name no inputs, or else data, which has a digest of its values.

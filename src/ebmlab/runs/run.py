@@ -6,7 +6,7 @@ from typing import Any
 
 from filelock import BaseFileLock, FileLock
 
-from ebmlab.records import Metric, RunFolder
+from ebmlab.store.records import Metric, RunFolder
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,9 @@ from PIL import Image
 from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
-from ebmlab.atomic import replacing
 from ebmlab.errors import DivergenceError, InputError
 from ebmlab.experiments.base import Experiment
-from ebmlab.records import Config, Metric, RunFolder
+from ebmlab.files.atomic import replacing
 from ebmlab.runs.devices import computing, device_of
 from ebmlab.runs.fit import (
     Dataset,
@@ -25,11 +24,12 @@ from ebmlab.runs.fit import (
     quiet_lightning,
 )
 from ebmlab.scoring import Scores, Scoring
+from ebmlab.store.records import Config, Metric, RunFolder
 from ebmlab.training import checkpoints
 from ebmlab.training.callbacks import Beta
 from ebmlab.training.parts import Node, build, checked, is_node, parameters, target
 
-OWN_METRICS = "ebmlab.runs.own_metrics.OwnMetrics"
+OWN_METRICS = "ebmlab.scoring.user_metrics.OwnMetrics"
 
 
 def scoring_node(config: Config) -> Node:

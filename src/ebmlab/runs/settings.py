@@ -18,10 +18,10 @@ from pytorch_lightning.callbacks import (
 
 from ebmlab.errors import InputError
 from ebmlab.experiments.base import ADAM, Experiment
-from ebmlab.records import Config, explain
 from ebmlab.runs.config import shipped_targets
 from ebmlab.runs.fit import GROUPS, OURS_TO_SET, SHARED_SETTINGS, TRAINER, is_ours
 from ebmlab.runs.score import checked_evaluation, scoring_node
+from ebmlab.store.records import Config, explain
 from ebmlab.training.callbacks import Beta
 from ebmlab.training.parts import Node, checked, parameters, target
 

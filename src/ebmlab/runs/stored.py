@@ -10,16 +10,16 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from ebmlab.data.arrays import digest, file_digest
 from ebmlab.errors import InputError
-from ebmlab.network import no_downloads
-from ebmlab.records import Config, Record, RunFolder
+from ebmlab.files.arrays import digest, file_digest
+from ebmlab.files.network import no_downloads
 from ebmlab.runs import code
 from ebmlab.runs.config import default_data_dir, parse, search_path
 from ebmlab.runs.devices import is_here
 from ebmlab.runs.fit import Dataset, is_ours, load_data
 from ebmlab.runs.identity import fingerprint, named_files, training_code
 from ebmlab.runs.settings import checked_config, provenance_keys
+from ebmlab.store.records import Config, Record, RunFolder
 from ebmlab.training import checkpoints
 from ebmlab.training.checkpoints import State
 from ebmlab.training.parts import target

@@ -10,9 +10,9 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
+from ebmlab.accel.graphs import Graphs, can_record, has_hooks, signature
 from ebmlab.energies import Energy
 from ebmlab.errors import InputError
-from ebmlab.graphs import Graphs, can_record, has_hooks, signature
 from ebmlab.randomness import draw_seed, on_device
 from ebmlab.sampling.langevin_step import (
     ChainPlan,

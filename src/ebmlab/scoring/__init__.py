@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ebmlab.records import Metric
+from ebmlab.store.records import Metric
 
 Module = TypeVar("Module")
 Dataset = TypeVar("Dataset")

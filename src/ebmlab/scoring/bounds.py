@@ -11,8 +11,8 @@ from ebmlab.bounds.theorems import require_levels
 from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.bounds import Bounds
 from ebmlab.randomness import stream
-from ebmlab.records import Metric
 from ebmlab.scoring import Scores, Scoring
+from ebmlab.store.records import Metric
 
 MOST_DRAWS = 10_000
 _DIAGNOSTICS = (

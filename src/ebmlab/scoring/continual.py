@@ -6,8 +6,8 @@ from pathlib import Path
 from ebmlab.continual.inputs import AccuracyMatrix
 from ebmlab.data.images import LabelledImages
 from ebmlab.experiments.continual import Continual, TrunkPretraining
-from ebmlab.records import Metric
 from ebmlab.scoring import PERCENT, Scores, Scoring
+from ebmlab.store.records import Metric
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ebmlab.data.arrays import digest
 from ebmlab.data.images import PIXEL_RANGE, ImageSet, check_size, to_pixels
 from ebmlab.diversity import capture_features, theta
 from ebmlab.energies import energy_values
 from ebmlab.errors import DivergenceError, InputError, require_positive
 from ebmlab.experiments.images import Generation, Images, tile, without_labels
+from ebmlab.files.arrays import digest
 from ebmlab.metrics.distances import Moments, kernel_distance, precision_recall, warn_if_few
 from ebmlab.metrics.extractors import Extractor, load_extractor
 from ebmlab.metrics.images import (
@@ -34,11 +34,11 @@ from ebmlab.metrics.images import (
     relative_variety,
 )
 from ebmlab.randomness import stream
-from ebmlab.records import COLLAPSED, COLLAPSED_VARIETY, Metric
 from ebmlab.sampling import AnnealedLangevin, Langevin, PartitionEstimate, estimate_log_partition
 from ebmlab.scoring import HIGHER, LOWER, Picture, Scores, Scoring, with_training_facts
 from ebmlab.scoring.chains import BATCH_SIZE, Chains
 from ebmlab.scoring.outliers import Choice, outlier_sets
+from ebmlab.store.records import COLLAPSED, COLLAPSED_VARIETY, Metric
 
 MOST_SAMPLES, MOST_OUTLIERS, MOST_CHAINS, MOST_SHOWN = 100_000, 2000, 1024, 4096
 MOST_PAIRED = 10_000  # for scores that visit every pair of images

@@ -14,10 +14,10 @@ from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.density import PlaneDensity
 from ebmlab.metrics.plane import PlaneGrid, energies_of, js_distance
 from ebmlab.randomness import stream
-from ebmlab.records import Metric
 from ebmlab.sampling import estimate_log_partition
 from ebmlab.sampling.buffer import uniform_noise
 from ebmlab.scoring import Scores, Scoring, with_training_facts
+from ebmlab.store.records import Metric
 
 MOST_CELLS_ACROSS, MOST_SAMPLES = 2000, 100_000
 DIVERSITY_POINTS = 2000

@@ -22,8 +22,8 @@ from ebmlab.experiments.structured import Imitation, Multilabel, Structured
 from ebmlab.fenchel_young import likeliest_labels
 from ebmlab.metrics.multilabel import label_scores, multilabel_scores, row_accuracy
 from ebmlab.randomness import stream_seed
-from ebmlab.records import BY_FOLD, Metric
 from ebmlab.scoring import HIGHER, LOWER, PERCENT, Scores, Scoring
+from ebmlab.store.records import BY_FOLD, Metric
 
 PREDICTION_ROWS, MOST_FOLDS = 256, 100
 SEARCH_METRICS = dict.fromkeys(("learning_rate", "l2", "diversity", "gradient_ratio"), Metric()) | {

@@ -13,11 +13,11 @@ from omegaconf import OmegaConf, open_dict
 from pydantic import ValidationError
 
 from ebmlab.errors import InputError, MissingDataError
-from ebmlab.manifests import Cell, Column, Manifest, Row, RunReference, Study
-from ebmlab.records import TRAINING_TIME, Metric, dotted, explain
-from ebmlab.reports.archive import echoes, result_settings
 from ebmlab.runs.config import Config, compose, explained, options, parse, plain, search_path
 from ebmlab.runs.run import Run
+from ebmlab.store.archive import echoes, result_settings
+from ebmlab.store.manifests import Cell, Column, Manifest, Row, RunReference, Study
+from ebmlab.store.records import TRAINING_TIME, Metric, dotted, explain
 from ebmlab.tracking.client import cell_group
 
 _OVERRIDES: Any = {"base": True} | {

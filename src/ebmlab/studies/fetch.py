@@ -11,8 +11,8 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from ebmlab.console import make_console
 from ebmlab.errors import InputError, MissingDataError
+from ebmlab.reports.console import make_console
 from ebmlab.runs.config import Config, compose, plain, search_path
 from ebmlab.runs.run import Run
 from ebmlab.studies.expansion import Request, load_study

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from rich.console import Console
 
-from ebmlab.console import make_console
 from ebmlab.errors import EXIT_FAILED, InputError
-from ebmlab.manifests import PLACEBO, Cell, Manifest, Study
-from ebmlab.records import RunFolder
-from ebmlab.reports.archive import Archive, first_plan
+from ebmlab.launch.engines import HydraLauncher, started
+from ebmlab.reports.console import make_console
 from ebmlab.reports.results import Results, Seed
 from ebmlab.runs.config import search_path
-from ebmlab.runs.launch import HydraLauncher, started
+from ebmlab.store.archive import Archive, first_plan
+from ebmlab.store.manifests import PLACEBO, Cell, Manifest, Study
+from ebmlab.store.records import RunFolder
 from ebmlab.studies.expansion import Request, expand, load_study
 
 PILOT_BETA = 1e-18

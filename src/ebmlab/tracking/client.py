@@ -17,9 +17,9 @@ from queue import SimpleQueue
 from typing import Any, Literal, Self
 
 from ebmlab.errors import InputError
-from ebmlab.manifests import Column, Manifest, Row
-from ebmlab.network import offline
-from ebmlab.records import Stored
+from ebmlab.files.network import offline
+from ebmlab.store.manifests import Column, Manifest, Row
+from ebmlab.store.records import Stored
 
 PATIENCE_SECONDS = 120.0  # for starting, and for finishing, which includes any uploads
 GRACE_SECONDS = 2.0  # for shutting down a service that has already hung

@@ -9,7 +9,7 @@ import numpy as np
 from pytorch_lightning.loggers import Logger
 
 from ebmlab.errors import DivergenceError
-from ebmlab.records import RunFolder
+from ebmlab.store.records import RunFolder
 from ebmlab.tracking.client import Destination, Entry, WandbThread
 
 

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ebmlab.console import make_console
 from ebmlab.errors import InputError
-from ebmlab.manifests import CurvesFigure, Manifest, Study, latest_manifests
-from ebmlab.records import curve_names, read_rows
+from ebmlab.reports.console import make_console
 from ebmlab.reports.figures import pictures
 from ebmlab.reports.results import Results, Seed
 from ebmlab.reports.tables import Content, Table
+from ebmlab.store.manifests import CurvesFigure, Manifest, Study, latest_manifests
+from ebmlab.store.records import curve_names, read_rows
 from ebmlab.tracking.client import (
     Destination,
     Entry,

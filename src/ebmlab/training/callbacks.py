@@ -11,11 +11,11 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import Logger
 from torch import Tensor
 
-from ebmlab.divergence import Checks, current, require_finite_weights, require_within
+from ebmlab.accel.deferred_checks import Checks, current, require_finite_weights, require_within
 from ebmlab.diversity import SpreadRegulariser, capture_features, regularise, require_bounded
 from ebmlab.errors import InputError
 from ebmlab.randomness import seed_globals, stream_seed
-from ebmlab.records import Row, write_curves
+from ebmlab.store.records import Row, write_curves
 from ebmlab.training.parts import Node, build
 
 

@@ -16,9 +16,9 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins import CheckpointIO
 
-from ebmlab.atomic import replacing
 from ebmlab.errors import InputError
-from ebmlab.records import FORMAT
+from ebmlab.files.atomic import replacing
+from ebmlab.store.records import FORMAT
 from ebmlab.training.callbacks import Curves
 
 CHECKPOINT_SECONDS = 30.0

@@ -10,11 +10,11 @@ import math
 import torch
 from torch import Tensor
 
+from ebmlab.accel.threads import run_on_all_threads
 from ebmlab.sampling.langevin_step import ChainPlan
 from ebmlab.sampling.native import library
 from ebmlab.sampling.native.library import BLOCK
 from ebmlab.sampling.native.tracing import Network, wire
-from ebmlab.threads import run_on_all_threads
 
 
 def kernel_is_faster(network: Network, chains: int, steps: int, threads: int, instruction_set: str) -> bool:

@@ -3,7 +3,7 @@
 import ctypes
 from ctypes import POINTER, c_double, c_float, c_int32, c_int64, c_uint64, c_void_p
 
-from ebmlab.compiled import load_compiled
+from ebmlab.accel.compiled import load_compiled
 
 BLOCK = 16
 INSTRUCTION_SETS = ("portable", "avx2", "avx512")

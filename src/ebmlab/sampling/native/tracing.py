@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from ebmlab.accel.graphs import as_written, has_hooks
 from ebmlab.energies import Energy, energy_values
-from ebmlab.graphs import as_written, has_hooks
 from ebmlab.sampling.native import library
 
 Pair = tuple[int, int]

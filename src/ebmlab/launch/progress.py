@@ -17,8 +17,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from ebmlab.errors import InputError
-from ebmlab.records import Record, RunFolder
 from ebmlab.runs.run import Run
+from ebmlab.store.records import Record, RunFolder
 
 FITTED = 0.9  # what a run's progress file holds when only scoring is left
 MEASURING_SECONDS = 5  # the file is written and read about once a second, which blurs any shorter span

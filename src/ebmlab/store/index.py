@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ebmlab.errors import InputError
-from ebmlab.manifests import Manifest
-from ebmlab.records import Record, RunFolder, dotted
-from ebmlab.runs.names import data_name, experiment_name, option_name
+from ebmlab.store.manifests import Manifest
+from ebmlab.store.names import data_name, experiment_name, option_name
+from ebmlab.store.records import Record, RunFolder, dotted
 
 if TYPE_CHECKING:
     import pandas

@@ -13,8 +13,8 @@ from xml.etree import ElementTree
 import numpy as np
 from numpy.typing import NDArray
 
-from ebmlab.data.arrays import npz_arrays, npz_headers
 from ebmlab.errors import InputError, MissingDataError
+from ebmlab.files.arrays import npz_arrays, npz_headers
 
 MAX_BYTES = 256 * 2**20
 MAX_LINES = 2_000_000

@@ -7,10 +7,10 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from ebmlab.console import make_console
 from ebmlab.errors import InputError
-from ebmlab.reports.archive import echoes
-from ebmlab.runs.table import FIRST, Entry, entries, matching, place_and_filters
+from ebmlab.reports.console import make_console
+from ebmlab.store.archive import echoes
+from ebmlab.store.index import FIRST, Entry, entries, matching, place_and_filters
 
 GROUPS = (
     *("study", "experiment", "module", "data", "energy", "loss", "sampler", "regulariser"),

@@ -13,12 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from pytorch_lightning.utilities.seed import isolate_rng
 from torch import Tensor
 
-from ebmlab.atomic import require_writable, write_text
 from ebmlab.bounds.tasks import TaskData
-from ebmlab.console import make_console
 from ebmlab.control import ActionRange
-from ebmlab.data.coding import Coding, rescale
-from ebmlab.data.formats.unlabelled import Rows, read_rows
 from ebmlab.data.image_files import read_new_images
 from ebmlab.data.images import to_pixels
 from ebmlab.data.pixels import PixelReader, Range
@@ -31,10 +27,13 @@ from ebmlab.experiments.continual import Continual, TrunkPretraining
 from ebmlab.experiments.density import PlaneDensity
 from ebmlab.experiments.images import Generation
 from ebmlab.experiments.structured import Imitation, Multilabel
+from ebmlab.files.atomic import require_writable, write_text
+from ebmlab.files.preprocessing import Coding, rescale
+from ebmlab.files.tables.unlabelled import Rows, read_rows
 from ebmlab.learners.multilabel_baselines import Predictor
 from ebmlab.metrics.plane import PlaneGrid, energies_of
 from ebmlab.randomness import stream
-from ebmlab.records import Config, Record, RunFolder
+from ebmlab.reports.console import make_console
 from ebmlab.reports.formats import csv_text
 from ebmlab.runs import stored
 from ebmlab.runs.devices import computing, device_of
@@ -42,6 +41,7 @@ from ebmlab.runs.fit import is_ours, make_experiment
 from ebmlab.runs.score import make_scoring
 from ebmlab.scoring.chains import Chains
 from ebmlab.scoring.structured import predict as argmax_of
+from ebmlab.store.records import Config, Record, RunFolder
 
 BATCH_SIZE = 256
 Columns = list[tuple[str, Sequence[Any]]]  # of the table that `ebmlab predict` writes

@@ -88,7 +88,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
 
 def _dispatch(command: str, given: argparse.Namespace) -> int:
     if command == "train":
-        from ebmlab.runs.train import train
+        from ebmlab.launch.sweeps import train
 
         flags = [
             f"--{name}={value}" for name in ("cfg", "package", "info") if (value := getattr(given, name))
@@ -103,26 +103,26 @@ def _dispatch(command: str, given: argparse.Namespace) -> int:
 
         return fetch(given.study, given.overrides, given.config_dir)
     if command == "evaluate":
-        from ebmlab.runs.revisit import evaluate
+        from ebmlab.inference.revisit import evaluate
 
         return evaluate(given.run, given.overrides)
     if command == "sample":
-        from ebmlab.runs.revisit import sample
+        from ebmlab.inference.revisit import sample
 
         return sample(
             given.run, given.overrides, given.output, given.denoise, given.inpaint, given.pixel_range
         )
     if command == "predict":
-        from ebmlab.runs.models import predict
+        from ebmlab.inference.models import predict
 
         reading = {"pixel_range": given.pixel_range, "frames": given.frames, "decimal": given.decimal}
         return predict(given.run, given.input, given.overrides, given.output, given.scores, **reading)
     if command == "list":
-        from ebmlab.runs.listing import show_list
+        from ebmlab.store.listing import show_list
 
         return show_list(given.words, given.config_dir)
     if command == "clean":
-        from ebmlab.runs.cleaning import clean
+        from ebmlab.store.cleaning import clean
 
         return clean(given.words, given.delete)
     if command == "verdict":

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ebmlab.data.arrays import npy_array, npz_headers
-from ebmlab.data.coding import Coding
-from ebmlab.data.formats import file_format
-from ebmlab.data.formats.arff import arff_names, read_arff
-from ebmlab.data.formats.delimited import CellCoder, Sheet, check_decimal, is_word, spaces_as_tabs
-from ebmlab.data.formats.libsvm import read_libsvm_features
-from ebmlab.data.formats.table import (
+from ebmlab.errors import InputError
+from ebmlab.files.arrays import npy_array, npz_headers
+from ebmlab.files.preprocessing import Coding
+from ebmlab.files.tables import file_format
+from ebmlab.files.tables.arff import arff_names, read_arff
+from ebmlab.files.tables.delimited import CellCoder, Sheet, check_decimal, is_word, spaces_as_tabs
+from ebmlab.files.tables.libsvm import read_libsvm_features
+from ebmlab.files.tables.table import (
     TRUTH,
     UNNAMED,
     Table,
@@ -23,7 +24,6 @@ from ebmlab.data.formats.table import (
     read_arrays,
     read_lines,
 )
-from ebmlab.errors import InputError
 
 ARRAY_KEYS = ("x", "observations")
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from http.client import HTTPException
 from pathlib import Path
 
-from ebmlab.atomic import replacing
 from ebmlab.errors import MissingDataError
-from ebmlab.network import offline
+from ebmlab.files.atomic import replacing
+from ebmlab.files.network import offline
 
 TIMEOUT_SECONDS = 20
 

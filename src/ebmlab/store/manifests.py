@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from ebmlab.records import Metric, Stored
+from ebmlab.store.records import Metric, Stored
 
 PLACEBO, PLACEBO_OVERRIDE = "Placebo", "++experiment.placebo=true"
 

@@ -11,13 +11,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from rich.filesize import decimal
 
-from ebmlab.console import make_console
 from ebmlab.errors import InputError
-from ebmlab.manifests import Manifest
-from ebmlab.records import Record, RunFolder
-from ebmlab.reports.archive import Archive, joined_manifests
-from ebmlab.runs.listing import aligned, printable
-from ebmlab.runs.table import Entry, entries, is_locked, matching, place_and_filters
+from ebmlab.reports.console import make_console
+from ebmlab.store.archive import Archive, joined_manifests
+from ebmlab.store.index import Entry, entries, is_locked, matching, place_and_filters
+from ebmlab.store.listing import aligned, printable
+from ebmlab.store.manifests import Manifest
+from ebmlab.store.records import Record, RunFolder
 
 QUIET_SECONDS = 600  # a lock may not show on another machine, but a live run writes every few seconds
 DOOMED = ".deleting-"

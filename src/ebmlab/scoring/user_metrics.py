@@ -12,7 +12,6 @@ import torch
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from ebmlab.data.coding import Coding
 from ebmlab.errors import InputError
 from ebmlab.experiments.base import Experiment
 from ebmlab.experiments.bounds import Bounds
@@ -20,10 +19,11 @@ from ebmlab.experiments.continual import Continual, TrunkPretraining
 from ebmlab.experiments.density import PlaneDensity
 from ebmlab.experiments.images import Generation, without_labels
 from ebmlab.experiments.structured import Imitation, Multilabel
+from ebmlab.files.preprocessing import Coding
+from ebmlab.inference.models import Model, restored
 from ebmlab.randomness import seed_globals
-from ebmlab.records import TRAINING_TIME, Config, Metric, RunFolder, explain
-from ebmlab.runs.models import Model, restored
 from ebmlab.scoring import Scores
+from ebmlab.store.records import TRAINING_TIME, Config, Metric, RunFolder, explain
 from ebmlab.training.parts import Node, build, parameters, target, typed_arguments
 
 _DENSITY = ("model", "x", "x_train")

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from ebmlab.records import Config
+from ebmlab.store.records import Config
 
 
 def option_name(group: str, node: Mapping[str, Any]) -> str:

@@ -10,8 +10,10 @@ from hydra.core.override_parser.types import IntervalSweep
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from ebmlab.console import make_console
 from ebmlab.errors import EXIT_DIVERGED, EXIT_FAILED, InputError
+from ebmlab.launch.engines import HydraLauncher, started
+from ebmlab.launch.progress import announce, following, outcome
+from ebmlab.reports.console import make_console
 from ebmlab.runs.config import (
     CONFIG_MODULE,
     Config,
@@ -25,8 +27,6 @@ from ebmlab.runs.config import (
     require_text,
     search_path,
 )
-from ebmlab.runs.launch import HydraLauncher, started
-from ebmlab.runs.progress import announce, following, outcome
 from ebmlab.runs.run import Run
 
 MOST_JOBS = 10_000
@@ -89,7 +89,7 @@ def _search(
         if _tunes(first) and asked:
             raise InputError("Hydra uses a sweeper only for a sweep: add -m")
         return None
-    from ebmlab.runs.tuning import Request, tune  # Optuna
+    from ebmlab.studies.tuning import Request, tune  # Optuna
 
     with explained():
         sweeper = OmegaConf.to_object(first.hydra.sweeper)

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ebmlab.data.formats.table import (
+from ebmlab.errors import InputError
+from ebmlab.files.tables.table import (
     TRUTH,
     Labels,
     Table,
@@ -22,7 +23,6 @@ from ebmlab.data.formats.table import (
     read_lines,
     tidy,
 )
-from ebmlab.errors import InputError
 
 MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null"}
 FEW_CATEGORIES = 20

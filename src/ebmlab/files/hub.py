@@ -9,9 +9,9 @@ from logging import WARNING, getLogger
 from pathlib import Path
 from types import ModuleType
 
-from ebmlab.data.arrays import file_digest
 from ebmlab.errors import InputError, MissingDataError
-from ebmlab.network import offline
+from ebmlab.files.arrays import file_digest
+from ebmlab.files.network import offline
 
 SETTINGS = ("config.json", "*processor_config.json")
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # in the order in which the loaders prefer them

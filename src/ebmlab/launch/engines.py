@@ -25,12 +25,12 @@ from omegaconf import DictConfig, OmegaConf
 from rich.console import Console
 
 from ebmlab.errors import InputError, plain_warnings
-from ebmlab.records import Config
-from ebmlab.runs import slurm
+from ebmlab.launch import slurm
+from ebmlab.launch.progress import Outcomes, announce, following, outcome
+from ebmlab.launch.workers import Workers, gpu_seats, usable_cores
 from ebmlab.runs.config import compose, explained, parse
-from ebmlab.runs.progress import Outcomes, announce, following, outcome
 from ebmlab.runs.run import Run
-from ebmlab.runs.workers import Workers, gpu_seats, usable_cores
+from ebmlab.store.records import Config
 
 BYTES_PER_WORKER = 2 * 2**30
 FRUITLESS_LAUNCHES = 3

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from ebmlab.data.formats.table import (
+from ebmlab.errors import InputError
+from ebmlab.files.tables.table import (
     MAX_COLUMNS,
     Labels,
     Table,
@@ -18,7 +19,6 @@ from ebmlab.data.formats.table import (
     label_names,
     read_lines,
 )
-from ebmlab.errors import InputError
 
 SHAPE_LINE = re.compile(r"\s*(\d{1,30})\s+(\d{1,30})\s+(\d{1,30})\s*")
 

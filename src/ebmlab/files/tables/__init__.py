@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ebmlab.data.formats.arff import read_arff
-from ebmlab.data.formats.delimited import check_decimal, read_delimited
-from ebmlab.data.formats.libsvm import read_libsvm
-from ebmlab.data.formats.table import (
+from ebmlab.errors import InputError
+from ebmlab.files.tables.arff import read_arff
+from ebmlab.files.tables.delimited import check_decimal, read_delimited
+from ebmlab.files.tables.libsvm import read_libsvm
+from ebmlab.files.tables.table import (
     Labels,
     Table,
     check_file,
@@ -21,7 +22,6 @@ from ebmlab.data.formats.table import (
     read_arrays,
     read_lines,
 )
-from ebmlab.errors import InputError
 
 SUFFIXES = {
     "arff": (".arff",),

@@ -19,17 +19,17 @@ from typing import Literal
 from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 
-from ebmlab.console import make_console
 from ebmlab.errors import EXIT_DIVERGED, EXIT_FAILED, InputError
-from ebmlab.manifests import Cell, Column, Manifest, Row, RunReference, Study, TrialsFigure
-from ebmlab.records import Config, Metric, RunFolder, Stored, dotted
-from ebmlab.reports.archive import Scoring
+from ebmlab.launch.engines import Engine, HydraLauncher, started
+from ebmlab.reports.console import make_console
 from ebmlab.reports.results import LOST, Seed
 from ebmlab.runs.config import MOST_TRIALS, OptunaSweeper, compose, parse, plain, search_path
-from ebmlab.runs.launch import Engine, HydraLauncher, started
-from ebmlab.runs.names import experiment_name
 from ebmlab.runs.run import Run
-from ebmlab.runs.space import Dimension, Settings, extremes, suggest
+from ebmlab.store.archive import Scoring
+from ebmlab.store.manifests import Cell, Column, Manifest, Row, RunReference, Study, TrialsFigure
+from ebmlab.store.names import experiment_name
+from ebmlab.store.records import Config, Metric, RunFolder, Stored, dotted
+from ebmlab.studies.search_space import Dimension, Settings, extremes, suggest
 
 Better = Literal["higher", "lower"]
 TRIALS_AT_ONCE = 4  # on a launcher, by default: a trial learns nothing from those beside it

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from ebmlab.errors import InputError
-from ebmlab.manifests import Cell, Manifest, RunReference
-from ebmlab.records import FORMAT, Evaluation, Record, RunFolder, Stored, dotted
+from ebmlab.store.manifests import Cell, Manifest, RunReference
+from ebmlab.store.records import FORMAT, Evaluation, Record, RunFolder, Stored, dotted
 
 MOST_NESTING = 2  # a machine's whole runs folder may be copied in, as in runs/laptop/runs
 _NO_RUNS = ("cache", "reports", "studies", "sweeps")

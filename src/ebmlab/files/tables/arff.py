@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ebmlab.data.formats.table import (
+from ebmlab.errors import InputError
+from ebmlab.files.tables.table import (
     Labels,
     Table,
     check_shape,
@@ -19,7 +20,6 @@ from ebmlab.data.formats.table import (
     tidy,
     unescaped,
 )
-from ebmlab.errors import InputError
 
 # A quoted word, a bare one, a comment, a brace, or a quote that is never closed. Commas are as spaces.
 WORD = re.compile(r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|(?!['"])(?:[^\0- ,%{}\\]++|\\%?)++|%.*|[{}'"]""")

@@ -9,22 +9,22 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 from rich.table import Table
 
-from ebmlab.atomic import require_writable
-from ebmlab.console import make_console
 from ebmlab.data.images import ImageSet
 from ebmlab.data.pixels import Range
 from ebmlab.errors import EXIT_DIVERGED, DivergenceError, InputError
-from ebmlab.records import Evaluation, Metric
+from ebmlab.files.atomic import require_writable
+from ebmlab.inference.models import ImageModel
+from ebmlab.reports.console import make_console
 from ebmlab.runs import code
 from ebmlab.runs.checks import try_run
 from ebmlab.runs.devices import computing, device_of
 from ebmlab.runs.execute import add_evaluation, cache_dir
 from ebmlab.runs.fit import is_ours, make_experiment
 from ebmlab.runs.identity import fingerprint
-from ebmlab.runs.models import ImageModel
 from ebmlab.runs.score import make_scoring, score, write_arrays, write_picture
 from ebmlab.runs.stored import changed, changes_in, chosen_length, explained, open_run, training_data
 from ebmlab.scoring.images import MOST_SHOWN, ImageScoring, grid_and_array
+from ebmlab.store.records import Evaluation, Metric
 from ebmlab.training import checkpoints
 
 SHOWN_SAMPLES = 64

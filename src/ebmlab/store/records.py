@@ -8,8 +8,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from ebmlab.atomic import replacing, write_text
 from ebmlab.errors import InputError
+from ebmlab.files.atomic import replacing, write_text
 
 FORMAT = 2
 COLLAPSED_VARIETY, COLLAPSED = 0.25, "its samples are nearly all alike"

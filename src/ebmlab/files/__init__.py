@@ -1,0 +1,1 @@
+"""Private support for reading and writing files. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""What runs and studies leave on disk: records, manifests, and the index of a runs folder."""
