@@ -168,7 +168,7 @@ class Case:
         else:
             watch = Watch(self.moment(phase, chance), lambda: os.kill(os.getpid(), signal.SIGKILL))
             process = start(self.run, watch)
-        return exit_code(process) == -signal.SIGKILL and not self.run.settled()
+        return exit_code(process) == -signal.SIGKILL and not self.run.is_done()
 
     def ends_the_same(self, harm: str) -> bool:
         paths = self.run.folder.checkpoints.glob("*.pt")

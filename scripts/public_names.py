@@ -15,7 +15,7 @@ from typing import Any
 import yaml
 
 import ebmlab
-from ebmlab.cli import parsers
+from ebmlab.cli.parser import parsers
 from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.store.manifests import Study
 

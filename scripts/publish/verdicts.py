@@ -7,7 +7,7 @@ from ebmlab.reports.results import NOISE, TOO_SMALL, Judgement
 from ebmlab.reports.tables import Content, signed, with_interval
 
 ORDER = ("table1", "figure2", "table2", "gfy")  # the papers' own, by how a study's name starts
-MOST_CLAIMS = 4  # of one study in the README; more get a line for each baseline
+MAX_CLAIMS = 4  # of one study in the README; more get a line for each baseline
 HEADER = ["Study", "Claim", "Paper", "Ours [95% interval]", "Budget", "Verdict"]
 PREAMBLE = """\
 # Verdicts
@@ -38,7 +38,7 @@ def summary(studies: Sequence[Content]) -> str:
         groups = defaultdict(list)
         for judged in study.verdicts:
             claim = judged.claim
-            column = claim.column if len(study.verdicts) <= MOST_CLAIMS else None
+            column = claim.column if len(study.verdicts) <= MAX_CLAIMS else None
             groups[claim.row, claim.baseline, column].append(judged)
         for group in groups.values():
             name, paper, ours, verdict = _several(group) if group[1:] else _single(study, group[0])

@@ -24,7 +24,7 @@ from ebmlab.randomness import seeded
 __all__ = ["EnergyMultilabelClassifier"]
 
 PREDICTION_ROWS = 256
-LEAST_STEPS, LEAST_EPOCHS = 300, 10
+MIN_STEPS, MIN_EPOCHS = 300, 10
 # A sparse argmax gives exact zeros and ones, which would make a log loss infinite.
 PROBABILITY_FLOOR = 1e-6
 ENERGIES: dict[str, Callable[[int, int, int, int], fy.StructuredEnergy]] = {
@@ -133,7 +133,7 @@ class EnergyMultilabelClassifier(ClassifierMixin, BaseEstimator):
         return Grid(
             _listed(self.learning_rate),
             _listed(self.l2),
-            int(self.steps or max(LEAST_STEPS, LEAST_EPOCHS * rows // self.batch_size)),
+            int(self.steps or max(MIN_STEPS, MIN_EPOCHS * rows // self.batch_size)),
             int(self.batch_size),
             validation_fraction=self.validation_fraction,
             select_by="squared_error" if self.loss in ("fenchel_young", "cross_entropy") else "accuracy",

@@ -69,7 +69,7 @@ def test_named_columns_are_scaled_into_the_box_and_split_without_loss(tmp_path):
     ],
 )
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, monkeypatch, content, settings, cause):
-    monkeypatch.setattr(formats, "MOST_POINTS", 40)
+    monkeypatch.setattr(formats, "MAX_POINTS", 40)
     path = tmp_path / ("a.csv" if isinstance(content, str) else "a.npy")
     path.write_text(content) if isinstance(content, str) else np.save(path, content)
     with pytest.raises(InputError, match=cause):

@@ -55,11 +55,11 @@ def test_own_images_get_scikit_learns_auroc_and_an_edit_only_scores_again(plan, 
     assert 0.02 < expected[1] != expected[0] < 0.98
     assert run.folder.image(run.evaluation, "ood_photos").exists()
 
-    assert plan(*SHORT, option).settled()
+    assert plan(*SHORT, option).is_done()
     np.save("near.npy", near[:9])
     monkeypatch.setattr(Generation, "training_step", None)
     again = plan(*SHORT, option)
-    assert (again.id, plan(*SHORT).id, again.settled()) == (run.id, run.id, False)
+    assert (again.id, plan(*SHORT).id, again.is_done()) == (run.id, run.id, False)
     expected = by_hand(run.folder, held_out, near[:9, None])
     assert execute(again).metrics["auroc_near"] == pytest.approx(expected, abs=1e-3)
 

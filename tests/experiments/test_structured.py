@@ -41,7 +41,7 @@ def test_a_file_gets_its_own_width_scaling_and_scores_for_each_label(plan, energ
     np.savetxt("pets.csv", table, delimiter=",", header="size,barks,cat,dog,yeti", comments="")
     run = plan(f"energy={energy}", "data.path=pets.csv", "data.labels=3", base=TAGS)
     record, data = execute(run), load_data(run.config)
-    assert data.coding["scale"][1] == 1
+    assert data.preprocessing["scale"][1] == 1
     model, p = checkpoints.load(run.folder.model), None
     if energy == "pairwise":
         network = PairwiseEnergy(2, 3, hidden=128)

@@ -13,7 +13,7 @@ from rich.console import Console
 from ebmlab.reports.formats import print_report
 from ebmlab.reports.latex import latex
 from ebmlab.reports.report import report, report_all
-from ebmlab.reports.tables import Table
+from ebmlab.reports.tables import ReportTable
 
 LATIN_NAMES = [
     "<script>document.title='x'</script><img src=x>",
@@ -95,7 +95,7 @@ def test_names_stay_text_and_the_page_and_the_markdown_have_the_same_cells(store
 def test_the_latex_compiles_keeps_names_as_text_and_fits_its_pages(store):
     named_study(store, LATIN_NAMES)
     rows = [[f"(row {i})", *(f"{i}.{j:02} ± 0.001 (n=3)\npaper: 1.0" for j in range(14))] for i in range(130)]
-    large = Table(["", *(f"a long heading for column {j}" for j in range(14))], rows, "Title")
+    large = ReportTable(["", *(f"a long heading for column {j}" for j in range(14))], rows, "Title")
     notes = ["a_long_folder" * 20, "many words " * 800]
     (store.path / "large.tex").write_text(latex("Large", [large], notes), encoding="utf-8")
     (store.path / "main.tex").write_text(

@@ -233,7 +233,7 @@ def test_a_finite_runaway_is_stopped_and_leaves_a_clean_checkpoint(plan, every_s
     assert record.status == "diverged"
     assert "root mean square of the features" in record.message
     assert not record.metrics
-    assert run.settled()
+    assert run.is_done()
     saved = checkpoints.load(run.folder.checkpoint)
     assert f"at step {saved['global_step']}," in record.message
     assert saved["state_dict"]["buffer.storage"].isfinite().all()

@@ -71,7 +71,7 @@ def test_a_finished_run_reports_scores_and_samples(command, study):
     done = study[0]
     before = done.read()
     assert f"{before.metrics['fid_digits']:.4g}" in command("report").out
-    assert (taken(done).folder, taken(done).settled()) == (done, True)
+    assert (taken(done).folder, taken(done).is_done()) == (done, True)
     assert command(f"sample {done.path}").code == 0
     assert command(f"evaluate {done.path} evaluation.likelihood=false").code == 0
     after = done.read()
@@ -82,7 +82,7 @@ def test_a_finished_run_reports_scores_and_samples(command, study):
 
 def test_a_published_record_is_taken_without_its_model(study):
     study[0].model.unlink()
-    assert (taken(study[0]).folder, taken(study[0]).settled()) == (study[0], True)
+    assert (taken(study[0]).folder, taken(study[0]).is_done()) == (study[0], True)
 
 
 @pytest.mark.slow

@@ -96,7 +96,7 @@ def test_an_edit_of_anything_imported_trains_again_and_is_named(plan, write, imp
     assert (plan(base=MINE).id, plan(base=MINE).reason) == (first.id, "")
     write(**{file: relu.replace("ReLU", "Tanh")})
     second = plan(base=MINE)
-    assert (second.id != first.id, second.settled(), first.settled()) == (True, False, True)
+    assert (second.id != first.id, second.is_done(), first.is_done()) == (True, False, True)
     assert f"{file.replace('_', '/')}.py changed" in second.reason
 
 
@@ -144,7 +144,7 @@ def test_a_named_file_counts_by_its_content(plan, write, setting, file):
     assert (second.id != first.id, "energy." in second.reason) == (True, True)
     assert not plan(
         "+energy." + setting.format(f"here/{Path(file).parts[0]}"), "reuse=any_code", base=MINE
-    ).settled()
+    ).is_done()
 
 
 def test_a_folder_that_holds_the_runs_cannot_be_an_input(plan, write):
@@ -169,13 +169,13 @@ def test_any_code_takes_a_finished_run_but_not_one_with_other_settings(plan, wri
     execute(first := plan(base=MINE))
     write(blocks="from torch.nn import Tanh as act")
     taken = plan("reuse=any_code", base=MINE)
-    assert (taken.key, taken.settled(), taken.other_code) == (first.key, True, True)
+    assert (taken.key, taken.is_done(), taken.other_code) == (first.key, True, True)
     for other in ("experiment.steps=7", "data.train=999"):
         assert not plan("reuse=any_code", other, base=MINE).other_code
     rescored = plan("reuse=any_code", "evaluation.grid=30", base=MINE)
     assert "changed since training" in execute(rescored).evaluations[rescored.evaluation].caveats[0]
     write(blocks="from torch.nn import ReLU as act")
-    assert not plan("evaluation.grid=30", base=MINE).settled()
+    assert not plan("evaluation.grid=30", base=MINE).is_done()
 
 
 def test_only_any_code_resumes_under_other_code_and_the_mixture_is_neither(
@@ -190,8 +190,8 @@ def test_only_any_code_resumes_under_other_code_and_the_mixture_is_neither(
     assert (hook.steps, first.folder.read().status) == ([5, 6, 7], "finished")
     for layer in ("Tanh", "ReLU"):
         write(blocks=f"from torch.nn import {layer} as act")
-        assert not plan(hook.option, base=MINE).settled()
-        assert plan(hook.option, "reuse=any_code", base=MINE).settled()
+        assert not plan(hook.option, base=MINE).is_done()
+        assert plan(hook.option, "reuse=any_code", base=MINE).is_done()
 
 
 @pytest.mark.slow
@@ -210,7 +210,10 @@ def test_edits_of_ebmlabs_own_source(workspace):
         return sorted(len(record["evaluations"]) for record in records), result.stderr
 
     train()
-    free = [(file, "\nEDITED = 1\n") for file in ("reports/report.py", "experiments/continual.py", "cli.py")]
+    free = [
+        (file, "\nEDITED = 1\n")
+        for file in ("reports/report.py", "experiments/continual.py", "cli/__init__.py")
+    ]
     header = "sampling/native/csrc/chain.h"
     assert train(*free, ("energies.py", "# why\n"), (header, "/* why */\n// and why\n"))[0] == [1]
     scorings, said = train(("metrics/plane.py", "\nEDITED = 1\n"))

@@ -165,7 +165,7 @@ class Recording:
 def made_up(name, **fields):
     values = dict.fromkeys(("evaluation", "data_name", "data_digest", "backend", "group"), "")
     values |= {"config": {"beta": 0}, "stands_in_for": None, "metrics": {}, "provenance_keys": frozenset()}
-    return Run(id=name, folder=RunFolder(Path("runs", name)), coding_digest="", **values | fields)
+    return Run(id=name, folder=RunFolder(Path("runs", name)), preprocessing_digest="", **values | fields)
 
 
 def test_needed_runs_go_first_and_a_second_scoring_last(workspace):

@@ -32,7 +32,7 @@ def test_a_run_keeps_its_folder_when_its_file_is_renamed(plan, small_files):
     assert re.fullmatch(r"multilabel_smoke_beta0_seed0_a_seed7_b_.npz_constant_\w{12}", first.name)
     Path("a_seed7_$(b).npz").rename("other.npz")
     again = plan("data.path=other.npz", base=TAGS)
-    assert (again.folder, again.settled()) == (first.folder, True)
+    assert (again.folder, again.is_done()) == (first.folder, True)
 
     older = shutil.move(first.folder.path, f"runs/multilabel_smoke_beta0_seed0_{first.id}")
     assert plan("data.path=other.npz", base=TAGS).name == Path(older).name

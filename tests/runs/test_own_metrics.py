@@ -20,7 +20,7 @@ SOURCE = """
         return np.abs(y_true - y_pred).mean()
 
     def unit_error(model, x, y_true):
-        width = np.subtract(model.coding["action_high"], model.coding["action_low"])
+        width = np.subtract(model.preprocessing["action_high"], model.preprocessing["action_low"])
         return np.sqrt(np.square((model.predict(x) - y_true) / width).mean())
 
     def likelihood(model, x):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ebmlab.errors import DivergenceError
 
-MOST_UNREAD = 10_000  # each holds a little of the device's memory
+MAX_UNREAD = 10_000  # each holds a little of the device's memory
 
 
 class _Check(NamedTuple):
@@ -55,7 +55,7 @@ def require_within(value: Tensor, message: str, limit: float = sys.float_info.ma
         _Check(value, message, limit, None).judge(value.item())
         return
     checks.unread.append(_Check(value.detach().reshape(()), message, limit, checks.step))
-    if len(checks.unread) >= MOST_UNREAD:
+    if len(checks.unread) >= MAX_UNREAD:
         checks.read()
 
 

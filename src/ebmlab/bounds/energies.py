@@ -25,7 +25,7 @@ from ebmlab.errors import InputError, require_positive
 from ebmlab.randomness import stream
 
 Energy = Callable[[Tensor, Tensor], Tensor]
-MOST_FEATURES = 256
+MAX_FEATURES = 256
 CHANCE_PAIRS = 100_000
 SIGN_STEPS = 40  # each takes a third off the largest error
 GRAPHS = Graphs("the projection")
@@ -40,8 +40,8 @@ class InnerModel(nn.Module):
     def __init__(self, units: Units, width: int, weight_bound: float, feature_norm: float) -> None:
         super().__init__()
         require_positive(weight_bound=weight_bound, feature_norm=feature_norm)
-        if not 2 <= width <= MOST_FEATURES:
-            raise InputError(f"width must be from 2 to {MOST_FEATURES}, not {width}")
+        if not 2 <= width <= MAX_FEATURES:
+            raise InputError(f"width must be from 2 to {MAX_FEATURES}, not {width}")
         self.units, self.weight_bound, self.feature_norm = units, weight_bound, feature_norm
         self.rows = nn.Parameter(units.random(width))
         self.head = nn.Linear(width, 1, bias=False)

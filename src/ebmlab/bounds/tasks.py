@@ -11,12 +11,12 @@ from torch.nn import functional
 from ebmlab.bounds.energies import Energy, minimise_among, minimise_between
 from ebmlab.errors import InputError
 from ebmlab.files.arrays import digest
-from ebmlab.files.preprocessing import Coding
+from ebmlab.files.preprocessing import Preprocessing
 from ebmlab.randomness import stream
 
 Target = Literal["regression", "classification", "implicit"]
 Pairs = tuple[Tensor, Tensor]
-MOST_SAMPLES, MOST_INPUTS = 200_000, 100
+MAX_SAMPLES, MAX_INPUTS = 200_000, 100
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,12 @@ class TaskData:
         return digest(*self.train, *self.test)
 
     @property
-    def coding(self) -> Coding:
+    def preprocessing(self) -> Preprocessing:
         inputs = self.train[0].shape[1]
         features = [f"X[:, {i}]" for i in range(inputs)]
-        return Coding(features=features, shift=[0.0] * inputs, scale=[1.0] * inputs, target=self.target)
+        return Preprocessing(
+            features=features, shift=[0.0] * inputs, scale=[1.0] * inputs, target=self.target
+        )
 
     def predict(self, energy: Energy, x: Tensor) -> Tensor:
         return self.minimiser(self.target, energy, x)
@@ -81,7 +83,7 @@ class SyntheticTask:
     sample_seed: int = 0
 
     def __post_init__(self) -> None:
-        limits = {"samples": (2, MOST_SAMPLES), "test_samples": (2, MOST_SAMPLES), "inputs": (3, MOST_INPUTS)}
+        limits = {"samples": (2, MAX_SAMPLES), "test_samples": (2, MAX_SAMPLES), "inputs": (3, MAX_INPUTS)}
         for name, (least, most) in limits.items():
             if not least <= getattr(self, name) <= most:
                 raise InputError(f"{name} must be from {least} to {most:,}, not {getattr(self, name)}")

@@ -12,10 +12,10 @@ from scipy.special import softmax
 from ebmlab.data.multilabel import MultilabelData
 from ebmlab.errors import InputError, require_positive
 from ebmlab.files.arrays import digest
-from ebmlab.files.preprocessing import Coding
+from ebmlab.files.preprocessing import Preprocessing
 from ebmlab.randomness import stream_seed
 
-FEATURES, LABELS, USUAL_COUNT, MOST_SAMPLES = 12, 6, 2, 1_000_000
+FEATURES, LABELS, USUAL_COUNT, MAX_SAMPLES = 12, 6, 2, 1_000_000
 SETS = np.array(list(product((0, 1), repeat=LABELS)), np.float32)
 
 
@@ -42,8 +42,8 @@ class CoupledLabels:
             raise InputError(f"coupling must be varying or count, not {self.coupling!r}")
         if not self.temperature > 0:
             raise InputError(f"temperature must be positive, not {self.temperature}")
-        if self.samples + self.test_samples > MOST_SAMPLES:
-            raise InputError(f"samples and test_samples may add up to {MOST_SAMPLES:,} at most")
+        if self.samples + self.test_samples > MAX_SAMPLES:
+            raise InputError(f"samples and test_samples may add up to {MAX_SAMPLES:,} at most")
 
     def probabilities(self, x: NDArray[np.float32]) -> NDArray[np.float64]:
         """For each row, of each of the `SETS`."""
@@ -54,11 +54,15 @@ class CoupledLabels:
     def load(self, data_dir: Path) -> "CoupledData":
         arrays = [*self._draw("training rows", self.samples), *self._draw("test rows", self.test_samples)]
         names = [f"y{j}" for j in range(LABELS)]
-        coding = Coding(features=[f"x{i}" for i in range(FEATURES)], categories={}, labels=names)
-        coding.update({"fill": [0.0] * FEATURES, "shift": [0.0] * FEATURES, "scale": [1.0] * FEATURES})
+        preprocessing = Preprocessing(
+            features=[f"x{i}" for i in range(FEATURES)], categories={}, labels=names
+        )
+        preprocessing.update({"fill": [0.0] * FEATURES, "shift": [0.0] * FEATURES, "scale": [1.0] * FEATURES})
         x, y, x_test, y_test = arrays
         name = f"synthetic_{self.coupling}"
-        return CoupledData(name, x, y, x_test, y_test, tuple(names), 0, 0, digest(*arrays), coding, self)
+        return CoupledData(
+            name, x, y, x_test, y_test, tuple(names), 0, 0, digest(*arrays), preprocessing, self
+        )
 
     def _draw(self, purpose: str, rows: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         random = self._random(purpose)

@@ -14,7 +14,7 @@ from ebmlab.control import MAX_EPISODES, ActionRange, Door, Policy, Reacher, Rol
 from ebmlab.errors import InputError, MissingDataError
 from ebmlab.files.arrays import digest
 from ebmlab.files.download import download, matches
-from ebmlab.files.preprocessing import Coding
+from ebmlab.files.preprocessing import Preprocessing
 from ebmlab.files.tables.table import read_arrays
 from ebmlab.randomness import stream_seed
 
@@ -64,10 +64,10 @@ class EpisodeData:
         )
 
     @property
-    def coding(self) -> Coding:
+    def preprocessing(self) -> Preprocessing:
         box = self.action_range
         low, high = (np.broadcast_to(end, self.y_train.shape[1:]) for end in (box.low, box.high))
-        return Coding(
+        return Preprocessing(
             features=[f"observations[:, {i}]" for i in range(self.x_train.shape[1])],
             shift=self.observation_mean.tolist(),
             scale=self.observation_scale.tolist(),

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ebmlab.errors import InputError
 from ebmlab.files.arrays import digest
-from ebmlab.files.preprocessing import Coding
+from ebmlab.files.preprocessing import Preprocessing
 from ebmlab.randomness import stream
 
 PIXEL_RANGE = (-1.0, 1.0)
@@ -71,8 +71,8 @@ class LabelledImages:
         return channels, height, width
 
     @property
-    def coding(self) -> Coding:
-        return Coding(classes=list(self.class_names), pixel_ranges=_unusual(self.pixel_ranges))
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(classes=list(self.class_names), pixel_ranges=_unusual(self.pixel_ranges))
 
     @cached_property
     def digest(self) -> str:
@@ -162,8 +162,8 @@ class ImageSet:
         return digest(self.train, self.validation, self.test)
 
     @property
-    def coding(self) -> Coding:
-        return Coding(pixel_ranges=_unusual(self.pixel_ranges))
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(pixel_ranges=_unusual(self.pixel_ranges))
 
 
 def _unusual(ranges: Mapping[str, Sequence[float]]) -> dict[str, list[float]]:

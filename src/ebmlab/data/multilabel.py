@@ -12,9 +12,9 @@ from ebmlab.data.scaling import sparse_aware_scales
 from ebmlab.errors import InputError, MissingDataError
 from ebmlab.files.arrays import digest
 from ebmlab.files.download import download
-from ebmlab.files.preprocessing import Coding, rescale
+from ebmlab.files.preprocessing import Preprocessing, rescale
 from ebmlab.files.tables import read_tables
-from ebmlab.files.tables.table import Table
+from ebmlab.files.tables.table import ParsedTable
 from ebmlab.randomness import stream_seed
 
 TEST_SHARE = 0.2
@@ -73,7 +73,7 @@ class MultilabelData:
     dropped_train: int
     dropped_test: int
     digest: str
-    coding: Coding
+    preprocessing: Preprocessing
 
     def for_validation(self, share: float = 0.2) -> "MultilabelData":
         """The set for tuning: a fixed share of the training rows replaces the test rows."""
@@ -135,7 +135,7 @@ class MultilabelFile:
 
 def prepare(
     name: str,
-    tables: Sequence[Table],
+    tables: Sequence[ParsedTable],
     drop_unlabelled: bool,
     standardise: bool,
     test_share: float = TEST_SHARE,
@@ -155,13 +155,18 @@ def prepare(
     (x_train, y_train), (x_test, y_test) = (
         (x[rows], y[rows]) for (x, y), rows in zip(parts, kept, strict=True)
     )
-    coding = _coding(tables[0], x_train, standardise, standardise_sparse)
-    arrays = [rescale(x_train, coding), y_train.astype("f4"), rescale(x_test, coding), y_test.astype("f4")]
+    preprocessing = _preprocessing(tables[0], x_train, standardise, standardise_sparse)
+    arrays = [
+        rescale(x_train, preprocessing),
+        y_train.astype("f4"),
+        rescale(x_test, preprocessing),
+        y_test.astype("f4"),
+    ]
     if not all(np.isfinite(array).all() for array in arrays):
         raise InputError(f"{name} has features too large for float32. Rescale them.")
     names, dropped = tables[0].label_names, (int((~kept[0]).sum()), int((~kept[1]).sum()))
     return MultilabelData(
-        name, arrays[0], arrays[1], arrays[2], arrays[3], names, *dropped, digest(*arrays), coding
+        name, arrays[0], arrays[1], arrays[2], arrays[3], names, *dropped, digest(*arrays), preprocessing
     )
 
 
@@ -174,7 +179,9 @@ def _ranks(size: int, seed: int, purpose: str) -> NDArray[np.int64]:
     return np.random.RandomState(stream_seed(seed, purpose) % 2**32).permutation(size)
 
 
-def _coding(table: Table, train: NDArray[np.float64], standardise: bool, standardise_sparse: bool) -> Coding:
+def _preprocessing(
+    table: ParsedTable, train: NDArray[np.float64], standardise: bool, standardise_sparse: bool
+) -> Preprocessing:
     from sklearn.preprocessing import StandardScaler  # slow to import
 
     # A feature that no training row has carries no information.
@@ -186,7 +193,7 @@ def _coding(table: Table, train: NDArray[np.float64], standardise: bool, standar
             scaler.scale_ = sparse_aware_scales(train, scaler.scale_)
     shift, scale = (scaler.mean_, scaler.scale_) if standardise else (np.zeros(train.shape[1]), 1.0)
     nominal = [column for column in table.features if column in table.categories]
-    return Coding(
+    return Preprocessing(
         features=[table.names[column] for column in table.features],
         categories={table.names[column]: list(table.categories[column]) for column in nominal},
         fill=scaler.mean_.tolist(),

@@ -16,15 +16,15 @@ from torch import Tensor
 
 from ebmlab.errors import InputError
 from ebmlab.files.arrays import digest, npy_array
-from ebmlab.files.preprocessing import Coding
+from ebmlab.files.preprocessing import Preprocessing
 from ebmlab.files.tables.delimited import read_columns
 from ebmlab.files.tables.table import check_file
 
 ShapeName = Literal["swiss_roll", "eight_gaussians", "rings", "two_spirals"]
 QUADRATURE_POINTS = 1024
-MOST_POINTS = 1_000_000
+MAX_POINTS = 1_000_000
 BOX = (-4.0, 4.0)  # of each coordinate, as models see it
-FEWEST_POINTS = 20
+MIN_POINTS = 20
 COORDINATES = ("column 1", "column 2")
 Extent = tuple[float, float, float, float]  # left, right, bottom, top
 
@@ -102,8 +102,8 @@ def read_points(
         points, names, places = read_columns(path, 2, columns, decimal)
     else:
         raise InputError(f"{path} must be a .csv, .tsv, .txt or .npy file.")
-    if len(points) > MOST_POINTS:
-        raise InputError(f"{path} has {len(points):,} points, past the limit of {MOST_POINTS:,}.")
+    if len(points) > MAX_POINTS:
+        raise InputError(f"{path} has {len(points):,} points, past the limit of {MAX_POINTS:,}.")
     if len(unsound := np.flatnonzero(~np.isfinite(points).all(1))):
         place = f"line {places[unsound[0]]}" if places else f"row {unsound[0] + 1}"
         raise InputError(f"{path}, {place}: a coordinate is missing or not finite.")
@@ -123,10 +123,10 @@ class PointSet:
     names: Sequence[str] = COORDINATES
 
     @property
-    def coding(self) -> Coding:
+    def preprocessing(self) -> Preprocessing:
         low, high = np.reshape(self.extent, (2, 2)).T
         shift, scale = (low + high) / 2, (high - low) / (BOX[1] - BOX[0])
-        return Coding(features=list(self.names), shift=shift.tolist(), scale=scale.tolist())
+        return Preprocessing(features=list(self.names), shift=shift.tolist(), scale=scale.tolist())
 
     @cached_property
     def digest(self) -> str:
@@ -152,8 +152,8 @@ class SyntheticPoints:
     def __post_init__(self) -> None:
         if self.shape not in SHAPES:
             raise InputError(f"shape must be one of {', '.join(SHAPES)}, not {self.shape!r}")
-        if not all(2 <= count <= MOST_POINTS for count in (self.train, self.held_out)):
-            raise InputError(f"train and held_out must be from 2 to {MOST_POINTS:,}")
+        if not all(2 <= count <= MAX_POINTS for count in (self.train, self.held_out)):
+            raise InputError(f"train and held_out must be from 2 to {MAX_POINTS:,}")
 
     def load(self, data_dir: Path) -> PointSet:
         shape, counts = SHAPES[self.shape], (self.train, self.held_out, self.held_out)
@@ -184,8 +184,8 @@ class PointsFile:
     def load(self, data_dir: Path) -> PointSet:
         path = Path(self.path).expanduser()
         points, names = read_points(path, self.columns, self.decimal)
-        if len(points) < FEWEST_POINTS:
-            raise InputError(f"{path} has {len(points)} points, and at least {FEWEST_POINTS} are needed.")
+        if len(points) < MIN_POINTS:
+            raise InputError(f"{path} has {len(points)} points, and at least {MIN_POINTS} are needed.")
         low, high = self._corners(path, points)
         scaled = BOX[0] + (BOX[1] - BOX[0]) * (points - low) / (high - low)
         shuffled = torch.from_numpy(np.random.default_rng(0).permutation(scaled)).float()

@@ -15,9 +15,9 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from ebmlab.energies import nudge_weights
 from ebmlab.errors import InputError, require_positive
-from ebmlab.files.preprocessing import Coding
+from ebmlab.files.preprocessing import Preprocessing
 from ebmlab.randomness import batch_indices, seeded
-from ebmlab.store.records import Row
+from ebmlab.store.records import CurveRow
 from ebmlab.training.checkpoints import State
 from ebmlab.training.parts import Node, build
 from ebmlab.training.steps import Data, RateSchedule
@@ -53,7 +53,7 @@ class Experiment(LightningModule, ABC, Generic[Dataset]):
         self.save_hyperparameters()
         require_positive(log_every=self.log_every)
         self.trained: State = {}
-        self._row: Row = {}
+        self._row: CurveRow = {}
         self._reduced: set[str] = set()
 
     # What an experiment says about itself.
@@ -72,16 +72,16 @@ class Experiment(LightningModule, ABC, Generic[Dataset]):
         """Try every part briefly, raise `InputError` for what would fail later, and name the backend."""
 
     @abstractmethod
-    def model(self, curves: Sequence[Row]) -> State:
+    def model(self, curves: Sequence[CurveRow]) -> State:
         """What model.pt keeps after training: the weights under `energy`, and what scoring reads."""
 
     def needs(self) -> dict[str, list[str]]:
         """The overrides of each run that must finish first."""
         return {}
 
-    def coding(self, dataset: Dataset) -> Coding:
+    def preprocessing(self, dataset: Dataset) -> Preprocessing:
         """What model.pt keeps of the data's names and scales."""
-        return getattr(dataset, "coding", Coding())
+        return getattr(dataset, "preprocessing", Preprocessing())
 
     def start_from(self, model: State) -> None:
         """Take the weights of `init_from`'s model.pt, before `datamodule`."""
@@ -220,5 +220,5 @@ class Experiment(LightningModule, ABC, Generic[Dataset]):
                 logger.log_metrics(row, step)
 
 
-def logged(curves: Sequence[Row], name: str) -> list[float]:
+def logged(curves: Sequence[CurveRow], name: str) -> list[float]:
     return [row[name] for row in curves if name in row]

@@ -16,7 +16,7 @@ from ebmlab.bounds.tasks import TaskData
 from ebmlab.diversity import capture_features, regularise
 from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.base import Experiment, logged
-from ebmlab.store.records import Row
+from ebmlab.store.records import CurveRow
 from ebmlab.training.checkpoints import State
 from ebmlab.training.steps import Data
 
@@ -86,7 +86,7 @@ class Bounds(Experiment[TaskData]):
         self.regulariser(self._loss_and_features(x.to(self.device), y.to(self.device))[1])
         return "torch"
 
-    def model(self, curves: Sequence[Row]) -> State:
+    def model(self, curves: Sequence[CurveRow]) -> State:
         ratio = statistics.median(logged(curves, "gradient_ratio"))
         return {"energy": self.energy.state_dict(), "gradient_ratio": ratio}
 

@@ -26,9 +26,9 @@ from ebmlab.data.images import LabelledImages
 from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.base import Experiment, logged
 from ebmlab.files import hub
-from ebmlab.files.preprocessing import Coding
+from ebmlab.files.preprocessing import Preprocessing
 from ebmlab.randomness import seeded
-from ebmlab.store.records import Row
+from ebmlab.store.records import CurveRow
 from ebmlab.training.checkpoints import State
 from ebmlab.training.parts import Node, target
 from ebmlab.training.steps import Data
@@ -187,7 +187,7 @@ class Continual(Experiment[LabelledImages]):
             self.to(self.device).continual.try_energy()
         return "torch"
 
-    def model(self, curves: Sequence[Row]) -> State:
+    def model(self, curves: Sequence[CurveRow]) -> State:
         if isinstance(self.energy, QuadraticEnergy):
             kept: State = {"scatter": self.energy.discriminant.packed_scatter()}
             ends = (row for row in curves if "tasks_seen" in row)
@@ -270,12 +270,12 @@ class Continual(Experiment[LabelledImages]):
         self._start = model | {"energy": weights, "scatter": None}
         self.notes = list(model["notes"])
 
-    def coding(self, dataset: LabelledImages) -> Coding:
-        coding, earlier = super().coding(dataset).copy(), self._start.get("coding", {})
-        coding["classes"] = list(dict.fromkeys([*earlier.get("classes", ()), *dataset.class_names]))
-        if ranges := coding.get("pixel_ranges", {}) | earlier.get("pixel_ranges", {}):
-            coding["pixel_ranges"] = ranges
-        return coding
+    def preprocessing(self, dataset: LabelledImages) -> Preprocessing:
+        preprocessing, earlier = super().preprocessing(dataset).copy(), self._start.get("coding", {})
+        preprocessing["classes"] = list(dict.fromkeys([*earlier.get("classes", ()), *dataset.class_names]))
+        if ranges := preprocessing.get("pixel_ranges", {}) | earlier.get("pixel_ranges", {}):
+            preprocessing["pixel_ranges"] = ranges
+        return preprocessing
 
     def _go_on(self, split: TaskSplit, method: Method) -> TaskSplit:
         learnt = self._start["coding"]["classes"]
@@ -342,7 +342,7 @@ class Continual(Experiment[LabelledImages]):
             raise InputError(f"it was trained on {theirs}, and here is {ours}")
 
 
-def _require_same_ranges(dataset: LabelledImages, earlier: Coding) -> None:
+def _require_same_ranges(dataset: LabelledImages, earlier: Preprocessing) -> None:
     ranges = {"uint8": [0.0, 255.0]} | earlier.get("pixel_ranges", {})
     for kind, ends in dataset.pixel_ranges.items():
         if ranges.get(kind, [*ends]) != [*ends]:
@@ -408,7 +408,7 @@ class TrunkPretraining(Experiment[LabelledImages]):
         self.classifier.eval()(data.batch(0)[0][:2])
         return "torch"
 
-    def model(self, curves: Sequence[Row]) -> State:
+    def model(self, curves: Sequence[CurveRow]) -> State:
         recipe = f"{self.data_name} for {self.steps:,} steps of {self.batch_size} images"
         return {"classifier": self.classifier.state_dict(), "recipe": recipe}
 

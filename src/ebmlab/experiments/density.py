@@ -20,7 +20,7 @@ from ebmlab.experiments.base import Dataset, Experiment, logged
 from ebmlab.losses import HYBRID, SAMPLER_FREE
 from ebmlab.randomness import stream
 from ebmlab.sampling.buffer import ReplayBuffer, uniform_noise
-from ebmlab.store.records import Row
+from ebmlab.store.records import CurveRow
 from ebmlab.training.checkpoints import State
 from ebmlab.training.steps import Data
 
@@ -166,7 +166,7 @@ class Density(Experiment[Dataset]):
         starts = self.buffer.starts(self.batch_size, generator)
         return getattr(self.sampler, "backend_for", lambda *_: "torch")(self.energy, starts)
 
-    def model(self, curves: Sequence[Row]) -> State:
+    def model(self, curves: Sequence[CurveRow]) -> State:
         ratio = statistics.median(logged(curves, "gradient_ratio"))
         return {"gradient_ratio": ratio, **self.get_extra_state(), "energy": self.averaged.state_dict()}
 
@@ -182,7 +182,7 @@ class Density(Experiment[Dataset]):
         self._unsketched = {}
 
     @torch.no_grad()
-    def _mean_energies(self, real: Tensor, sampled: Tensor, energies: Tensor | None, step: int) -> Row:
+    def _mean_energies(self, real: Tensor, sampled: Tensor, energies: Tensor | None, step: int) -> CurveRow:
         if self.hybrid:
             real = self.loss.blurred(real[: len(sampled)], stream(self.seed, "logged energies", step))
         energies = self.energy.eval()(torch.cat([real, sampled])) if energies is None else energies

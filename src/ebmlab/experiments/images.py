@@ -14,11 +14,11 @@ from ebmlab.data.images import PIXEL_RANGE, ImageSet, LabelledImages, to_bytes, 
 from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.density import DENSITY_KINDS, VALIDATION_BATCH, Density
 from ebmlab.randomness import seeded, stream
-from ebmlab.store.records import Row
+from ebmlab.store.records import CurveRow
 from ebmlab.training.checkpoints import State
 from ebmlab.training.steps import Data
 
-MOST_SNAPSHOTS, AVERAGED_IMAGES, MOST_COMPONENTS = 100, 4096, 64
+MAX_SNAPSHOTS, AVERAGED_IMAGES, MAX_COMPONENTS = 100, 4096, 64
 Images = ImageSet | LabelledImages
 
 
@@ -41,8 +41,8 @@ class Generation(Density[Images]):
         require_positive(epoch_steps=self.epoch_steps, decay=self.decay)
         if self.data_noise < 0:
             raise InputError(f"data_noise must not be negative, but is {self.data_noise}")
-        if not 0 <= self.snapshots <= MOST_SNAPSHOTS:
-            raise InputError(f"snapshots must be from 0 to {MOST_SNAPSHOTS}, not {self.snapshots}")
+        if not 0 <= self.snapshots <= MAX_SNAPSHOTS:
+            raise InputError(f"snapshots must be from 0 to {MAX_SNAPSHOTS}, not {self.snapshots}")
         self.selected = copy.deepcopy(self.energy)
         self.selected_step, self.best_gap = nn.Buffer(torch.tensor(0)), nn.Buffer(torch.tensor(-math.inf))
         self._epoch_ends = {*range(self.epoch_steps, self.steps, self.epoch_steps), self.steps}
@@ -94,7 +94,7 @@ class Generation(Density[Images]):
             self.log("temperature", self.sampler.temperature)
         self.log_image("buffer", tile(self._newest(64), 8))
 
-    def model(self, curves: Sequence[Row]) -> State:
+    def model(self, curves: Sequence[CurveRow]) -> State:
         return super().model(curves) | {
             "energy": self.selected.state_dict(),
             "buffer": self._newest(self.buffer_size),
@@ -115,7 +115,7 @@ def principal_components(images: Tensor) -> Tensor:
     """The directions in which the images vary most, each as long as their standard deviation along it."""
     rows = images.flatten(1)
     with seeded(0, "principal components"):
-        _, sizes, axes = torch.pca_lowrank(rows, min(MOST_COMPONENTS, *rows.shape), niter=4)
+        _, sizes, axes = torch.pca_lowrank(rows, min(MAX_COMPONENTS, *rows.shape), niter=4)
     return (axes * sizes / math.sqrt(len(rows))).T.reshape(-1, *images.shape[1:])
 
 

@@ -15,7 +15,7 @@ from ebmlab.experiments.base import Experiment, logged
 from ebmlab.fenchel_young import FenchelYoungLoss, StructuredEnergy
 from ebmlab.learners.grid import Grid, GridSearch
 from ebmlab.learners.multilabel_baselines import Predictor
-from ebmlab.store.records import Row
+from ebmlab.store.records import CurveRow
 from ebmlab.training.checkpoints import State
 from ebmlab.training.steps import Data
 
@@ -105,7 +105,7 @@ class Structured(Experiment[Table]):
     def check(self, data: Data) -> str:
         return "torch"  # `GridSearch` has tried each part
 
-    def model(self, curves: Sequence[Row]) -> State:
+    def model(self, curves: Sequence[CurveRow]) -> State:
         return {
             "energy": self.energy.state_dict(),
             "validation_errors": self.search.held_out_errors(),
@@ -155,7 +155,7 @@ class Multilabel(Structured[MultilabelData]):
     def check(self, data: Data) -> str:
         return "scikit-learn" if self.is_baseline else "torch"
 
-    def model(self, curves: Sequence[Row]) -> State:
+    def model(self, curves: Sequence[CurveRow]) -> State:
         if not self.is_baseline:
             return super().model(curves)
         predictor = self.energy.fit(self.dataset.x_train, self.dataset.y_train, self.seed)  # type: ignore[operator]

@@ -15,7 +15,7 @@ from ebmlab.fenchel_young.omegas import Box
 from ebmlab.fenchel_young.waiting import out_of_sight
 
 # A loss also keeps each set's score for its gradient, in every setting of a grid.
-MOST_LABELS, MOST_LABELS_IN_A_LOSS = 14, 10
+MAX_LABELS, MAX_LABELS_IN_A_LOSS = 14, 10
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class LikelihoodLoss:
         y, problem = argmax.check(v, y), argmax.phi.unmask(v)
         if not out_of_sight(y) and ((y != 0) & (y != 1)).any():
             raise InputError("the likelihood needs labels of 0 and 1")
-        scores, _ = _scored_sets(argmax, v, MOST_LABELS_IN_A_LOSS, "the likelihood")
+        scores, _ = _scored_sets(argmax, v, MAX_LABELS_IN_A_LOSS, "the likelihood")
         return problem.fill(scores.logsumexp(-1) - problem.phi(problem.v, y), y, math.inf)
 
 
@@ -37,7 +37,7 @@ class LikelihoodLoss:
 @in_full_precision
 def likeliest_labels(argmax: Argmax, v: Input) -> Tensor:
     """The y in {0, 1}^k with the largest Φ(v, y), for up to 14 labels: the best guess at an exact match."""
-    scores, sets = _scored_sets(argmax, v, MOST_LABELS, "the likeliest label set")
+    scores, sets = _scored_sets(argmax, v, MAX_LABELS, "the likeliest label set")
     return sets[scores.argmax(-1)]
 
 

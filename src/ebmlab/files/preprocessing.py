@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-class Coding(TypedDict, total=False):
-    """Plain values, kept in model.pt. A data set's `coding` has the keys that apply to it."""
+class Preprocessing(TypedDict, total=False):
+    """Plain values, kept in model.pt. A data set's `preprocessing` has the keys that apply to it."""
 
     features: list[str]  # the columns of a file, before any become indicators
     categories: dict[str, list[str]]  # of the nominal ones
@@ -22,12 +22,12 @@ class Coding(TypedDict, total=False):
     target: str
 
 
-def rescale(x: NDArray[np.float64], coding: Coding) -> NDArray[np.float32]:
+def rescale(x: NDArray[np.float64], preprocessing: Preprocessing) -> NDArray[np.float32]:
     """Fill in and scale the columns. It overwrites `x`."""
-    if "fill" in coding:
-        np.copyto(x, coding["fill"], where=np.isnan(x))
+    if "fill" in preprocessing:
+        np.copyto(x, preprocessing["fill"], where=np.isnan(x))
     with np.errstate(all="ignore"):
-        x -= coding["shift"]
-        x /= coding["scale"]
-        x[:, np.isinf(coding["scale"])] = 0
+        x -= preprocessing["shift"]
+        x /= preprocessing["scale"]
+        x[:, np.isinf(preprocessing["scale"])] = 0
         return x.astype(np.float32)

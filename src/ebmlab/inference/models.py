@@ -28,13 +28,13 @@ from ebmlab.experiments.density import PlaneDensity
 from ebmlab.experiments.images import Generation
 from ebmlab.experiments.structured import Imitation, Multilabel
 from ebmlab.files.atomic import require_writable, write_text
-from ebmlab.files.preprocessing import Coding, rescale
+from ebmlab.files.csv_output import csv_text
+from ebmlab.files.preprocessing import Preprocessing, rescale
 from ebmlab.files.tables.unlabelled import Rows, read_rows
 from ebmlab.learners.multilabel_baselines import Predictor
 from ebmlab.metrics.plane import PlaneGrid, energies_of
 from ebmlab.randomness import stream
 from ebmlab.reports.console import make_console
-from ebmlab.reports.formats import csv_text
 from ebmlab.runs import stored
 from ebmlab.runs.devices import computing, device_of
 from ebmlab.runs.fit import is_ours, make_experiment
@@ -52,7 +52,7 @@ class Model:
     """`module` is the trained LightningModule, in evaluation mode."""
 
     module: Any
-    coding: Coding
+    preprocessing: Preprocessing
     config: Config
     record: Record
 
@@ -84,7 +84,9 @@ class _OnImages(Model):
         self, images: Any, pixel_range: Range | None = None, frames: Any = None
     ) -> tuple[list[str], Tensor]:
         data, (channels, height, width) = self.config["data"], self.image_shape
-        known = {kind: (low, high) for kind, (low, high) in self.coding.get("pixel_ranges", {}).items()}
+        known = {
+            kind: (low, high) for kind, (low, high) in self.preprocessing.get("pixel_ranges", {}).items()
+        }
         reader = PixelReader(
             Path("images"),
             data.get("background", "white"),
@@ -160,7 +162,7 @@ class ImageClassifier(_OnImages):
 
     @property
     def class_names(self) -> list[str]:
-        return self.coding["classes"]
+        return self.preprocessing["classes"]
 
     def predict(self, images: Any, pixel_range: Range | None = None) -> NDArray[np.str_]:
         return np.array(self.class_names)[self.energy(images, pixel_range).argmin(1)]
@@ -182,17 +184,17 @@ class _OnRows(Model):
 
     @property
     def feature_names(self) -> list[str]:
-        return self.coding["features"]
+        return self.preprocessing["features"]
 
     def table(self, source: Path, scores: bool, **reading: Any) -> Columns:
-        rows = read_rows(source, self.coding, reading.get("decimal"))
+        rows = read_rows(source, self.preprocessing, reading.get("decimal"))
         return [*rows.others.items(), *self._columns(rows, scores)]
 
     def _columns(self, rows: Rows, scores: bool) -> Columns:
         raise NotImplementedError
 
     def _inputs(self, rows: Any) -> NDArray[np.float32]:
-        x = rescale(read_rows(rows, self.coding).x, self.coding)
+        x = rescale(read_rows(rows, self.preprocessing).x, self.preprocessing)
         if len(unsound := np.argwhere(~np.isfinite(x))):
             row, column = unsound[0] + 1
             raise InputError(f"row {row}, column {column} is missing, infinite or too large for float32")
@@ -205,7 +207,7 @@ class PlaneModel(_OnRows):
         x, (grid, surface) = torch.from_numpy(self._inputs(points)), self._surface()
         with self._computing():
             values = energies_of(self.module.energy, x.clamp(*BOX), self.module.device)
-        values += grid.log_partition(surface) + np.log(self.coding["scale"]).sum()
+        values += grid.log_partition(surface) + np.log(self.preprocessing["scale"]).sum()
         return values.masked_fill((x != x.clamp(*BOX)).any(1), torch.inf).numpy()
 
     def sample(self, count: int = 1000, seed: int = 0) -> NDArray[np.float64]:
@@ -213,7 +215,7 @@ class PlaneModel(_OnRows):
         require_positive(count=count)
         grid, surface = self._surface()
         points = grid.sample(surface, count, stream(seed, "grid samples")).numpy()
-        return points * self.coding["scale"] + self.coding["shift"]
+        return points * self.preprocessing["scale"] + self.preprocessing["shift"]
 
     def _surface(self) -> tuple[PlaneGrid, Tensor]:
         grid = PlaneGrid(BOX, make_scoring(self.config).grid)  # type: ignore[attr-defined]
@@ -227,7 +229,7 @@ class PlaneModel(_OnRows):
 class MultilabelModel(_OnRows):
     @property
     def label_names(self) -> list[str]:
-        return self.coding["labels"]
+        return self.preprocessing["labels"]
 
     def predict_proba(self, rows: Any) -> NDArray[np.floating]:
         x = self._inputs(rows)
@@ -252,7 +254,9 @@ class PolicyModel(_OnRows):
             return self.predict([observations])[0]
         with self._computing():
             actions = argmax_of(self.module, self._inputs(observations))
-        return ActionRange(self.coding["action_low"], self.coding["action_high"]).from_unit(actions)
+        return ActionRange(self.preprocessing["action_low"], self.preprocessing["action_high"]).from_unit(
+            actions
+        )
 
     def _columns(self, rows: Rows, scores: bool) -> Columns:
         return [(f"action {i}", values) for i, values in enumerate(self.predict(rows.x).T)]
@@ -266,7 +270,7 @@ class JointModel(_OnRows):
     def predict(self, x: Any) -> NDArray[np.float32]:
         rows = torch.from_numpy(self._inputs(x))
         with self._computing():
-            return TaskData.minimiser(self.coding["target"], self._on_cpu, rows).numpy()
+            return TaskData.minimiser(self.preprocessing["target"], self._on_cpu, rows).numpy()
 
     def _on_cpu(self, x: Tensor, y: Tensor) -> Tensor:
         return self.module.energy(x.to(self.module.device), y.to(self.module.device)).cpu()

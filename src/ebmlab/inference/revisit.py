@@ -23,7 +23,7 @@ from ebmlab.runs.fit import is_ours, make_experiment
 from ebmlab.runs.identity import fingerprint
 from ebmlab.runs.score import make_scoring, score, write_arrays, write_picture
 from ebmlab.runs.stored import changed, changes_in, chosen_length, explained, open_run, training_data
-from ebmlab.scoring.images import MOST_SHOWN, ImageScoring, grid_and_array
+from ebmlab.scoring.images import MAX_SHOWN, ImageScoring, grid_and_array
 from ebmlab.store.records import Evaluation, Metric
 from ebmlab.training import checkpoints
 
@@ -87,8 +87,8 @@ def sample(
     if ignored := [key for key in changes if key not in usable]:
         raise InputError(f"{ignored[0]} has no effect on samples. These have: {', '.join(usable)}")
     config = changed(stored, {"samples": SHOWN_SAMPLES, **chosen_length(stored, record)}, changes)
-    if (count := config["evaluation"]["samples"]) > MOST_SHOWN:
-        raise InputError(f"a grid shows at most {MOST_SHOWN:,} samples, not {count:,}")
+    if (count := config["evaluation"]["samples"]) > MAX_SHOWN:
+        raise InputError(f"a grid shows at most {MAX_SHOWN:,} samples, not {count:,}")
     output = (output or folder.path / "samples").expanduser().absolute()
     require_writable(output, "-o ")
     console = make_console()

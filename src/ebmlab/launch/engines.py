@@ -135,7 +135,7 @@ class Engine:
     def run(self, runs: Sequence[Run], console: Console, counted: bool = True) -> None:
         """Give each run that is not settled one try. The records tell how that went."""
         announce(runs, console, self._said)
-        pending = [run for run in runs if not run.settled()]
+        pending = [run for run in runs if not run.is_done()]
         pace = f", {self.jobs} at a time" if self.jobs else ""
         if counted:
             console.print(f"{len(runs)} runs: {len(runs) - len(pending)} done, {len(pending)} to do{pace}")

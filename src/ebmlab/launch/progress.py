@@ -29,7 +29,7 @@ KILLED = "its process was killed or crashed, perhaps for want of memory"
 
 def announce(runs: Sequence[Run], console: Console, said: set[str]) -> None:
     """Say why runs are made again, and which are taken from other code, unless that was `said` before."""
-    lines = [run.reason for run in runs if run.reason and not run.settled()]
+    lines = [run.reason for run in runs if run.reason and not run.is_done()]
     if taken := [run.name for run in runs if run.other_code]:
         subject = f"{taken[0]} was" if len(taken) == 1 else f"{len(taken)} of the runs were"
         lines.append(f"{subject} made by other code, which reuse=any_code allows")
@@ -215,7 +215,7 @@ class Outcomes:
             with suppress(OSError, InputError):  # the job's own line will name the cause
                 if _version(run) != version and not run.folder.progress.exists():
                     record = run.folder.read()
-                    if record and (record.message or run.settled()):  # and not just interrupted
+                    if record and (record.message or run.is_done()):  # and not just interrupted
                         self.end(run)
 
     def record_deaths(self) -> None:
@@ -225,7 +225,7 @@ class Outcomes:
             with suppress(Timeout, OSError), run.lock(blocking=False):
                 if not run.folder.progress.exists():  # its process has only now ended
                     continue
-                self.end(run, None if run.settled() else f"failed: {run.name}: {KILLED}")
+                self.end(run, None if run.is_done() else f"failed: {run.name}: {KILLED}")
                 run.folder.progress.unlink()
                 if (record := run.folder.read()) and record.status == "running":
                     record.status, record.message = "failed", KILLED

@@ -29,7 +29,7 @@ from ebmlab.runs.config import (
 )
 from ebmlab.runs.run import Run
 
-MOST_JOBS = 10_000
+MAX_JOBS = 10_000
 
 
 def train(overrides: Sequence[str], multirun: bool, config_dir: str | None, flags: Sequence[str]) -> int:
@@ -51,7 +51,7 @@ def train(overrides: Sequence[str], multirun: bool, config_dir: str | None, flag
         checked = dict(zip(map(repr, configs), _check(configs, config_dir), strict=True)) if jobs else {}
         runs = _run_as_app(checked, [*overrides, *flags], multirun, config_dir) or list(checked.values())
 
-    if not all(run.settled() for run in runs):
+    if not all(run.is_done() for run in runs):
         return EXIT_FAILED
     records = (run.folder.read() for run in runs)
     return EXIT_DIVERGED if any(record and record.status == "diverged" for record in records) else 0
@@ -89,12 +89,12 @@ def _search(
         if _tunes(first) and asked:
             raise InputError("Hydra uses a sweeper only for a sweep: add -m")
         return None
-    from ebmlab.studies.tuning import Request, tune  # Optuna
+    from ebmlab.studies.tuning import SearchRequest, tune  # Optuna
 
     with explained():
         sweeper = OmegaConf.to_object(first.hydra.sweeper)
     assert isinstance(sweeper, OptunaSweeper)
-    request = Request.of(overrides, sweeper, config_dir)
+    request = SearchRequest.of(overrides, sweeper, config_dir)
     if request.space:
         launcher = HydraLauncher([*request.fixed, *request.first, *request.launching])
         return partial(tune, request, launcher, typed)
@@ -118,11 +118,11 @@ def _jobs(overrides: Sequence[str]) -> list[tuple[str, ...]]:
                 f"{line}: only lists of values can be swept. To search it, add hydra/sweeper=optuna"
             )
         else:
-            values = itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1)
+            values = itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1)
             choices.append([f"{key}={value}" for value in values])
-    jobs = list(itertools.islice(itertools.product(*choices), MOST_JOBS + 1))
-    if not jobs or len(jobs) > MOST_JOBS:
-        raise InputError(f"the sweep has {f'more than {MOST_JOBS:,}' if jobs else 'no'} jobs")
+    jobs = list(itertools.islice(itertools.product(*choices), MAX_JOBS + 1))
+    if not jobs or len(jobs) > MAX_JOBS:
+        raise InputError(f"the sweep has {f'more than {MAX_JOBS:,}' if jobs else 'no'} jobs")
     return jobs
 
 
@@ -164,10 +164,10 @@ def _run_as_app(
         require_text(hydra_config)  # a sweeper may have values of its own
         config, console = plain(hydra_config), make_console(stderr=True)
         run = checked.get(repr(config)) or _plan([config])[0]
-        state = ": nothing to do" * run.settled()
+        state = ": nothing to do" * run.is_done()
         console.print(f"{run.folder.path}: on {run.config['device']}, with {_data(run)}{state}")
         announce([*run.needs.values(), run], console, said)
-        needed = [need for need in run.needs.values() if not (need.settled() or run.settled())]
+        needed = [need for need in run.needs.values() if not (need.is_done() or run.is_done())]
         with following([*needed, run], console, jobs=1) as outcomes:
             outcomes.end(run, outcome(run, execute(run)))
         ran.append(run)

@@ -26,7 +26,7 @@ from joblib.externals.loky import ProcessPoolExecutor
 
 from ebmlab.errors import plain_warnings
 
-MOST_RUNS_ON_A_GPU, GPU_BYTES_PER_RUN = 4, 6 * 2**30
+MAX_RUNS_ON_A_GPU, GPU_BYTES_PER_RUN = 4, 6 * 2**30
 REMINDER_SECONDS = 5  # a library may swallow the first request to stop
 _stopping = threading.Lock()
 _held: list[BaseFileLock] = []  # a lock that nothing refers to is released
@@ -96,7 +96,7 @@ def gpu_seats(device: str) -> list[str]:
     room = {
         name.strip(): max(1, size // GPU_BYTES_PER_RUN) for name, size in zip(names, memories, strict=False)
     }
-    return [name for turn in range(MOST_RUNS_ON_A_GPU) for name in room if turn < room[name]]
+    return [name for turn in range(MAX_RUNS_ON_A_GPU) for name in room if turn < room[name]]
 
 
 def _has_gpu_driver() -> bool:

@@ -39,7 +39,7 @@ from ebmlab.reports.panels import (
 from ebmlab.reports.results import LOST, Results, Seed
 from ebmlab.reports.statistics import mean_and_sem
 from ebmlab.reports.trials import trials
-from ebmlab.reports.words import MOST_SEEDS, caption, heading, words
+from ebmlab.reports.words import MAX_SEEDS, caption, heading, words
 from ebmlab.store.manifests import (
     CostFigure,
     CurvesFigure,
@@ -55,7 +55,7 @@ from ebmlab.store.manifests import (
 from ebmlab.store.records import Stored, read_curve
 
 Placed = list[tuple[float, list[Seed]]]  # cells, each with its place on the x axis
-DRAWN_ROWS, MOST_POINTS = 12, 200
+DRAWN_ROWS, MAX_POINTS = 12, 200
 
 
 def images(figure: Figure, spec: ImagesFigure, results: Results, rows: list[str], columns: list[str]) -> None:
@@ -117,7 +117,7 @@ def curves(figure: Figure, spec: CurvesFigure, results: Results, rows: list[str]
     for axes, (column, key) in zip(panels(figure, len(shown)), shown, strict=True):
         lines = []
         for row in rows:
-            runs = results.cells[row, column][:MOST_SEEDS]
+            runs = results.cells[row, column][:MAX_SEEDS]
             seeds = [read_curve(run.folder.curves, key, spec.against) for run in runs]
             lines.append(_mean_curve(runs, seeds))
         few = all(len(x) <= 20 for x, _, _ in lines)
@@ -164,11 +164,11 @@ def distance(
 ) -> None:
     others = {i: row for i, row in enumerate(rows) if row != spec.baseline}  # styled as in other figures
     for axes, column in zip(panels(figure, len(columns)), columns, strict=True):
-        partners = results.cells[spec.baseline, column][:MOST_SEEDS]
+        partners = results.cells[spec.baseline, column][:MAX_SEEDS]
         baselines = {run.reference.seed: run.arrays("weights") for run in partners}
         everything: list[float] = []
         for i, row in others.items():
-            for run in results.cells[row, column][:MOST_SEEDS]:
+            for run in results.cells[row, column][:MAX_SEEDS]:
                 ours, theirs = run.arrays("weights"), baselines.get(run.reference.seed)
                 if not (ours and theirs):
                     continue
@@ -185,7 +185,7 @@ def cost(figure: Figure, _: CostFigure, results: Results, rows: list[str], colum
     for axes, column in zip(panels(figure, len(columns)), columns, strict=True):
         metric, everything = results.study.column(column).metric, []
         for i, row in enumerate(rows):
-            for run in results.cells[row, column][:MOST_SEEDS]:
+            for run in results.cells[row, column][:MAX_SEEDS]:
                 if run.record is None or run.value is None:
                     continue
                 minutes = run.record.provenance.training_core_seconds / 60
@@ -204,7 +204,7 @@ def lengths(figure: Figure, _: LengthsFigure, results: Results, rows: list[str],
     for axes, column in zip(panels(figure, len(columns)), columns, strict=True):
         metric, steps, everything = results.study.column(column).metric, [], []
         for i, row in enumerate(rows):
-            for run in results.cells[row, column][:MOST_SEEDS]:
+            for run in results.cells[row, column][:MAX_SEEDS]:
                 if (curve := run.arrays("lengths")) and metric in curve:
                     axes.plot(curve["steps"], curve[metric], marker=marker(i), linewidth=0.9, **style(i))
                     everything += curve[metric].tolist()
@@ -412,7 +412,7 @@ def pictures(results: Results, folder: Path, reuse: bool = False) -> Pictures:
 def _bounded(results: Results, spec: FigureSpec) -> Results:
     """The results with this figure alone, no more rows than it can show, and no excluded run."""
     view, rows = copy.copy(results), spec.rows or [row.name for row in results.study.rows]
-    most = {"setting": MOST_POINTS, "trials": len(rows)}.get(spec.kind, DRAWN_ROWS)
+    most = {"setting": MAX_POINTS, "trials": len(rows)}.get(spec.kind, DRAWN_ROWS)
     title = f"{spec.title} (first {most} rows)".strip() if len(rows) > most else spec.title
     spec = spec.model_copy(update={"rows": rows[:most], "title": title})
     view.study = results.study.model_copy(update={"figures": [spec]})

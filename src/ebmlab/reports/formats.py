@@ -1,11 +1,9 @@
 """A report in the terminal, Markdown, LaTeX and CSV. Whatever a user named stays text in each."""
 
-import csv
-import io
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -14,14 +12,15 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from ebmlab.files.csv_output import csv_text
 from ebmlab.reports.latex import latex
 from ebmlab.reports.results import LOST, Contrast, Judgement, Results
 from ebmlab.reports.statistics import mean_and_sem
-from ebmlab.reports.tables import Content, Table, contrast_cell
+from ebmlab.reports.tables import Content, ReportTable, contrast_cell
 from ebmlab.reports.tabular import tabulars
 
 # In the terminal. A longer name or line in a cell is wrapped, and a longer note is cut.
-WIDTH, MOST_ROWS, NAME_WIDTH, LINE_WIDTH, NOTE_LENGTH, GAP = 100, 40, 26, 28, 400, 2
+WIDTH, MAX_ROWS, NAME_WIDTH, LINE_WIDTH, NOTE_LENGTH, GAP = 100, 40, 26, 28, 400, 2
 RankedColumns = list[tuple[int, list[str]]]  # each heading and its cells, with 0 for the most important
 _COUNT = re.compile(r" \(n=\d+\)")
 _BREAK = re.compile(r" (?=±|\(n=|\[|diverged|collapsed|failed)|(?<=rest:) ")
@@ -35,12 +34,12 @@ def print_report(console: Console, content: Content) -> None:
     width = min(WIDTH, console.width)
     console.print(f"\n{content.title}", style="bold", width=width)
     left_out = _print_table(console, content, width)
-    for judged in content.verdicts[:MOST_ROWS]:
+    for judged in content.verdicts[:MAX_ROWS]:
         console.print(f"\n{content.sentence(judged)}", width=width)
     console.print()
     for note in content.brief_notes():
         console.print(f"- {textwrap.shorten(note, NOTE_LENGTH)}", style="dim", width=width)
-    left_out += [f"all {len(content.verdicts):,} verdicts"] * (len(content.verdicts) > MOST_ROWS)
+    left_out += [f"all {len(content.verdicts):,} verdicts"] * (len(content.verdicts) > MAX_ROWS)
     if left_out:
         console.print(f"Only on the page: {textwrap.shorten(', '.join(left_out), NOTE_LENGTH)}.", width=width)
     if best := content.results.manifest.best:
@@ -49,7 +48,7 @@ def print_report(console: Console, content: Content) -> None:
 
 def _print_table(console: Console, content: Content, width: int) -> list[str]:
     """Print as many columns as fit, the most important first. Return the names of what was left out."""
-    names = ["", *(row[0] for row in content.results_table.rows[:MOST_ROWS])]
+    names = ["", *(row[0] for row in content.results_table.rows[:MAX_ROWS])]
     columns, left_out = _terminal_columns(content, names[1:])
     if counts := Counter(_COUNT.findall("".join(cell for _, cells in columns for cell in cells[1:]))):
         usual = counts.most_common(1)[0][0]  # said once, in the corner
@@ -74,7 +73,7 @@ def _print_table(console: Console, content: Content, width: int) -> list[str]:
         table.add_row(*map(Text, row), end_section=tall)
     console.print(table, width=width)
     rows = len(content.results_table.rows)
-    return [f"all {rows:,} rows"] * (rows > MOST_ROWS) + list(dict.fromkeys(left_out))
+    return [f"all {rows:,} rows"] * (rows > MAX_ROWS) + list(dict.fromkeys(left_out))
 
 
 def _terminal_columns(content: Content, rows: list[str]) -> tuple[RankedColumns, list[str]]:
@@ -113,7 +112,9 @@ def _longest(cells: list[str]) -> int:
     return max([1, *(cell_len(line) for cell in cells for line in cell.splitlines())])
 
 
-def markdown(title: str, tables: Sequence[Table], notes: Sequence[str], figures: Mapping[str, str]) -> str:
+def markdown(
+    title: str, tables: Sequence[ReportTable], notes: Sequence[str], figures: Mapping[str, str]
+) -> str:
     blocks = [f"# {_markdown_text(title)}"]
     for table in tables:
         blocks += [f"## {_markdown_text(table.title)}"] * bool(table.title)
@@ -207,19 +208,6 @@ def _effect(size: tuple[float, int, int] | None, interval: tuple[float, float] |
 def _csv(lines: Sequence[dict[str, Any]]) -> str:
     names = list(dict.fromkeys(name for line in lines for name in line))
     return csv_text([names, *(map(line.get, names) for line in lines)])
-
-
-def csv_text(rows: Iterable[Iterable[object]]) -> str:
-    text = io.StringIO()
-    inert = ([_inert(value) if isinstance(value, str) else value for value in row] for row in rows)
-    csv.writer(text, lineterminator="\n").writerows(inert)
-    return text.getvalue()
-
-
-def _inert(text: str) -> str:
-    """Keep a spreadsheet from reading a name as a formula, or a part of it as the next line."""
-    text = text.replace("\r\n", "\n").replace("\r", "\n")  # csv quotes only its own line end
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def files(content: Content, figures: Mapping[str, str]) -> dict[str, str]:

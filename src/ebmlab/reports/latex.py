@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import TypeVar
 
-from ebmlab.reports.tables import Table
+from ebmlab.reports.tables import ReportTable
 
 _T = TypeVar("_T")
 # In characters and lines. What is still too wide for the line is scaled down.
@@ -42,7 +42,7 @@ _ESCAPES = str.maketrans(
 )
 
 
-def latex(title: str, tables: Sequence[Table], notes: Sequence[str]) -> str:
+def latex(title: str, tables: Sequence[ReportTable], notes: Sequence[str]) -> str:
     blocks = [block for table in tables for block in _table_blocks(table)]
     for note in notes:
         for lines in _packed(((1, line) for line in textwrap.wrap(note, NOTE_WIDTH)), PAGE_LINES):
@@ -58,7 +58,7 @@ def latex(title: str, tables: Sequence[Table], notes: Sequence[str]) -> str:
     return "\n".join([*parts, ""])
 
 
-def _table_blocks(table: Table) -> Iterator[tuple[int, str]]:
+def _table_blocks(table: ReportTable) -> Iterator[tuple[int, str]]:
     """Each block with its height in lines. All repeat the header and the first column."""
     header, *rows = ([_wrapped(cell) for cell in row] for row in (table.header, *table.rows))
     widths = [

@@ -17,9 +17,9 @@ from ebmlab.reports.figures import Picture
 from ebmlab.reports.results import Contrast
 from ebmlab.reports.tables import Content, contrast_heading, with_interval
 
-MOST_PANELS, MOST_LINES = 48, 30
+MAX_PANELS, MAX_LINES = 48, 30
 MARGIN = 6  # percent, on each side
-MOST_WIDTH = 5  # in median intervals; a wider one is cut, as it would flatten the others
+MAX_WIDTH = 5  # in median intervals; a wider one is cut, as it would flatten the others
 PAGE_PIXELS = 0.65  # for each pixel of a figure, so that its text is about as large as the page's
 _ONE_PIECE = re.compile(r"(paper: )?\S+ ± \S+|\[\S+ \S+\]|\S+e-\d+")  # a cell may wrap, but not inside these
 
@@ -39,7 +39,7 @@ class Panel:
     def __init__(self, title: str, lines: Sequence[Line], unit: str = "", verdict: str = "") -> None:
         self.title, self.lines, self.unit, self.verdict = title, lines, unit, verdict
         marks = [line.marks for line in lines if line.marks]
-        widest = MOST_WIDTH * median(high - low for low, _, high in marks)
+        widest = MAX_WIDTH * median(high - low for low, _, high in marks)
         values = [0.0, *(line.claimed or 0.0 for line in lines)]
         for low, mean, high in marks:
             values += [mean] if high - low > widest > 0 else [low, high]
@@ -77,14 +77,14 @@ def contrast_panels(content: Content) -> tuple[list[Panel], bool]:
     by_baseline: dict[tuple[str, str], list[Contrast]] = defaultdict(list)
     for contrast in content.contrasts:
         by_baseline[contrast.baseline].append(contrast)
-    groups = [group for group in by_baseline.values() if any(c.interval for c in group[:MOST_LINES])]
+    groups = [group for group in by_baseline.values() if any(c.interval for c in group[:MAX_LINES])]
     panels = []
-    for group in groups[:MOST_PANELS]:
+    for group in groups[:MAX_PANELS]:
         row, column = group[0].baseline
         across = group[0].row == row  # the baseline is a column
-        lines = [_line(results.columns[c.column].heading if across else c.row, c) for c in group[:MOST_LINES]]
+        lines = [_line(results.columns[c.column].heading if across else c.row, c) for c in group[:MAX_LINES]]
         panels.append(Panel(row if across else contrast_heading(results, column), lines))
-    return panels, len(groups) <= MOST_PANELS and max(map(len, by_baseline.values())) <= MOST_LINES
+    return panels, len(groups) <= MAX_PANELS and max(map(len, by_baseline.values())) <= MAX_LINES
 
 
 def _line(label: str, contrast: Contrast) -> Line:
@@ -132,7 +132,7 @@ def page(sections: Sequence[Section], problems: Sequence[str]) -> str:
         tally=tally,
         claim_panels=claim_panels,
         contrast_panels=contrast_panels,
-        most=(MOST_PANELS, MOST_LINES),
+        most=(MAX_PANELS, MAX_LINES),
         zip=zip,
         unbroken=_unbroken,
     )

@@ -13,7 +13,7 @@ from matplotlib.ticker import FixedLocator, LogLocator, NullFormatter
 
 logging.getLogger("fontTools").setLevel(logging.WARNING)  # under Hydra, it would list each glyph of a PDF
 
-COLUMN_INCHES, PAGE_INCHES, MOST_IN_A_COLUMN = 3.25, 6.75, 6
+COLUMN_INCHES, PAGE_INCHES, MAX_IN_A_COLUMN = 3.25, 6.75, 6
 LETTER_INCHES = 0.06  # on average, at 8 points
 LINE_STYLES = ("-", "--", "-.", ":")  # paired runs can coincide, and would hide each other
 MARKERS = "osD^vP*X"
@@ -41,7 +41,7 @@ _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 def panels(figure: Figure, count: int, across: int = 0, aspect: float = 0.0) -> list[Axes]:
     """As wide as one column, or as the page if they would be too small there."""
-    across = across or (min(count, 2) if count <= MOST_IN_A_COLUMN else 5 if count in (9, 10) else 4)
+    across = across or (min(count, 2) if count <= MAX_IN_A_COLUMN else 5 if count in (9, 10) else 4)
     width, down = COLUMN_INCHES if across <= 2 else PAGE_INCHES, math.ceil(count / across)
     height = width / across * aspect if aspect else 2.1 if across == 1 else 1.5
     figure.set_size_inches(width, height * down)

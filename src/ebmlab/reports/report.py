@@ -19,7 +19,7 @@ from ebmlab.reports.tables import Content
 from ebmlab.store.archive import Archive, joined_manifests
 from ebmlab.store.manifests import Manifest
 
-MOST_SWEEPS, MOST_DRAWN_SWEEPS, MOST_WARNINGS = 100, 4, 50  # the newest sweeps come first
+MAX_SWEEPS, MAX_DRAWN_SWEEPS, MAX_WARNINGS = 100, 4, 50  # the newest sweeps come first
 
 
 def report(manifest: Manifest, runs_dir: Path) -> None:
@@ -63,15 +63,15 @@ def _write(
     """The studies come oldest first. Each one's last budget gets the plain file names."""
     root, console = archive.runs_dir / "reports", make_console()
     sweeps, problems = sweep_manifests(archive, studies, metrics), list(archive.problems)
-    if len(sweeps) > MOST_SWEEPS:
-        problems.insert(0, f"only the newest {MOST_SWEEPS} of {len(sweeps):,} tables of sweeps are written")
-    for manifest in sweeps[MOST_DRAWN_SWEEPS:]:
+    if len(sweeps) > MAX_SWEEPS:
+        problems.insert(0, f"only the newest {MAX_SWEEPS} of {len(sweeps):,} tables of sweeps are written")
+    for manifest in sweeps[MAX_DRAWN_SWEEPS:]:
         manifest.study.figures = []
     latest = {manifest.name: manifest for manifest in studies}
     sections = []
     studies = list({(manifest.name, manifest.budget): manifest for manifest in studies}.values())
     studies.sort(key=lambda study: (study.name, study is not latest[study.name]))
-    for manifest in [*studies, *sweeps[:MOST_SWEEPS]]:
+    for manifest in [*studies, *sweeps[:MAX_SWEEPS]]:
         shown = only is None or only is manifest
         content, is_study = Content(Results(manifest, archive)), manifest.name in latest
         if shown:
@@ -88,8 +88,8 @@ def _write(
         sections.append(Section(content, folder, paths, figures.drawn, manifest.command or command, is_study))
         problems += figures.problems
 
-    if (more := len(problems) - MOST_WARNINGS) > 0:
-        problems[MOST_WARNINGS:] = [f"and {more:,} more"]
+    if (more := len(problems) - MAX_WARNINGS) > 0:
+        problems[MAX_WARNINGS:] = [f"and {more:,} more"]
     write_text(root / "index.html", page(sections, problems))
     console.print(f"\nThe full report: {root / 'index.html'}", soft_wrap=True)
     console.print("Beside it are Markdown, LaTeX, CSV and the figures.")

@@ -26,7 +26,7 @@ from ebmlab.reports.statistics import (
 from ebmlab.store.archive import (
     Archive,
     Copy,
-    Scoring,
+    ScoredRun,
     changed_code,
     first_plan,
     pairing_obstacle,
@@ -50,7 +50,7 @@ class Seed:
     record: Record | None
     metric: str
     excluded: str = ""  # why it may not count in this cell
-    scoring: Scoring | None = None
+    scoring: ScoredRun | None = None
     status: str = field(init=False)
     value: float | None = field(init=False, default=None)
     cause: str = field(init=False, default="")  # of a lost seed
@@ -265,7 +265,7 @@ class Results:
 
     def _pooled(
         self, references: list[RunReference]
-    ) -> Iterator[tuple[RunReference, Copy, str, Scoring | None]]:
+    ) -> Iterator[tuple[RunReference, Copy, str, ScoredRun | None]]:
         """A cell's runs, each with its scoring, or the reason why it cannot be pooled with those before."""
         first, seeds, any_code = None, set(), self.manifest.any_code
         code: dict[str, str] = {}
@@ -273,7 +273,7 @@ class Results:
             copy, scoring = self._archive.find(reference), None
             excluded = "its record cannot be read" if copy.unreadable else ""
             if copy.record and reference.evaluation in copy.record.evaluations:
-                scoring = Scoring(reference, copy.record)
+                scoring = ScoredRun(reference, copy.record)
                 first = first or scoring
                 if reference.seed in seeds:
                     excluded = f"the cell already has seed {reference.seed}"

@@ -16,7 +16,7 @@ from ebmlab.reports.formats import WIDTH
 from ebmlab.reports.statistics import verdict
 from ebmlab.reports.tables import in_words
 
-SEPARATORS, HEADER_LINES, MOST_NAMED = ",;\t|", 20, 20
+SEPARATORS, HEADER_LINES, MAX_NAMED = ",;\t|", 20, 20
 # The values of a column "State" or "status", as wandb and our own CSV have them.
 LOST = ("crashed", "failed", "killed", "diverged", "collapsed")
 UNFINISHED = ("running", "pending", "unfinished")
@@ -151,5 +151,5 @@ def _plain(text: str) -> str:
 
 
 def _some(names: Sequence[str], between: str = ", ") -> str:
-    more = len(names) - MOST_NAMED
-    return between.join(names[:MOST_NAMED]) + f" and {more:,} more" * (more > 0) or "none"
+    more = len(names) - MAX_NAMED
+    return between.join(names[:MAX_NAMED]) + f" and {more:,} more" * (more > 0) or "none"

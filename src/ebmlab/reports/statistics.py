@@ -17,7 +17,7 @@ from ebmlab.errors import InputError
 ERROR = 0.05
 # How a claim's interval spends that: at the planned number of seeds, on all smaller ones, and on all larger.
 AT_THE_PLAN, BEFORE, AFTER = 0.035, 0.0025, 0.0125
-MOST_SEEDS = 10_000
+MAX_SEEDS = 10_000
 FLOAT32_ROUNDING, FLOAT64_ROUNDING = 2.0**-23, 2.0**-52
 NO_SPREAD = "every pair differs by the same amount, so the seeds give no interval"
 
@@ -184,7 +184,7 @@ def decide(
             rows = "data set" if effect.folds else "test set"
             detail = f"at this mean, the {rows} is too small for more seeds to decide it"
         else:
-            detail = f"at this mean and spread, even {MOST_SEEDS:,} seeds would not decide it"
+            detail = f"at this mean and spread, even {MAX_SEEDS:,} seeds would not decide it"
     return Verdict(
         found, detail, effect.mean, *effect.interval(planned), effect.seeds, effect.rows, effect.folds
     )
@@ -225,7 +225,7 @@ def _fewest(decides: Callable[[int], bool], seeds: int, planned: int | None) -> 
     """Intervals narrow as seeds are added, except just after the planned number."""
     if planned and seeds < planned and decides(planned):
         return planned
-    counts = range(max(seeds, planned or 0) + 1, MOST_SEEDS + 1)
+    counts = range(max(seeds, planned or 0) + 1, MAX_SEEDS + 1)
     position = bisect_left(counts, True, key=decides)
     return counts[position] if position < len(counts) else None
 

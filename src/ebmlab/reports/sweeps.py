@@ -25,7 +25,7 @@ Settings = frozenset[tuple[str, Any]]  # dotted keys, with their values
 
 # Only these may follow the seed: `beta=1 seed=1` and `beta=2 seed=2` are not one row.
 _MAY_FOLLOW = re.compile(r"(seed|random_state|path|file|weights|checkpoint)$")
-MOST_KEYS = 4  # with more, a name gives only the values that are not the usual ones
+MAX_KEYS = 4  # with more, a name gives only the values that are not the usual ones
 _IDENTITY_NOTES = {
     "code": "In a row's name, code numbers the versions of the code that trained it, oldest first.",
     "scoring code": "In a row's name, scoring code numbers the versions of the code that scored it.",
@@ -233,7 +233,7 @@ class Labels:
             for key, value in self._varied[row].items():
                 self._counts[key][value] += 1
         self._usual = {}
-        if any(len(settings) > MOST_KEYS for settings in self._varied.values()):
+        if any(len(settings) > MAX_KEYS for settings in self._varied.values()):
             self._usual = {key: counts.most_common(1)[0][0] for key, counts in sorted(self._counts.items())}
 
         self.names: dict[Settings, str] = {}  # in the table's order

@@ -9,12 +9,12 @@ from ebmlab.reports.results import LOST, Contrast, Judgement, Results, ranges
 from ebmlab.reports.statistics import Verdict, mean_and_sem
 from ebmlab.store.manifests import PLACEBO, PLACEBO_OVERRIDE
 
-MOST_OF_A_KIND = 12  # each run can bring a note of its own
+MAX_OF_A_KIND = 12  # each run can bring a note of its own
 BRIEF_NOTES = 3  # in the terminal
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """A newline in a cell is a line break."""
 
     header: list[str]
@@ -29,7 +29,7 @@ class Content:
         self.results, self.title = results, results.title
         self.verdicts, self.contrasts = list(map(results.judge, results.study.claims)), results.contrasts()
         self.results_table = _results_table(results)
-        self.verdict_table = Table(
+        self.verdict_table = ReportTable(
             ["Claim", "Claimed", "Effect [95% interval]", "Verdict"],
             list(map(self._verdict_row, self.verdicts)),
         )
@@ -160,7 +160,7 @@ def _basis(verdict: Verdict) -> str:
     return f"{verdict.seeds} pairs" + f", {verdict.test_rows:,} test rows" * bool(verdict.test_rows)
 
 
-def _results_table(results: Results) -> Table:
+def _results_table(results: Results) -> ReportTable:
     published = {
         name: _figures(results, name) if results.comparable(name) else {} for name in results.columns
     }
@@ -171,7 +171,7 @@ def _results_table(results: Results) -> Table:
         ]
         for row in results.study.rows
     ]
-    return Table(["", *(column.heading for column in results.study.columns)], rows)
+    return ReportTable(["", *(column.heading for column in results.study.columns)], rows)
 
 
 def _cell(results: Results, row: str, column: str, published: str | None) -> str:
@@ -194,10 +194,10 @@ def _figures(results: Results, column: str) -> dict[str, str]:
     return {row: " ± ".join(f"{number:.{decimals}f}" for number in found) for row, found in figures.items()}
 
 
-def _contrast_table(results: Results, contrasts: list[Contrast]) -> Table:
+def _contrast_table(results: Results, contrasts: list[Contrast]) -> ReportTable:
     """A grid like the results table, without the baseline's row or column."""
     if not (contrasts and (asked := results.study.contrasts)):
-        return Table([], [])
+        return ReportTable([], [])
     rows: dict[str, list[str]] = {}
     for contrast in contrasts:
         rows.setdefault(contrast.row, [contrast.row]).append(contrast_cell(contrast))
@@ -205,7 +205,7 @@ def _contrast_table(results: Results, contrasts: list[Contrast]) -> Table:
     base = (
         f"row “{asked.row}”" if asked.column is None else f"column “{results.columns[asked.column].heading}”"
     )
-    return Table(
+    return ReportTable(
         ["", *headings], list(rows.values()), f"Contrasts with the {base}: effect [Bonferroni interval]"
     )
 
@@ -263,8 +263,8 @@ def _provenance(results: Results) -> list[str]:
 
 def _few(lines: Iterable[str]) -> list[str]:
     distinct = list(dict.fromkeys(lines))
-    left = len(distinct) - MOST_OF_A_KIND
-    return distinct[:MOST_OF_A_KIND] + [f"The runs' records have {left:,} more such notes."] * (left > 0)
+    left = len(distinct) - MAX_OF_A_KIND
+    return distinct[:MAX_OF_A_KIND] + [f"The runs' records have {left:,} more such notes."] * (left > 0)
 
 
 def _distinct(values: Iterable[str]) -> str:

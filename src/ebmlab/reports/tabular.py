@@ -16,7 +16,7 @@ from ebmlab.reports.tables import Content
 from ebmlab.reports.words import heading
 
 NAME_WIDTH, HEADING_WIDTH = 36, 12  # in letters
-MOST_DECIMALS = 5  # a column that would need more gets powers of ten
+MAX_DECIMALS = 5  # a column that would need more gets powers of ten
 BLANK = "_"  # in a number, for the room of a digit
 
 
@@ -166,9 +166,7 @@ def _decimals(cells: list[tuple[float, ...]], digits: int) -> int | None:
     largest, smallest = (math.floor(math.log10(size)) for size in (max(sizes), min(sizes)))
     needed = max(0, 1 - smallest)
     return (
-        None
-        if needed > MOST_DECIMALS or largest > 5
-        else max(needed, min(MOST_DECIMALS, digits - 1 - largest))
+        None if needed > MAX_DECIMALS or largest > 5 else max(needed, min(MAX_DECIMALS, digits - 1 - largest))
     )
 
 

@@ -6,7 +6,7 @@ from ebmlab.reports.results import LOST, Results
 from ebmlab.store.manifests import FigureSpec
 from ebmlab.store.records import TRAINING_TIME, Metric
 
-MOST_SEEDS = 20  # of a cell, in a figure: more would change it little, and cost a file each
+MAX_SEEDS = 20  # of a cell, in a figure: more would change it little, and cost a file each
 # Keys that read well enough with spaces for underscores are not here.
 _WORDS = {
     "step": "Training step",
@@ -83,7 +83,7 @@ def caption(spec: FigureSpec, results: Results) -> str:
         how += " A line breaks where it loses a seed, and goes on with any others."
     if (
         spec.kind in ("curves", "distance", "cost", "lengths")
-        and max(map(len, results.cells.values())) > MOST_SEEDS
+        and max(map(len, results.cells.values())) > MAX_SEEDS
     ):
-        how += f" Only the first {MOST_SEEDS} seeds are drawn."
+        how += f" Only the first {MAX_SEEDS} seeds are drawn."
     return " ".join(filter(None, [spec.title and f"{spec.title.rstrip('.')}.", how, f"{results.title}."]))

@@ -97,7 +97,7 @@ class Checker:
         needs = {name: need.id for name, need in run.needs.items()}
         own = fingerprint(
             settings=settings,
-            data=[run.data_digest, run.coding_digest],
+            data=[run.data_digest, run.preprocessing_digest],
             files=run.files,
             code=run.code,
             needs=needs,
@@ -175,7 +175,7 @@ def try_run(config: Config, dataset: Dataset, training: bool = True) -> tuple[Ru
         config=config,
         data_name=dataset.name,
         data_digest=dataset.digest,
-        coding_digest=stored.coding_digest(dataset),
+        preprocessing_digest=stored.preprocessing_digest(dataset),
         stands_in_for=getattr(dataset, "stands_in_for", None),
         backend=backend,
         metrics=metrics,
@@ -184,15 +184,15 @@ def try_run(config: Config, dataset: Dataset, training: bool = True) -> tuple[Ru
         code=training_code,
         files=stored.input_files(config) if training else identity.named_files(config),
         scoring_code=scoring_code,
-        weights=weights,
+        extractor_digest=weights,
     )
     return run, module
 
 
 def _same_data(run: Run, record: Record) -> bool:
     """Format 1 has no digest of names and scales."""
-    coding = record.data.get("coding", run.coding_digest)
-    return (record.data["digest"], coding) == (run.data_digest, run.coding_digest)
+    preprocessing = record.data.get("coding", run.preprocessing_digest)
+    return (record.data["digest"], preprocessing) == (run.data_digest, run.preprocessing_digest)
 
 
 def _targets(config: Config) -> frozenset[str]:
@@ -216,7 +216,7 @@ def _scored_alike(run: Run, record: Record) -> Iterator[tuple[str, code.Digests]
         if evaluation.weights is None:  # format 1 knows the extractor's weights only by their path
             same_weights = evaluation.settings.get("weights") == run.config["evaluation"].get("weights")
         else:
-            same_weights = evaluation.weights == run.weights
+            same_weights = evaluation.weights == run.extractor_digest
         with suppress(InputError):
             if same_weights and scoring_id(run.config | {"evaluation": evaluation.settings}) == scoring_id(
                 run.config

@@ -30,7 +30,7 @@ from ebmlab.errors import InputError
 from ebmlab.store.records import Config
 
 CONFIG_MODULE = "ebmlab.configs"
-MOST_TRIALS = 10_000
+MAX_TRIALS = 10_000
 
 # Hydra and YAML go by a value's looks, so that the tag 123e4567 would be infinity. These keys hold text.
 _TEXT = re.compile(
@@ -154,7 +154,7 @@ def search_path(config_dir: str | None) -> Iterator[None]:
     store = partial(ConfigStore.instance().store, provider="ebmlab")
     store("optuna", OptunaSweeper, "hydra/sweeper")
     store("tpe", TrialSampler, "hydra/sweeper/sampler")
-    store("random", TrialSampler(n_startup_trials=MOST_TRIALS), "hydra/sweeper/sampler")
+    store("random", TrialSampler(n_startup_trials=MAX_TRIALS), "hydra/sweeper/sampler")
     _UsersFolder.path = Path(config_dir).resolve() if config_dir else None
     try:
         with hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):

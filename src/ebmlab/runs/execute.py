@@ -45,7 +45,7 @@ def execute(run: Run, model_wanted: bool = False) -> Record:
     with run.lock():
         threads = torch.get_num_threads()
         try:
-            record, settled = run.folder.read(), run.settled()
+            record, settled = run.folder.read(), run.is_done()
             if record and settled and not (model_wanted and record.status == "finished"):
                 return record
             has_model = checkpoints.recover(run.folder.model) is not None
@@ -86,7 +86,7 @@ def add_evaluation(run: Run, record: Record, scores: Scores) -> None:
         code=run.scoring_code,
         details=scores.details,
         declared=run.metrics,
-        weights=run.weights,
+        weights=run.extractor_digest,
         image_columns={name: picture.columns for name, picture in scores.pictures.items()},
     )
     record.status, record.message, record.metrics = "finished", "", metrics
@@ -147,7 +147,7 @@ def _next_attempt(run: Run, earlier: Record | None) -> Record:
         id=run.id,
         status="running",
         config=run.config,
-        data={"name": run.data_name, "digest": run.data_digest, "coding": run.coding_digest},
+        data={"name": run.data_name, "digest": run.data_digest, "coding": run.preprocessing_digest},
         needs={name: need.name for name, need in run.needs.items()},
         evaluations=dict(earlier.evaluations) if earlier else {},
         code=digests,
@@ -217,7 +217,7 @@ def _require_unchanged(run: Run, dataset: Dataset) -> None:
     """A run may start days after its check, in another process or on another machine."""
     config = run.config
     changes = ["the data"] * (
-        (dataset.digest, stored.coding_digest(dataset)) != (run.data_digest, run.coding_digest)
+        (dataset.digest, stored.preprocessing_digest(dataset)) != (run.data_digest, run.preprocessing_digest)
     )
     changes += code.changed(run.files, stored.input_files(config))
     changes += code.changed(run.code, identity.training_code(config))
@@ -230,7 +230,7 @@ def _confirm(run: Run, dataset: Dataset) -> str:
     """Try a run that was checked on another machine, and return its backend here."""
     with computing(run.config):
         here, _ = try_run(run.config, dataset)
-    if here.weights != run.weights:
+    if here.extractor_digest != run.extractor_digest:
         raise InputError("the extractor changed after the run was checked. Run the command again.")
     return here.backend
 

@@ -24,7 +24,7 @@ from ebmlab.errors import DivergenceError, InputError
 from ebmlab.experiments.base import ADAM, Experiment, logged
 from ebmlab.randomness import seed_globals
 from ebmlab.runs.devices import computing, device_of
-from ebmlab.store.records import Config, Row, RunFolder
+from ebmlab.store.records import Config, CurveRow, RunFolder
 from ebmlab.training import checkpoints
 from ebmlab.training.callbacks import Beta, Curves, Divergence, LayerSeeding, LoaderSeeding, Progress, step_of
 from ebmlab.training.checkpoints import CheckedFiles, HeldSignals, Resume, State, StopRequestedError
@@ -106,7 +106,7 @@ def make_experiment(config: Config, dataset: Dataset | Mapping[str, Any]) -> Lig
 
 def start_from(config: Config, module: LightningModule, dataset: Dataset, model: State) -> None:
     """Give the module the weights of `init_from`."""
-    ours, theirs = getattr(dataset, "coding", {}), model.get("coding", {})
+    ours, theirs = getattr(dataset, "preprocessing", {}), model.get("coding", {})
     try:
         for key in ("features", "categories", "labels"):
             if ours.get(key) != theirs.get(key) and "labels" in ours:
@@ -216,9 +216,9 @@ def _model(
     return checkpoints.load(last) | {"metrics": {n: statistics.median(logged(curves.rows, n)) for n in names}}
 
 
-def _loadable(module: Experiment[Any], dataset: Dataset, curves: Sequence[Row]) -> State:
+def _loadable(module: Experiment[Any], dataset: Dataset, curves: Sequence[CurveRow]) -> State:
     """Its model, with what `load_from_checkpoint` and `ebmlab.load` need."""
-    model = module.model(curves) | {"coding": module.coding(dataset)}
+    model = module.model(curves) | {"coding": module.preprocessing(dataset)}
     version = {"pytorch-lightning_version": pytorch_lightning.__version__}
     return model | version | {"hyper_parameters": dict(module.hparams)}
 

@@ -31,7 +31,10 @@ def fingerprint(**facts: object) -> str:
 def settings_id(config: Config, file_keys: Collection[str]) -> str:
     """Of all that training is told. Where a setting names a file, its folder does not count."""
     unused = provenance_keys(config)
-    nodes = {key: _essence(node, key, unused, file_keys) for key, node in _training_nodes(config).items()}
+    nodes = {
+        key: _non_default_settings(node, key, unused, file_keys)
+        for key, node in _training_nodes(config).items()
+    }
     return fingerprint(**nodes, **{key: config[key] for key in ("budget", "beta", "seed", "tag")})
 
 
@@ -39,7 +42,9 @@ def scoring_id(config: Config) -> str:
     """Of all that scoring is told."""
     if not is_ours(config):
         return str(config["evaluation"].get("split", ""))
-    return fingerprint(settings=_essence(scoring_node(config), "evaluation", provenance_keys(config), ()))
+    return fingerprint(
+        settings=_non_default_settings(scoring_node(config), "evaluation", provenance_keys(config), ())
+    )
 
 
 def training_code(config: Config) -> code.Digests:
@@ -97,19 +102,19 @@ def _training_nodes(config: Config) -> dict[str, Node]:
     return {key: node for key, node in nodes.items() if f"{key}._target_" not in unused}
 
 
-def _essence(value: Any, key: str, unused: Collection[str], file_keys: Collection[str]) -> Any:
+def _non_default_settings(value: Any, key: str, unused: Collection[str], file_keys: Collection[str]) -> Any:
     """An argument at its constructor's default is left out, so that a setting added later changes nothing."""
     if key in file_keys:
         return Path(value).name
     if isinstance(value, list):
-        return [_essence(item, f"{key}.{i}", unused, file_keys) for i, item in enumerate(value)]
+        return [_non_default_settings(item, f"{key}.{i}", unused, file_keys) for i, item in enumerate(value)]
     if not isinstance(value, dict):
         return value
     # What an optimiser or a scheduler is not given comes from the experiment, and not from its defaults.
     known = parameters(target(value, key)) if is_node(value) and key not in ("optimizer", "scheduler") else {}
     defaults = {"placebo": False} | {n: to_jsonable_python(p.default, fallback=str) for n, p in known.items()}
     return {
-        name: _essence(item, f"{key}.{name}", unused, file_keys)
+        name: _non_default_settings(item, f"{key}.{name}", unused, file_keys)
         for name, item in value.items()
         if f"{key}.{name}" not in unused and (name not in defaults or item != defaults[name])
     }

@@ -17,7 +17,7 @@ class Run:
     config: dict[str, Any]
     data_name: str
     data_digest: str
-    coding_digest: str  # of the data's names and scales
+    preprocessing_digest: str  # of the data's names and scales
     stands_in_for: str | None
     backend: str  # empty if it is for another machine, which then checks it again
     metrics: dict[str, Metric]
@@ -28,13 +28,17 @@ class Run:
     code: dict[str, str] = field(default_factory=dict)  # as in its record, if today's code trains it
     files: dict[str, str] = field(default_factory=dict)
     scoring_code: dict[str, str] = field(default_factory=dict)
-    weights: str = ""  # a digest of the extractor's
+    extractor_digest: str = ""
     other_code: bool = False  # whether its folder was made by other code, and `reuse=any_code` took it
     reason: str = ""  # which files have changed, if an earlier run had these settings
 
     @property
     def runs_dir(self) -> Path:
         return self.folder.path.parent
+
+    @property
+    def declares_directions(self) -> bool:
+        return any(metric.better for metric in self.metrics.values())
 
     @property
     def name(self) -> str:
@@ -49,7 +53,7 @@ class Run:
         """Held by whoever works on the run. The system drops it with a dead process, so it is never stale."""
         return FileLock(self.folder.lock, blocking=blocking)
 
-    def settled(self) -> bool:
+    def is_done(self) -> bool:
         """Whether there is nothing left to do. A diverged run would only diverge again."""
         record = self.folder.read()
         if record is None:

@@ -54,7 +54,7 @@ def read_model(folder: RunFolder, record: Record, config: Config) -> State:
         dataset = training_data(config, record)
         sizes = target(config["experiment"], "experiment").sizes_of(dataset)  # type: ignore[attr-defined]
         settings = {"sizes": sizes, "parts": {"energy": config.get("energy")}}
-        model |= {"coding": getattr(dataset, "coding", {}), "hyper_parameters": settings}
+        model |= {"coding": getattr(dataset, "preprocessing", {}), "hyper_parameters": settings}
     return model
 
 
@@ -77,11 +77,15 @@ def input_files(config: Config) -> dict[str, str]:
     return files
 
 
-def coding_digest(dataset: Dataset) -> str:
+def preprocessing_digest(dataset: Dataset) -> str:
     """Numbers count in single precision, as the data's values do, so that machines agree."""
-    coding = dict(getattr(dataset, "coding", {}))
-    rounded = {key: digest(np.float32(coding[key])) for key in ("fill", "shift", "scale") if key in coding}
-    return fingerprint(coding=coding | rounded)
+    preprocessing = dict(getattr(dataset, "preprocessing", {}))
+    rounded = {
+        key: digest(np.float32(preprocessing[key]))
+        for key in ("fill", "shift", "scale")
+        if key in preprocessing
+    }
+    return fingerprint(preprocessing=preprocessing | rounded)
 
 
 def changes_in(stored: Config, overrides: Sequence[str]) -> dict[str, object]:

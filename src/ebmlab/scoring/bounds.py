@@ -14,7 +14,7 @@ from ebmlab.randomness import stream
 from ebmlab.scoring import Scores, Scoring
 from ebmlab.store.records import Metric
 
-MOST_DRAWS = 10_000
+MAX_DRAWS = 10_000
 _DIAGNOSTICS = (
     *("trivial_error", "train_energy", "test_energy", "chance_energy", "gap", "gap_standard_error"),
     *("bound", "bound_upper", "bound_without_diversity", "probability", "vacuous", "violations"),
@@ -36,8 +36,8 @@ class BoundsScoring(Scoring[Bounds, TaskData]):
     def __post_init__(self) -> None:
         require_levels(self.tau, self.delta)
         require_positive(predictions=self.predictions)
-        if not 2 <= self.draws <= MOST_DRAWS:
-            raise InputError(f"draws must be from 2 to {MOST_DRAWS:,}, not {self.draws}")
+        if not 2 <= self.draws <= MAX_DRAWS:
+            raise InputError(f"draws must be from 2 to {MAX_DRAWS:,}, not {self.draws}")
 
     def metrics(self, module: Bounds, data: TaskData) -> dict[str, Metric]:
         return dict(METRICS)

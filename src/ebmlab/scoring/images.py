@@ -40,8 +40,8 @@ from ebmlab.scoring.chains import BATCH_SIZE, Chains
 from ebmlab.scoring.outliers import Choice, outlier_sets
 from ebmlab.store.records import COLLAPSED, COLLAPSED_VARIETY, Metric
 
-MOST_SAMPLES, MOST_OUTLIERS, MOST_CHAINS, MOST_SHOWN = 100_000, 2000, 1024, 4096
-MOST_PAIRED = 10_000  # for scores that visit every pair of images
+MAX_SAMPLES, MAX_OUTLIERS, MAX_CHAINS, MAX_SHOWN = 100_000, 2000, 1024, 4096
+MAX_PAIRED = 10_000  # for scores that visit every pair of images
 LEAPFROG_STEPS, NEIGHBOURS, SUSPECTS, SHOWN_NEIGHBOURS = 10, 3, 8, 7
 MULTIPLES = (1, 3, 10)  # of the chains' length
 PRESENT_SHARE = 0.02
@@ -95,7 +95,7 @@ class ImageScoring(Scoring[Generation, Images]):
             "long_samples",
             "likelihood_levels",
         )
-        for name, most in (dict.fromkeys(counts, MOST_SAMPLES) | {"likelihood_chains": MOST_CHAINS}).items():
+        for name, most in (dict.fromkeys(counts, MAX_SAMPLES) | {"likelihood_chains": MAX_CHAINS}).items():
             if (count := getattr(self, name)) is not None and not 2 <= count <= most:
                 raise InputError(f"{name} must be from 2 to {most}, not {count}")
         require_positive(floor_draws=self.floor_draws)
@@ -178,7 +178,7 @@ class ImageScoring(Scoring[Generation, Images]):
             _add_digits(scores, fresh)
         _add_variety(scores, fresh, held_out)
         _add_copying(scores, fresh[: self.copy_samples], held_out, train)
-        inliers = _some(held_out, min(self.samples, MOST_OUTLIERS))
+        inliers = _some(held_out, min(self.samples, MAX_OUTLIERS))
         ours, own = outlier_sets(self.ood)
         _add_outliers(scores, energy, inliers, ours, module.device)
         for name, images in own.items():
@@ -279,7 +279,7 @@ class ImageScoring(Scoring[Generation, Images]):
 
 def grid_and_array(name: str, images: NDArray[np.uint8]) -> Scores:
     """What `ebmlab sample` writes of `(n, height, width, channels)` images."""
-    shown = torch.from_numpy(images[:MOST_SHOWN]).permute(0, 3, 1, 2)
+    shown = torch.from_numpy(images[:MAX_SHOWN]).permute(0, 3, 1, 2)
     grid = Picture(tile(shown, math.ceil(math.sqrt(len(shown)))))
     return Scores({}, pictures={name: grid}, arrays={name: {"images": images}})
 
@@ -307,7 +307,7 @@ def _add_distances(
     if len(floors) > 1:
         scores.metrics[f"fid_{extractor.name}_floor_sd"] = statistics.stdev(floors)
 
-    reference = _some(reference, min(len(fresh), MOST_PAIRED))
+    reference = _some(reference, min(len(fresh), MAX_PAIRED))
     scores.metrics |= _paired(extractor.name, ours[: len(reference)], reference)
     scores.details.setdefault("real_images", {}).update(
         _paired(extractor.name, real[: len(reference)], reference)

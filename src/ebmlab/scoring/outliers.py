@@ -40,7 +40,9 @@ class OwnImages:
                 f"{CIFAR10}. Give the images' path, or null to do without."
             )
         channels, height, width = without_labels(dataset).train.shape[1:]
-        known = {kind: (low, high) for kind, (low, high) in dataset.coding.get("pixel_ranges", {}).items()}
+        known = {
+            kind: (low, high) for kind, (low, high) in dataset.preprocessing.get("pixel_ranges", {}).items()
+        }
         background: Any = self.background or getattr(dataset, "background", "white")
         try:
             settings = background, self.pixel_range, self.frames, (width, height)

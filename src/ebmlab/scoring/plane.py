@@ -19,7 +19,7 @@ from ebmlab.sampling.buffer import uniform_noise
 from ebmlab.scoring import Scores, Scoring, with_training_facts
 from ebmlab.store.records import Metric
 
-MOST_CELLS_ACROSS, MOST_SAMPLES = 2000, 100_000
+MAX_CELLS_ACROSS, MAX_SAMPLES = 2000, 100_000
 DIVERSITY_POINTS = 2000
 COARSE_GRID_NATS = 0.01
 
@@ -39,10 +39,10 @@ class PlaneScoring(Scoring[PlaneDensity, PointSet]):
 
     def __post_init__(self) -> None:
         require_positive(bandwidth=self.bandwidth)
-        if not all(4 <= cells <= MOST_CELLS_ACROSS for cells in (self.grid, self.kde_grid)):
-            raise InputError(f"grid and kde_grid must be from 4 to {MOST_CELLS_ACROSS:,}")
-        if not all(2 <= count <= MOST_SAMPLES for count in (self.samples, self.ais_chains)):
-            raise InputError(f"samples and ais_chains must be from 2 to {MOST_SAMPLES:,}")
+        if not all(4 <= cells <= MAX_CELLS_ACROSS for cells in (self.grid, self.kde_grid)):
+            raise InputError(f"grid and kde_grid must be from 4 to {MAX_CELLS_ACROSS:,}")
+        if not all(2 <= count <= MAX_SAMPLES for count in (self.samples, self.ais_chains)):
+            raise InputError(f"samples and ais_chains must be from 2 to {MAX_SAMPLES:,}")
         if min(self.chain_rounds, self.ais_levels) < 0:
             raise InputError("chain_rounds and ais_levels must not be negative")
         if self.bandwidth < PlaneGrid(BOX, self.kde_grid).cell_width / 2:

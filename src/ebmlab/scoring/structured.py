@@ -25,7 +25,7 @@ from ebmlab.randomness import stream_seed
 from ebmlab.scoring import HIGHER, LOWER, PERCENT, Scores, Scoring
 from ebmlab.store.records import BY_FOLD, Metric
 
-PREDICTION_ROWS, MOST_FOLDS = 256, 100
+PREDICTION_ROWS, MAX_FOLDS = 256, 100
 SEARCH_METRICS = dict.fromkeys(("learning_rate", "l2", "diversity", "gradient_ratio"), Metric()) | {
     "unconverged_steps": Metric(unit="%")
 }
@@ -65,7 +65,7 @@ class MultilabelScoring(Scoring[Multilabel, MultilabelData]):
 
     def check(self, module: Multilabel, data: MultilabelData) -> str:
         data = module.examples(data)
-        most = min(MOST_FOLDS, (len(data.y_train) + len(data.y_test)) // 2)
+        most = min(MAX_FOLDS, (len(data.y_train) + len(data.y_test)) // 2)
         if self.folds is not None and not 2 <= self.folds <= most:
             raise InputError(f"evaluation.folds must be from 2 to {most} on {data.name}, not {self.folds}")
         if self.mode and module.is_baseline:

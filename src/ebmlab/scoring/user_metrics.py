@@ -19,7 +19,7 @@ from ebmlab.experiments.continual import Continual, TrunkPretraining
 from ebmlab.experiments.density import PlaneDensity
 from ebmlab.experiments.images import Generation, without_labels
 from ebmlab.experiments.structured import Imitation, Multilabel
-from ebmlab.files.preprocessing import Coding
+from ebmlab.files.preprocessing import Preprocessing
 from ebmlab.inference.models import Model, restored
 from ebmlab.randomness import seed_globals
 from ebmlab.scoring import Scores
@@ -113,13 +113,13 @@ def _arguments(model: Any, dataset: Any, split: str) -> dict[str, Callable[[], A
     if not isinstance(model, Model):
         return {"model": lambda: model, "dataset": lambda: dataset}
     # Images come as bytes from 0 to 255, as samples do, whatever range their file had.
-    ready: Any = replace(model, coding=model.coding | {"pixel_ranges": {}})
+    ready: Any = replace(model, preprocessing=model.preprocessing | {"pixel_ranges": {}})
     train, held_out, y = _examples(ready, dataset, split)
-    x = cache(lambda: _unscaled(held_out, ready.coding))
+    x = cache(lambda: _unscaled(held_out, ready.preprocessing))
     everything: dict[str, Callable[[], Any]] = {
         "model": lambda: ready,
         "x": x,
-        "x_train": lambda: _unscaled(train, ready.coding),
+        "x_train": lambda: _unscaled(train, ready.preprocessing),
         "y_true": lambda: np.asarray(y).copy(),
         "y_pred": lambda: ready.predict(x()),
         "y_score": lambda: ready.predict_proba(x()),
@@ -146,10 +146,10 @@ def _examples(model: Any, data: Any, split: str) -> tuple[Any, Any, Any]:
     return data.x_train, data.x_test, np.array(data.class_names)[data.y_test.numpy()]
 
 
-def _unscaled(x: Any, coding: Coding) -> NDArray[Any]:
-    if "scale" not in coding:
+def _unscaled(x: Any, preprocessing: Preprocessing) -> NDArray[Any]:
+    if "scale" not in preprocessing:
         return np.asarray(x).copy()
-    return np.asarray(x) * np.nan_to_num(coding["scale"], posinf=0) + coding["shift"]
+    return np.asarray(x) * np.nan_to_num(preprocessing["scale"], posinf=0) + preprocessing["shift"]
 
 
 def _numbers(result: object, key: str, examples: Callable[[], int]) -> NDArray[np.float64]:

@@ -17,7 +17,7 @@ from ebmlab.errors import InputError
 from ebmlab.store.manifests import Cell, Manifest, RunReference
 from ebmlab.store.records import FORMAT, Evaluation, Record, RunFolder, Stored, dotted
 
-MOST_NESTING = 2  # a machine's whole runs folder may be copied in, as in runs/laptop/runs
+MAX_NESTING = 2  # a machine's whole runs folder may be copied in, as in runs/laptop/runs
 _NO_RUNS = ("cache", "reports", "studies", "sweeps")
 _S = TypeVar("_S", bound=Stored)
 APART = (
@@ -53,7 +53,7 @@ class Archive:
         self._by_name: dict[str, list[Copy]] = defaultdict(list)
         self._manifest_files: set[bytes] = set()
         for runs_dir in {path.resolve(): path for path in runs_dirs}.values():
-            for name, copy in self._scan(runs_dir, MOST_NESTING):
+            for name, copy in self._scan(runs_dir, MAX_NESTING):
                 self._by_name[name].append(copy)
                 if copy.record:
                     self.by_id[copy.record.id].append(copy)
@@ -269,7 +269,7 @@ def changed_code(ours: Mapping[str, str], theirs: Mapping[str, str]) -> list[str
 
 
 @dataclass(frozen=True)
-class Scoring:
+class ScoredRun:
     """A run that has the evaluation that its reference names."""
 
     reference: RunReference
@@ -285,7 +285,7 @@ class Scoring:
         return training_code(self.record) | scoring
 
 
-def pairing_obstacle(a: Scoring, b: Scoring, any_code: bool) -> str:
+def pairing_obstacle(a: ScoredRun, b: ScoredRun, any_code: bool) -> str:
     """What two runs of one seed differ in that forbids their comparison, if anything."""
     if a.record.config.get("budget") != b.record.config.get("budget"):
         return "budget"
@@ -296,7 +296,7 @@ def pairing_obstacle(a: Scoring, b: Scoring, any_code: bool) -> str:
     return "extractor" if _other_extractor(a, b, any_code) else _other_outliers(a, b)
 
 
-def pooling_obstacle(a: Scoring, b: Scoring, any_code: bool) -> str:
+def pooling_obstacle(a: ScoredRun, b: ScoredRun, any_code: bool) -> str:
     """The same for two seeds of a cell, whose data, files and scoring may follow the seed."""
     if a.record.config.get("budget") != b.record.config.get("budget"):
         return "budget"
@@ -326,7 +326,7 @@ def pooling_obstacle(a: Scoring, b: Scoring, any_code: bool) -> str:
     return ""
 
 
-def _other_extractor(a: Scoring, b: Scoring, any_code: bool) -> bool:
+def _other_extractor(a: ScoredRun, b: ScoredRun, any_code: bool) -> bool:
     ours, theirs = a.evaluation.settings, b.evaluation.settings
     weights = {run.evaluation.weights and run.evaluation.weights.partition("+")[0] for run in (a, b)}
     if a.reference.evaluation == b.reference.evaluation or None not in weights:
@@ -337,7 +337,7 @@ def _other_extractor(a: Scoring, b: Scoring, any_code: bool) -> bool:
     return any(ours.get(key) != theirs.get(key) for key in EXTRACTOR_KEYS)
 
 
-def _other_outliers(a: Scoring, b: Scoring) -> str:
+def _other_outliers(a: ScoredRun, b: ScoredRun) -> str:
     """The digests of a user's own follow the extractor's, each after a +."""
     ours, theirs = ((run.evaluation.weights or "").split("+")[1:] for run in (a, b))
     return "the images of evaluation.ood" * (ours != theirs)
@@ -350,7 +350,7 @@ def follows_seed(a: Any, b: Any, seeds: tuple[int, int]) -> bool:
     return differences == {(str(seeds[0]), str(seeds[1]))}
 
 
-def _differ_by_seed(a: Scoring, b: Scoring, name: str, *nodes: Mapping[str, Any]) -> bool:
+def _differ_by_seed(a: ScoredRun, b: ScoredRun, name: str, *nodes: Mapping[str, Any]) -> bool:
     """Whether two config nodes differ by settings that follow the seed, and by no other that matters."""
     ours, theirs = nodes
     differing = {key for key in ours.keys() | theirs.keys() if ours.get(key) != theirs.get(key)}

@@ -14,7 +14,7 @@ from rich.filesize import decimal
 from ebmlab.errors import InputError
 from ebmlab.reports.console import make_console
 from ebmlab.store.archive import Archive, joined_manifests
-from ebmlab.store.index import Entry, entries, is_locked, matching, place_and_filters
+from ebmlab.store.index import IndexedRun, entries, is_locked, matching, place_and_filters
 from ebmlab.store.listing import aligned, printable
 from ebmlab.store.manifests import Manifest
 from ebmlab.store.records import Record, RunFolder
@@ -36,7 +36,7 @@ def clean(words: Sequence[str], delete: bool) -> int:
     sizes = {run.folder: _size(run.folder) for run in unused}
     earlier = {_id(run.folder): manifest.name for manifest in archive.manifests for run in manifest.runs()}
 
-    def origin(run: Entry) -> str:
+    def origin(run: IndexedRun) -> str:
         study = earlier.get(run.record.id) if run.record else None
         return f"an earlier version of {study}" if study else "no study"
 
@@ -67,7 +67,7 @@ def clean(words: Sequence[str], delete: bool) -> int:
     return 0
 
 
-def _kept(runs: list[Entry], chosen: set[Path], archive: Archive) -> dict[Path, str]:
+def _kept(runs: list[IndexedRun], chosen: set[Path], archive: Archive) -> dict[Path, str]:
     """Each run that stays, and why."""
     if archive.problems:
         raise InputError(
@@ -97,7 +97,7 @@ def _kept(runs: list[Entry], chosen: set[Path], archive: Archive) -> dict[Path, 
     return kept
 
 
-def _reason(run: Entry, used: set[str], chosen: bool) -> str:
+def _reason(run: IndexedRun, used: set[str], chosen: bool) -> str:
     if _id(run.folder.name) in used or (run.record and run.record.id in used):
         return IN_STUDY
     if not chosen:
@@ -151,7 +151,7 @@ def _size(folder: Path) -> int:
     return sum(Path(parent, name).lstat().st_size for parent, _, names in os.walk(folder) for name in names)
 
 
-def _deleted(run: Entry) -> bool:
+def _deleted(run: IndexedRun) -> bool:
     """Renamed first and under its lock, so that nobody takes up what is left of it."""
     folder = RunFolder(run.folder)
     doomed = run.folder.with_name(DOOMED + run.folder.name)

@@ -24,7 +24,7 @@ _NO_SETTINGS = ("data_dir", "runs_dir", "reuse", "logger")
 
 
 @dataclass(frozen=True)
-class Entry:
+class IndexedRun:
     folder: Path
     status: str  # a record's, or interrupted, or damaged
     detail: str  # how far it is, or why it has no result
@@ -86,7 +86,7 @@ def _equal(value: object, text: str) -> bool:
     return json.dumps(value) == text.lower()
 
 
-def entries(runs_dir: Path) -> list[Entry]:
+def entries(runs_dir: Path) -> list[IndexedRun]:
     if runs_dir.exists() and not runs_dir.is_dir():
         raise InputError(f"{runs_dir} is not a folder")
     studies: dict[str, dict[str, None]] = defaultdict(dict)
@@ -99,7 +99,7 @@ def entries(runs_dir: Path) -> list[Entry]:
     paths = {path.parent for file in (any_run.record, any_run.lock) for path in runs_dir.glob(str(file))}
     states = ((path, *_state(RunFolder(path))) for path in sorted(paths))
     return [
-        Entry(path, status, detail, record, ", ".join(studies[record.id if record else ""]))
+        IndexedRun(path, status, detail, record, ", ".join(studies[record.id if record else ""]))
         for path, status, detail, record in states
     ]
 
@@ -153,7 +153,7 @@ def place_and_filters(words: Sequence[str]) -> tuple[Path, list[tuple[str, str]]
     return Path(folders[0] if folders else "runs").expanduser(), filters
 
 
-def matching(runs: list[Entry], filters: Sequence[tuple[str, str]]) -> list[Entry]:
+def matching(runs: list[IndexedRun], filters: Sequence[tuple[str, str]]) -> list[IndexedRun]:
     keys = {*FIRST, *(key for run in runs for key in run.facts)} if filters else set()
     for key, _ in filters:
         if runs and key not in keys:

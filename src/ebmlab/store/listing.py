@@ -10,13 +10,13 @@ from typing import Any
 from ebmlab.errors import InputError
 from ebmlab.reports.console import make_console
 from ebmlab.store.archive import echoes
-from ebmlab.store.index import FIRST, Entry, entries, matching, place_and_filters
+from ebmlab.store.index import FIRST, IndexedRun, entries, matching, place_and_filters
 
 GROUPS = (
     *("study", "experiment", "module", "data", "energy", "loss", "sampler", "regulariser"),
     *("optimizer", "scheduler", "trainer", "callbacks", "recipe", "budget", "logger"),
 )
-MARGIN, MOST_COLUMNS, MOST_VALUES = 13, 6, 12
+MARGIN, MAX_COLUMNS, MAX_VALUES = 13, 6, 12
 
 
 def show_list(words: Sequence[str], config_dir: str | None) -> int:
@@ -32,7 +32,7 @@ def show_list(words: Sequence[str], config_dir: str | None) -> int:
     for key, _ in filters if everything and not runs else ():
         values = sorted({_shown(run.facts.get(key)) for run in everything})
         lines.append(
-            f"  {key} is one of: {', '.join(values[:MOST_VALUES])}{', …' * (len(values) > MOST_VALUES)}"
+            f"  {key} is one of: {', '.join(values[:MAX_VALUES])}{', …' * (len(values) > MAX_VALUES)}"
         )
     tables = defaultdict(list)
     for run in runs:
@@ -60,11 +60,11 @@ def _options(folder: Path) -> list[str]:
     return sorted(path.stem for path in folder.glob("[!.]*.yaml"))
 
 
-def _table(runs: list[Entry]) -> Iterator[str]:
+def _table(runs: list[IndexedRun]) -> Iterator[str]:
     """Of one experiment and budget, after a line with what they share."""
     varying = _varying(runs)
     # With too many for columns, a run names only the arguments that are not the usual ones.
-    rare = [key for key in varying if "." in key and len(varying) > MOST_COLUMNS]
+    rare = [key for key in varying if "." in key and len(varying) > MAX_COLUMNS]
     columns = [key for key in varying if key not in rare]
     counts = {key: Counter(_shown(run.facts[key]) for run in runs if key in run.facts) for key in rare}
     usual = {key: values.most_common(1)[0][0] for key, values in counts.items()}
@@ -90,7 +90,7 @@ def _table(runs: list[Entry]) -> Iterator[str]:
     yield from aligned(rows if len(settings) < len(runs) else [row[:-3] + row[-2:] for row in rows])
 
 
-def _varying(runs: list[Entry]) -> list[str]:
+def _varying(runs: list[IndexedRun]) -> list[str]:
     """An option's arguments count only if they vary among the runs that have that option."""
     values = defaultdict(set)
     keys = {key for run in runs for key in run.facts} - {"status", "device"}

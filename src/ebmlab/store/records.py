@@ -14,7 +14,7 @@ from ebmlab.files.atomic import replacing, write_text
 FORMAT = 2
 COLLAPSED_VARIETY, COLLAPSED = 0.25, "its samples are nearly all alike"
 Config = dict[str, Any]  # a run's resolved settings, as plain values
-Row = dict[str, float]  # the values that were logged at one step
+CurveRow = dict[str, float]  # the values that were logged at one step
 
 
 def explain(error: ValidationError, prefix: str = "") -> str:
@@ -115,7 +115,7 @@ class Record(Stored):
     message: str = ""  # why it diverged or failed
     config: dict[str, Any]
     revision: int | None = None  # format 1 has this and `sources` in place of `code`
-    data: dict[str, str]  # its name, a `digest` of its values, and from format 2 one of its `coding`
+    data: dict[str, str]  # its name, a `digest` of its values, and from format 2 one of its `preprocessing`
     needs: dict[str, str] = {}  # folders of the runs that this one builds on
     sources: str | None = None  # a digest of the user's own classes; empty if there are none
     code: dict[str, str] = {}  # a digest of each source file that trained it

@@ -23,7 +23,7 @@ from ebmlab.tracking.client import cell_group
 _OVERRIDES: Any = {"base": True} | {
     key: {"__all__": {"overrides", "by_column"}} for key in ("rows", "columns")
 }
-MOST_RUNS = 10_000
+MAX_RUNS = 10_000
 FIRST_SEEDS = 3  # of a study whose own file says `auto`
 # Keys that a study's file may leave out, and that need no + on the command line.
 _OPTIONAL_KEY = re.compile(
@@ -33,7 +33,7 @@ _OPTIONAL_KEY = re.compile(
 
 
 @dataclass(frozen=True)
-class Request:
+class StudyRequest:
     """A study as one command asks for it. Nothing outside this package holds one."""
 
     name: str
@@ -56,7 +56,7 @@ class Request:
         return self.more_seeds.get(self.cell_overrides(row, column), self.seeds)
 
 
-def load_study(name: str, overrides: Sequence[str]) -> Request:
+def load_study(name: str, overrides: Sequence[str]) -> StudyRequest:
     """Call it within `search_path`. Keys that start with `study.` change the study itself."""
     if name not in options("study"):
         raise InputError(f"there is no study {name!r}. Choose one of: {', '.join(options('study'))}")
@@ -104,7 +104,7 @@ def load_study(name: str, overrides: Sequence[str]) -> Request:
         seeds = study.planned.get(budget) or (usual if isinstance(usual, int) and usual > 1 else FIRST_SEEDS)
         if seeds > study.max_seeds:
             raise InputError(f"{name} begins with {seeds} seeds, more than study.max_seeds={study.max_seeds}")
-    return Request(name, study, for_runs, first_config, seeds, for_hydra)
+    return StudyRequest(name, study, for_runs, first_config, seeds, for_hydra)
 
 
 def _cell_overrides(study: Study, row: Row, column: Column) -> tuple[str, ...]:
@@ -119,7 +119,7 @@ def _validated(values: Any) -> Study:
 
 
 def expand(
-    request: Request, config_dir: str | None, command: str, elsewhere: bool = False
+    request: StudyRequest, config_dir: str | None, command: str, elsewhere: bool = False
 ) -> tuple[Manifest, list[Run]]:
     """Check every run. The runs come without repeats: needed runs first, then seed by seed."""
     from ebmlab.runs.checks import Checker  # imports torch, so a worker calls this
@@ -133,8 +133,8 @@ def expand(
         return plain(config, complete)
 
     counts = [request.cell_seeds(row, column) for row in study.rows for column in study.columns]
-    if sum(counts) > MOST_RUNS:
-        raise InputError(f"the study has more than {MOST_RUNS:,} rows × columns × seeds")
+    if sum(counts) > MAX_RUNS:
+        raise InputError(f"the study has more than {MAX_RUNS:,} rows × columns × seeds")
     cells: list[Cell] = []
     runs: dict[tuple[str, str], Run] = {}
     metrics: dict[str, Metric] = {}

@@ -15,7 +15,7 @@ from ebmlab.errors import InputError, MissingDataError
 from ebmlab.reports.console import make_console
 from ebmlab.runs.config import Config, compose, plain, search_path
 from ebmlab.runs.run import Run
-from ebmlab.studies.expansion import Request, load_study
+from ebmlab.studies.expansion import StudyRequest, load_study
 
 
 def fetch(name: str, overrides: Sequence[str], config_dir: str | None) -> int:
@@ -40,7 +40,7 @@ def fetch(name: str, overrides: Sequence[str], config_dir: str | None) -> int:
     return 0
 
 
-def _try_cells(request: Request) -> tuple[list[Run], dict[str, bool]]:
+def _try_cells(request: StudyRequest) -> tuple[list[Run], dict[str, bool]]:
     """The cells' runs, and each reason for having none, with whether the study requires that cell."""
     from ebmlab.runs.checks import Checker  # torch, which a typo need not wait for
 

@@ -15,7 +15,7 @@ from ebmlab.runs.config import search_path
 from ebmlab.store.archive import Archive, first_plan
 from ebmlab.store.manifests import PLACEBO, Cell, Manifest, Study
 from ebmlab.store.records import RunFolder
-from ebmlab.studies.expansion import Request, expand, load_study
+from ebmlab.studies.expansion import StudyRequest, expand, load_study
 
 PILOT_BETA = 1e-18
 
@@ -42,7 +42,7 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
             engine.run(runs, console)
             request = _calibrated(request, pilots, runs_dir)
             pilot_runs = [run for cell in pilots.cells for run in cell.runs]
-        next_round: Request | None = request
+        next_round: StudyRequest | None = request
         while next_round:
             manifest, runs = engine.call(expand, next_round, config_dir, command, engine.elsewhere)
             manifest.pilots = pilot_runs
@@ -60,7 +60,7 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
 
     report(manifest, runs_dir)
     log_study(manifest, runs_dir, config["logger"])
-    return 0 if all(run.settled() for run in runs) else EXIT_FAILED
+    return 0 if all(run.is_done() for run in runs) else EXIT_FAILED
 
 
 def _store(manifest: Manifest, runs_dir: Path, console: Console) -> None:
@@ -73,8 +73,8 @@ def _store(manifest: Manifest, runs_dir: Path, console: Console) -> None:
 
 
 def _with_more_seeds(
-    request: Request, manifest: Manifest, runs_dir: Path, console: Console
-) -> Request | None:
+    request: StudyRequest, manifest: Manifest, runs_dir: Path, console: Console
+) -> StudyRequest | None:
     """The next round of `seeds: auto`, if there is one. It depends on the records alone, and so resumes."""
     study = request.study
     if study.seeds[request.budget] != "auto":
@@ -112,7 +112,7 @@ def _core_hours(seeds: Sequence[Seed]) -> float:
     return sum(run.wall_seconds * run.threads for run in facts.values()) / 3600
 
 
-def _pilot_of(request: Request) -> Request | None:
+def _pilot_of(request: StudyRequest) -> StudyRequest | None:
     """The study's first seed at a harmless β, or None if no column chooses β by its gradient ratio.
 
     The ratio is proportional to β while β is too small to change training, so one run gives the scale.
@@ -138,7 +138,7 @@ def _pilot_of(request: Request) -> Request | None:
     return replace(request, study=pilot, seeds=1)
 
 
-def _calibrated(request: Request, pilots: Manifest, runs_dir: Path) -> Request:
+def _calibrated(request: StudyRequest, pilots: Manifest, runs_dir: Path) -> StudyRequest:
     """The study with each such cell's β written out, from the pilots' finished runs."""
     study, betas = request.study, {}
     for cell in (cell for cell in pilots.cells if cell.runs):

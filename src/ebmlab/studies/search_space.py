@@ -26,10 +26,10 @@ except ImportError:
     ) from None
 
 Settings = tuple[str, ...]  # an override for each dimension
-MOST_VALUES = 10_000
+MAX_VALUES = 10_000
 RESOLUTION = 1e-3  # of an interval: a value keeps only the digits that this needs
 EDGE = 0.05  # the share of an interval that counts as its end
-GUIDED_DRAWS, MOST_DRAWS = 3, 1000  # for settings that have not been tried
+GUIDED_DRAWS, MAX_DRAWS = 3, 1000  # for settings that have not been tried
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
@@ -52,9 +52,9 @@ class Dimension:
         if tags - ({"log"} if isinstance(sweep, IntervalSweep) else set()):
             raise InputError(f"{line}: the only tag is log, on an interval, as in tag(log,interval(1e-5,1))")
         if not isinstance(sweep, IntervalSweep):
-            values = list(itertools.islice(override.sweep_string_iterator(), MOST_VALUES + 1))
-            if not 0 < len(values) <= MOST_VALUES:
-                raise InputError(f"{line} must have from 1 to {MOST_VALUES:,} values")
+            values = list(itertools.islice(override.sweep_string_iterator(), MAX_VALUES + 1))
+            if not 0 < len(values) <= MAX_VALUES:
+                raise InputError(f"{line} must have from 1 to {MAX_VALUES:,} values")
             if getattr(sweep, "shuffle", False):
                 raise InputError(f"{line}: a search chooses its own order, so shuffle would be ignored")
             return cls(head, tuple(dict.fromkeys(values)), override.is_range_sweep())
@@ -136,7 +136,7 @@ def suggest(
         study.add_trial(optuna.create_trial(params=params, distributions=distributions, value=loss))
     found: list[Settings] = []
     for number in range(len(losses), len(losses) + count):
-        for draw in range(MOST_DRAWS):
+        for draw in range(MAX_DRAWS):
             state = int(np.random.SeedSequence([seed, number, draw]).generate_state(1)[0])
             # With constant_liar, the trials of one batch keep apart. Optuna 4 calls it experimental.
             with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):

@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from statistics import fmean
-from typing import Literal
 
 from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
@@ -22,25 +21,20 @@ from omegaconf import OmegaConf
 from ebmlab.errors import EXIT_DIVERGED, EXIT_FAILED, InputError
 from ebmlab.launch.engines import Engine, HydraLauncher, started
 from ebmlab.reports.console import make_console
+from ebmlab.reports.directions import Better, direction_from_name
 from ebmlab.reports.results import LOST, Seed
-from ebmlab.runs.config import MOST_TRIALS, OptunaSweeper, compose, parse, plain, search_path
+from ebmlab.runs.config import MAX_TRIALS, OptunaSweeper, compose, parse, plain, search_path
 from ebmlab.runs.run import Run
-from ebmlab.store.archive import Scoring
+from ebmlab.store.archive import ScoredRun
 from ebmlab.store.manifests import Cell, Column, Manifest, Row, RunReference, Study, TrialsFigure
 from ebmlab.store.names import experiment_name
-from ebmlab.store.records import Config, Metric, RunFolder, Stored, dotted
+from ebmlab.store.records import Metric, RunFolder, Stored, dotted
 from ebmlab.studies.search_space import Dimension, Settings, extremes, suggest
 
-Better = Literal["higher", "lower"]
 TRIALS_AT_ONCE = 4  # on a launcher, by default: a trial learns nothing from those beside it
 WIDTH = 100
 NEVER_TEST = "A search never sees test data, as the best of many test scores is no honest estimate"
 _DIRECTIONS: dict[str | None, Better] = {"minimize": "lower", "maximize": "higher"}
-# A user's module declares no direction, but these last words of a name leave no doubt.
-_NAMED: dict[Better, str] = {
-    "lower": "loss|error|err|nll|mse|mae|rmse|perplexity",
-    "higher": "acc|accuracy|f1|auc|auroc|precision|recall",
-}
 _NOT_TUNED = {
     **dict.fromkeys(("experiment", "data", "data.path", "budget"), "the trials' scores would not compare"),
     **dict.fromkeys(("tag", "device", "runs_dir", "data_dir", "logger"), "it is no setting of the model"),
@@ -48,7 +42,7 @@ _NOT_TUNED = {
 
 
 @dataclass(frozen=True)
-class Request:
+class SearchRequest:
     """What a command asks for. Make it within `search_path`."""
 
     space: list[Dimension]
@@ -59,7 +53,7 @@ class Request:
     launching: list[str]  # the overrides of Hydra's own settings
 
     @classmethod
-    def of(cls, overrides: Sequence[str], sweeper: OptunaSweeper, config_dir: str | None) -> "Request":
+    def of(cls, overrides: Sequence[str], sweeper: OptunaSweeper, config_dir: str | None) -> "SearchRequest":
         _require_sound(sweeper)
         in_yaml = [f"{key}={'null' if v is None else v}" for key, v in dotted(sweeper.params).items()]
         given = {o.get_key_element().lstrip("+"): o for o in parse([*in_yaml, *overrides])}
@@ -95,8 +89,8 @@ def _require_sound(sweeper: OptunaSweeper) -> None:
         raise InputError(f"hydra.sweeper.direction is minimize or maximize, not {sweeper.direction}")
     for key, least in {"n_trials": 1, "n_jobs": 1, "sampler.n_startup_trials": 0}.items():
         value = OmegaConf.select(OmegaConf.structured(sweeper), key)
-        if value is not None and not least <= value <= MOST_TRIALS:
-            raise InputError(f"hydra.sweeper.{key} must be from {least} to {MOST_TRIALS:,}, not {value}")
+        if value is not None and not least <= value <= MAX_TRIALS:
+            raise InputError(f"hydra.sweeper.{key} must be from {least} to {MAX_TRIALS:,}, not {value}")
     if sweeper.sampler.seed < 0:
         raise InputError("hydra.sweeper.sampler.seed must not be negative")
 
@@ -115,7 +109,7 @@ class Trial:
         for reference in self.runs:
             record = (folder := RunFolder(runs_dir / reference.folder)).read()
             scored = record and reference.evaluation in record.evaluations
-            scoring = Scoring(reference, record) if record and scored else None
+            scoring = ScoredRun(reference, record) if record and scored else None
             seeds.append(Seed(reference, folder, record, metric, scoring=scoring))
         statuses = {seed.status for seed in seeds}
         worst = (status for status in ("unfinished", *LOST[::-1], "finished") if status in statuses)
@@ -126,7 +120,7 @@ class Trial:
         return ", ".join(line.lstrip("+") for line in self.settings)
 
 
-def tune(request: Request, launcher: HydraLauncher, overrides: Sequence[str]) -> int:
+def tune(request: SearchRequest, launcher: HydraLauncher, overrides: Sequence[str]) -> int:
     """Return the exit code: 1 if a run failed, and 3 if no trial gave a score."""
     sweeper, seeds = request.sweeper, max(1, len(request.seeds))
     with started(launcher, str(launcher.config.device), (sweeper.n_jobs or TRIALS_AT_ONCE) * seeds) as engine:
@@ -146,7 +140,7 @@ def tune(request: Request, launcher: HydraLauncher, overrides: Sequence[str]) ->
 
 
 class _Search:
-    def __init__(self, request: Request, engine: Engine, command: str) -> None:
+    def __init__(self, request: SearchRequest, engine: Engine, command: str) -> None:
         self.request, self.engine, self.command = request, engine, command
         self.console, self.trials = make_console(stderr=True), list[Trial]()
         self.split, self.to_test, probes = engine.call(_check_extremes, request, engine.elsewhere)
@@ -219,7 +213,7 @@ class _Search:
                     "The same command starts a new search, or goes on with this one if the change is undone."
                 )
         self.store()  # before they start, so that a kill loses none
-        needed = [need for run in runs for need in run.needs.values() if not run.settled()]
+        needed = [need for run in runs for need in run.needs.values() if not run.is_done()]
         self.engine.run(
             list({run.key: run for run in (*needed, *runs)}.values()), self.console, counted=False
         )
@@ -316,16 +310,11 @@ def _objective(sweeper: OptunaSweeper, runs: Sequence[Run]) -> tuple[str, Better
         raise InputError(
             f"hydra.sweeper.direction={sweeper.direction} seeks the worst: {declared} {name} is better"
         )
-    words = re.findall(r"[a-z0-9]+", name.lower())
-    named = (way for way, last in _NAMED.items() if re.fullmatch(last, "".join(words[-1:])))
-    plain_name = not {"neg", "negative", "minus"} & {*words} and not _is_ours(runs[0].config)
-    if better := declared or asked or (next(named, None) if plain_name else None):
+    # Our experiments declare their directions, so a metric of theirs without one is a diagnostic.
+    named = direction_from_name(name) if not runs[0].declares_directions else None
+    if better := declared or asked or named:
         return name, better
     raise InputError(f"{name} has no better direction: set hydra.sweeper.direction to minimize or maximize")
-
-
-def _is_ours(config: Config) -> bool:
-    return bool(config["experiment"]["_target_"].startswith("ebmlab."))
 
 
 def _inputs(run: Run) -> Iterator[tuple[tuple[str, str], str]]:
@@ -335,12 +324,12 @@ def _inputs(run: Run) -> Iterator[tuple[tuple[str, str], str]]:
     yield from (((name, "scoring"), digest) for name, digest in run.scoring_code.items())
     yield from (((str(values.get(key, key)), key), digest) for key, digest in run.files.items())
     yield ("the data", repr(run.config.get("data"))), run.data_digest
-    yield ("the extractor", repr(run.config["evaluation"])), run.weights
+    yield ("the extractor", repr(run.config["evaluation"])), run.extractor_digest
     for need in run.needs.values():
         yield from _inputs(need)
 
 
-def _check_extremes(request: Request, elsewhere: bool) -> tuple[str, list[str], list[Run]]:
+def _check_extremes(request: SearchRequest, elsewhere: bool) -> tuple[str, list[str], list[Run]]:
     """The key that switches to validation data, any override for test data, and a run for each extreme."""
     from ebmlab.runs.checks import Checker  # torch
     from ebmlab.runs.score import split_key
@@ -375,7 +364,7 @@ def _check_extremes(request: Request, elsewhere: bool) -> tuple[str, list[str], 
 
 
 def _check_trials(
-    request: Request, split: str, trials: Sequence[Settings], elsewhere: bool
+    request: SearchRequest, split: str, trials: Sequence[Settings], elsewhere: bool
 ) -> list[list[Run] | str]:
     """Each trial's runs, or why it is refused."""
     from ebmlab.runs.checks import Checker

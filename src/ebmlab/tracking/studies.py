@@ -11,7 +11,7 @@ from ebmlab.errors import InputError
 from ebmlab.reports.console import make_console
 from ebmlab.reports.figures import pictures
 from ebmlab.reports.results import Results, Seed
-from ebmlab.reports.tables import Content, Table
+from ebmlab.reports.tables import Content, ReportTable
 from ebmlab.store.manifests import CurvesFigure, Manifest, Study, latest_manifests
 from ebmlab.store.records import curve_names, read_rows
 from ebmlab.tracking.client import (
@@ -163,7 +163,7 @@ def _log_report(destination: Destination, results: Results, runs_dir: Path) -> N
         "verdicts": content.verdict_table,
         "table": content.results_table,
         "contrasts": content.contrast_table,
-        "notes": Table([content.title], [[note] for note in content.notes]),
+        "notes": ReportTable([content.title], [[note] for note in content.notes]),
     }
     texts = {
         f"study/{name}": {"columns": [heading or "Row" for heading in table.header], "data": table.rows}

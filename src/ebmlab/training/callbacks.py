@@ -15,7 +15,7 @@ from ebmlab.accel.deferred_checks import Checks, current, require_finite_weights
 from ebmlab.diversity import SpreadRegulariser, capture_features, regularise, require_bounded
 from ebmlab.errors import InputError
 from ebmlab.randomness import seed_globals, stream_seed
-from ebmlab.store.records import Row, write_curves
+from ebmlab.store.records import CurveRow, write_curves
 from ebmlab.training.parts import Node, build
 
 
@@ -85,7 +85,7 @@ class Curves(Logger, Callback):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
-        self.rows: list[Row] = []
+        self.rows: list[CurveRow] = []
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         if step is None:

@@ -15,7 +15,7 @@ from ebmlab.files.tables.delimited import check_decimal, read_delimited
 from ebmlab.files.tables.libsvm import read_libsvm
 from ebmlab.files.tables.table import (
     Labels,
-    Table,
+    ParsedTable,
     check_file,
     check_shape,
     label_count,
@@ -71,7 +71,7 @@ def read_tables(
     decimal: str | None = None,
     nominal: Sequence[str] = (),
     ignore: Sequence[str] = (),
-) -> list[Table]:
+) -> list[ParsedTable]:
     """Read the parts of one data set, such as its training and test files."""
     label_count(labels)
     if format is not None and format not in SUFFIXES:
@@ -92,7 +92,7 @@ def read_tables(
     return read_libsvm(paths, labels) if format == "libsvm" else [_read_npz(path, labels) for path in paths]
 
 
-def _read_npz(path: Path, labels: Labels) -> Table:
+def _read_npz(path: Path, labels: Labels) -> ParsedTable:
     x, y = read_arrays(path, ("X", "Y")).values()
     if x.ndim != 2 or y.ndim != 2 or len(x) != len(y):
         raise InputError(f"{path}: X and Y must be matrices with equal rows, not {x.shape} and {y.shape}.")
@@ -100,7 +100,7 @@ def _read_npz(path: Path, labels: Labels) -> Table:
         raise InputError(f"{path} holds its {y.shape[1]} labels in Y, but labels is {labels!r}. Omit it.")
     check_shape(path, len(x), x.shape[1] + y.shape[1])
     names = [f"{key}[:, {column}]" for key, array in (("X", x), ("Y", y)) for column in range(array.shape[1])]
-    return Table(path, np.hstack([x, y], dtype=np.float64), names, range(x.shape[1], len(names)))
+    return ParsedTable(path, np.hstack([x, y], dtype=np.float64), names, range(x.shape[1], len(names)))
 
 
 def file_format(path: Path, otherwise: str | None = None) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from ebmlab.errors import InputError
 from ebmlab.files.tables.table import (
     Labels,
-    Table,
+    ParsedTable,
     check_shape,
     label_columns,
     label_count,
@@ -49,7 +49,7 @@ def _sections(path: Path) -> tuple[list[tuple[int, str]], list[tuple[int, str]]]
     return lines[:start], rows
 
 
-def read_arff(path: Path, labels: Labels, ignore: Sequence[str], labelled: bool = True) -> Table:
+def read_arff(path: Path, labels: Labels, ignore: Sequence[str], labelled: bool = True) -> ParsedTable:
     header, rows = _sections(path)
     relation, names, types = _parse_header(path, header)
     ignored = named_columns(path, names, ignore, "ignore")
@@ -69,8 +69,8 @@ def read_arff(path: Path, labels: Labels, ignore: Sequence[str], labelled: bool 
         except ValueError as error:
             raise InputError(f"{path}, line {number}: {error}.") from None
 
-    def table(columns: list[int]) -> Table:
-        return Table(path, values, names, columns, ignored, categories, [number for number, _ in rows])
+    def table(columns: list[int]) -> ParsedTable:
+        return ParsedTable(path, values, names, columns, ignored, categories, [number for number, _ in rows])
 
     def can_be_labels(columns: list[int]) -> bool:
         with suppress(InputError):

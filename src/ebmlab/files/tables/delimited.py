@@ -15,7 +15,7 @@ from ebmlab.errors import InputError
 from ebmlab.files.tables.table import (
     TRUTH,
     Labels,
-    Table,
+    ParsedTable,
     check_shape,
     label_columns,
     label_count,
@@ -49,7 +49,7 @@ SAMPLE_ROWS = 50
 # pandas' name for the nameless first column in which it, and R, number the rows.
 ROW_NUMBERS = "Unnamed: 0"
 
-Row = tuple[int, list[str]]
+NumberedCells = tuple[int, list[str]]
 
 
 def number(cell: str, decimal: str) -> float | None:
@@ -170,7 +170,7 @@ class Sheet:
         check_shape(path, self.size, len(self.names))
         self.row_numbers = [0] if self.names[0] == ROW_NUMBERS else []
 
-    def body(self) -> Iterator[Row]:
+    def body(self) -> Iterator[NumberedCells]:
         rows = _rows(self.path, self.lines, self.delimiter)
         return (_fit(self.path, row, self.span) for row in rows if row[0] >= self.start)
 
@@ -178,14 +178,16 @@ class Sheet:
         cells = ((line, cell) for line, row in self.body() for i, cell in enumerate(row) if i not in skipped)
         return decimal_mark(self.path, cells, self.delimiter)
 
-    def table(self, coder: CellCoder, labels: Sequence[int]) -> Table:
+    def table(self, coder: CellCoder, labels: Sequence[int]) -> ParsedTable:
         values = np.empty((self.size, len(self.names)))
         lines: list[int] = []
         for line, row in self.body():
             values[len(lines)] = coder.convert(line, row)
             lines.append(line)
         values = values[: len(lines)]
-        return Table(self.path, values, self.names, labels, [*coder.ignored], coder.categories(values), lines)
+        return ParsedTable(
+            self.path, values, self.names, labels, [*coder.ignored], coder.categories(values), lines
+        )
 
 
 def check_decimal(decimal: str | None) -> None:
@@ -202,7 +204,7 @@ def spaces_as_tabs(lines: list[str]) -> list[str]:
 
 def read_delimited(
     path: Path, labels: Labels, decimal: str | None, nominal: Sequence[str], ignore: Sequence[str]
-) -> Table:
+) -> ParsedTable:
     sheet = Sheet(path, read_lines(path), lambda row: _is_header(row, labels))
     names = sheet.names
     chosen = label_columns(path, names, labels)
@@ -238,7 +240,7 @@ def read_columns(
     return np.reshape(values, (-1, count)), [sheet.names[i] for i in chosen], lines
 
 
-def _rows(path: Path, lines: list[str], delimiter: str) -> Iterator[Row]:
+def _rows(path: Path, lines: list[str], delimiter: str) -> Iterator[NumberedCells]:
     """Each row that is not empty, with the number of its first line."""
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
     line = 1
@@ -269,7 +271,7 @@ def _delimiter(path: Path, lines: list[str]) -> str:
 
 
 def _layout(
-    path: Path, sample: list[Row], is_header: Callable[[list[str]], bool]
+    path: Path, sample: list[NumberedCells], is_header: Callable[[list[str]], bool]
 ) -> tuple[list[str], range, int]:
     """The columns' names, their positions within a row, and the line on which the data start."""
     filled = [[column for column, cell in enumerate(row) if cell] for _, row in sample]
@@ -307,7 +309,7 @@ def _is_header(row: list[str], labels: Labels) -> bool:
     return all(named) or (any(named) and all(map(is_word, filter(None, row[:-count]))))
 
 
-def _fit(path: Path, row: Row, span: range) -> Row:
+def _fit(path: Path, row: NumberedCells, span: range) -> NumberedCells:
     line, cells = row
     if len(cells) < span.stop or any(cells[span.stop :]):
         raise InputError(f"{path}, line {line}: expected {span.stop} cells, but found {len(cells)}.")

@@ -13,7 +13,7 @@ from ebmlab.errors import InputError
 from ebmlab.files.tables.table import (
     MAX_COLUMNS,
     Labels,
-    Table,
+    ParsedTable,
     check_shape,
     label_count,
     label_names,
@@ -32,7 +32,7 @@ class _Parsed:
     declared: tuple[int, int] | None  # features and labels, where the first line gives the shape
 
 
-def read_libsvm(paths: Sequence[Path], labels: Labels) -> list[Table]:
+def read_libsvm(paths: Sequence[Path], labels: Labels) -> list[ParsedTable]:
     """Read the files together, since each alone shows neither its width nor where its numbering starts."""
     files = [_parse(path) for path in paths]
     declared = {file.declared for file in files}
@@ -117,7 +117,7 @@ def _label_ids(files: list[_Parsed], labels: Labels, declared: range | None) -> 
     return range(first, first + count)
 
 
-def _table(file: _Parsed, indices: range, label_ids: Sequence[int]) -> Table:
+def _table(file: _Parsed, indices: range, label_ids: Sequence[int]) -> ParsedTable:
     width = len(indices)
     check_shape(file.path, len(file.lines), width + len(label_ids))
     entries = file.features.tocoo()
@@ -136,4 +136,4 @@ def _table(file: _Parsed, indices: range, label_ids: Sequence[int]) -> Table:
                 )
             values[row, columns[label]] = 1
     names = [f"feature {index}" for index in indices] + [str(label) for label in label_ids]
-    return Table(file.path, values, names, list(columns.values()), lines=file.lines)
+    return ParsedTable(file.path, values, names, list(columns.values()), lines=file.lines)

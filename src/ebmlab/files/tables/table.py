@@ -154,7 +154,7 @@ def _read_xml(path: Path) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Table:
+class ParsedTable:
     """A file's cells. A missing one is NaN, and a nominal one is an index into its column's categories."""
 
     path: Path
@@ -196,19 +196,19 @@ class Table:
             raise self._refusal(row, self.labels[position], "but a label must be 0 or 1")
         return (y == 1).astype(np.int64)
 
-    def feature_array(self, coding: "Table | None" = None) -> NDArray[np.float64]:
-        """The features, with nominal ones as indicator columns in the order that `coding` has them."""
-        coding = coding or self
-        self._check_columns_match(coding)
-        indicated = {column: _indicated(words) for column, words in coding.categories.items()}
-        width = sum(len(indicated.get(column, [column])) for column in coding.features)
+    def feature_array(self, reference: "ParsedTable | None" = None) -> NDArray[np.float64]:
+        """The features, with nominal ones as indicator columns in the order that `reference` has them."""
+        reference = reference or self
+        self._check_columns_match(reference)
+        indicated = {column: _indicated(words) for column, words in reference.categories.items()}
+        width = sum(len(indicated.get(column, [column])) for column in reference.features)
         check_shape(self.path, len(self.values), width + len(self.labels))
         x = np.empty((len(self.values), width))
         start = 0
-        for column, source in zip(self.features, coding.features, strict=True):
+        for column, source in zip(self.features, reference.features, strict=True):
             block = self.values[:, [column]]
             if source in indicated:
-                codes = self._recode(column, coding, source)[:, None]
+                codes = self._recode(column, reference, source)[:, None]
                 block = np.where(np.isnan(codes), np.nan, codes == indicated[source])
             elif np.isinf(block).any():
                 raise self._refusal(np.isinf(block).argmax(), column, "but a feature must be finite")
@@ -216,7 +216,7 @@ class Table:
             start += block.shape[1]
         return x
 
-    def _check_columns_match(self, other: "Table") -> None:
+    def _check_columns_match(self, other: "ParsedTable") -> None:
         pair = f"{other.path} and {self.path} must have the same columns"
         for role, ours, theirs in (
             ("label", self.labels, other.labels),
@@ -232,13 +232,15 @@ class Table:
                 if role == "feature" and kinds_differ and not np.isnan(self.values[:, column]).all():
                     raise InputError(f"{pair}, but {name!r} is nominal in one and numeric in the other.")
 
-    def _recode(self, column: int, coding: "Table", source: int) -> NDArray[np.float64]:
-        known = {word: code for code, word in enumerate(coding.categories[source])}
+    def _recode(self, column: int, reference: "ParsedTable", source: int) -> NDArray[np.float64]:
+        known = {word: code for code, word in enumerate(reference.categories[source])}
         codes = _look_up(
             self.values[:, column], [known.get(word, -1) for word in self.categories.get(column, ())]
         )
         if (codes < 0).any():
-            raise self._refusal((codes < 0).argmax(), column, f"a category that {coding.path} does not have")
+            raise self._refusal(
+                (codes < 0).argmax(), column, f"a category that {reference.path} does not have"
+            )
         return codes
 
     def _refusal(self, row: int | np.integer, column: int, reason: str) -> InputError:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ebmlab.errors import InputError
 from ebmlab.files.arrays import npy_array, npz_headers
-from ebmlab.files.preprocessing import Coding
+from ebmlab.files.preprocessing import Preprocessing
 from ebmlab.files.tables import file_format
 from ebmlab.files.tables.arff import arff_names, read_arff
 from ebmlab.files.tables.delimited import CellCoder, Sheet, check_decimal, is_word, spaces_as_tabs
@@ -18,7 +18,7 @@ from ebmlab.files.tables.libsvm import read_libsvm_features
 from ebmlab.files.tables.table import (
     TRUTH,
     UNNAMED,
-    Table,
+    ParsedTable,
     check_file,
     named_columns,
     read_arrays,
@@ -33,34 +33,36 @@ class Rows(NamedTuple):
     others: dict[str, list[str]]  # a CSV file's other columns, such as identifiers
 
 
-def read_rows(source: Any, coding: Coding, decimal: str | None = None) -> Rows:
+def read_rows(source: Any, preprocessing: Preprocessing, decimal: str | None = None) -> Rows:
     """Columns are found by name, in any order. Where either side has no names, they go by position."""
     if hasattr(source, "to_csv"):
         text = source.reset_index(drop=True).to_csv(lineterminator="\n")
-        return _from_sheet(Path("the DataFrame"), text.split("\n"), coding, ".", has_header=True)
+        return _from_sheet(Path("the DataFrame"), text.split("\n"), preprocessing, ".", has_header=True)
     if not isinstance(source, str | PathLike):
-        return Rows(_from_array("the array", source, coding), {})
+        return Rows(_from_array("the array", source, preprocessing), {})
     check_file(path := Path(source).expanduser())
     check_decimal(decimal)
     if path.suffix.lower() == ".npy":
-        return Rows(_from_array(path, npy_array(path), coding), {})
+        return Rows(_from_array(path, npy_array(path), preprocessing), {})
     format = file_format(path, otherwise="csv")
     if format == "csv":
-        return _from_sheet(path, spaces_as_tabs(read_lines(path)), coding, decimal)
+        return _from_sheet(path, spaces_as_tabs(read_lines(path)), preprocessing, decimal)
     if format == "libsvm":
-        return Rows(_from_array(path, read_libsvm_features(path, coding["features"]), coding), {})
+        return Rows(
+            _from_array(path, read_libsvm_features(path, preprocessing["features"]), preprocessing), {}
+        )
     if format == "npz":
         held = list(npz_headers(path))
         key = next((key for key in held if key.lower() in ARRAY_KEYS or len(held) == 1), "X")
-        return Rows(_from_array(path, read_arrays(path, [key])[key], coding), {})
+        return Rows(_from_array(path, read_arrays(path, [key])[key], preprocessing), {})
     names = arff_names(path)
-    columns = _feature_columns(path, names, coding)
+    columns = _feature_columns(path, names, preprocessing)
     others = [names[i] for i in sorted(set(range(len(names))).difference(columns))]
     table = read_arff(path, None, others, labelled=False)
-    return Rows(_encoded(table, columns, coding), {})
+    return Rows(_encoded(table, columns, preprocessing), {})
 
 
-def _from_array(name: object, array: Any, coding: Coding) -> NDArray[np.float64]:
+def _from_array(name: object, array: Any, preprocessing: Preprocessing) -> NDArray[np.float64]:
     array = array.toarray() if hasattr(array, "toarray") else array
     try:
         x = np.array(array.numpy(force=True) if hasattr(array, "numpy") else np.asarray(array), np.float64)
@@ -68,17 +70,17 @@ def _from_array(name: object, array: Any, coding: Coding) -> NDArray[np.float64]
         raise InputError(
             f"{name} must hold only numbers. Give categories in a DataFrame or a file."
         ) from None
-    width = len(coding["shift"])
+    width = len(preprocessing["shift"])
     if x.ndim != 2 or x.shape[1] != width or not len(x):
-        indicators = ", with indicators for categories" * bool(coding.get("categories"))
+        indicators = ", with indicators for categories" * bool(preprocessing.get("categories"))
         raise InputError(f"{name} has shape {x.shape}, but needs rows of {width} numbers{indicators}.")
     return x
 
 
 def _from_sheet(
-    path: Path, lines: list[str], coding: Coding, decimal: str | None, has_header: bool = False
+    path: Path, lines: list[str], preprocessing: Preprocessing, decimal: str | None, has_header: bool = False
 ) -> Rows:
-    features, categories = set(coding["features"]), coding.get("categories", {})
+    features, categories = set(preprocessing["features"]), preprocessing.get("categories", {})
     words = {*TRUTH, *(word.lower() for known in categories.values() for word in known)}
 
     def is_header(row: list[str]) -> bool:
@@ -88,22 +90,24 @@ def _from_sheet(
         return has_header or all_names or numbered or len(features & {*cells}) > len(features) / 2
 
     sheet = Sheet(path, lines, is_header)
-    columns = _feature_columns(path, sheet.names, coding, sheet.row_numbers)
+    columns = _feature_columns(path, sheet.names, preprocessing, sheet.row_numbers)
     others = sorted(set(range(len(sheet.names))).difference(columns))
-    nominal = [column for column, name in zip(columns, coding["features"], strict=True) if name in categories]
+    nominal = [
+        column for column, name in zip(columns, preprocessing["features"], strict=True) if name in categories
+    ]
     coder = CellCoder(path, sheet.names, decimal or sheet.decimal_mark({*others, *nominal}), others, nominal)
     table = sheet.table(coder, labels=())
     kept = {sheet.names[i]: i for i in others if i not in sheet.row_numbers}
-    kept = {name: i for name, i in kept.items() if name not in coding.get("labels", ())}
+    kept = {name: i for name, i in kept.items() if name not in preprocessing.get("labels", ())}
     cells = [[row[i] for i in kept.values()] for _, row in sheet.body()] if kept else []
-    return Rows(_encoded(table, columns, coding), dict(zip(kept, map(list, zip(*cells)))))  # noqa: B905
+    return Rows(_encoded(table, columns, preprocessing), dict(zip(kept, map(list, zip(*cells)))))  # noqa: B905
 
 
 def _feature_columns(
-    path: Path, names: Sequence[str], coding: Coding, skipped: Sequence[int] = ()
+    path: Path, names: Sequence[str], preprocessing: Preprocessing, skipped: Sequence[int] = ()
 ) -> list[int]:
     """For each of the model's features, its column in the file."""
-    features, columns = coding["features"], [i for i in range(len(names)) if i not in skipped]
+    features, columns = preprocessing["features"], [i for i in range(len(names)) if i not in skipped]
     unnamed = any(all(map(UNNAMED.fullmatch, side)) for side in (features, [names[i] for i in columns]))
     if [names[i] for i in columns] == features or (unnamed and len(columns) == len(features)):
         return columns
@@ -115,14 +119,14 @@ def _feature_columns(
     return named_columns(path, names, features, "the model")
 
 
-def _encoded(table: Table, columns: list[int], coding: Coding) -> NDArray[np.float64]:
-    names, categories = coding["features"], coding.get("categories", {})
+def _encoded(table: ParsedTable, columns: list[int], preprocessing: Preprocessing) -> NDArray[np.float64]:
+    names, categories = preprocessing["features"], preprocessing.get("categories", {})
     known = {i: categories[name] for i, name in enumerate(names) if name in categories}
     found = {i: table.categories[column] for i, column in enumerate(columns) if column in table.categories}
     for i in found.keys() & known.keys():  # a CSV file's yes and no are read in lower case
         spellings = {word.lower(): word for word in known[i] if word.lower() in TRUTH}
         found[i] = [word if word in known[i] else spellings.get(word.lower(), word) for word in found[i]]
-    trained = Table(Path("the training data"), np.zeros((1, len(names))), names, (), categories=known)
-    return Table(table.path, table.values[:, columns], names, (), (), found, table.lines).feature_array(
+    trained = ParsedTable(Path("the training data"), np.zeros((1, len(names))), names, (), categories=known)
+    return ParsedTable(table.path, table.values[:, columns], names, (), (), found, table.lines).feature_array(
         trained
     )

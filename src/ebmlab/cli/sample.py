@@ -1,0 +1,26 @@
+"""The `ebmlab sample` command."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ebmlab.cli.arguments import add_pixel_range, add_run_folder
+
+HELP = "draw a grid of samples and the chains' strips from a run"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_run_folder(parser)
+    parser.add_argument("overrides", nargs="*", metavar="evaluation.key=value")
+    parser.add_argument("-o", "--output", type=Path, help="a folder (default: samples in the run's folder)")
+    restoring = parser.add_mutually_exclusive_group()
+    restoring.add_argument("--denoise", type=Path, metavar="IMAGES", help="clean a file or a folder instead")
+    restoring.add_argument(
+        "--inpaint", type=Path, nargs=2, metavar=("IMAGE", "MASK"), help="fill in where the mask is white"
+    )
+    add_pixel_range(parser)
+
+
+def run(given: Namespace) -> int:
+    from ebmlab.inference.revisit import sample
+
+    return sample(given.run, given.overrides, given.output, given.denoise, given.inpaint, given.pixel_range)

@@ -1,0 +1,26 @@
+"""The `ebmlab verdict` command."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+HELP = "judge whether one method beats another, from a CSV of scores"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("scores", type=Path, help="a table with a line for each method and seed")
+    parser.add_argument("--baseline", required=True, help="the method to beat")
+    parser.add_argument("--candidate", required=True, help="the method that is claimed to beat it")
+    parser.add_argument("--claimed", type=float, help="the size of the claimed gain, in the score's unit")
+    parser.add_argument("--planned", type=int, help="the number of seeds that was fixed in advance")
+    parser.add_argument("--better", choices=["higher", "lower"], default="higher", help="default: higher")
+    for name in ("method", "seed", "score"):
+        parser.add_argument(
+            f"--{name}", f"--{name}-column", default=name, metavar="COLUMN", help=f"default: {name}"
+        )
+
+
+def run(given: Namespace) -> int:
+    from ebmlab.reports.scores import show_verdict
+
+    columns, methods = (given.method, given.seed, given.score), (given.baseline, given.candidate)
+    return show_verdict(given.scores, columns, methods, given.claimed, given.planned, given.better)
