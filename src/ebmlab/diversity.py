@@ -98,6 +98,29 @@ def _find(module: nn.Module, layer: str | None) -> nn.Module:
     return layers[layer]
 
 
+def apply_regulariser(regulariser: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
+    """Compute the regulariser for each model, and never show a user's regulariser more than `(B, D)`.
+
+    Args:
+        regulariser: A function from features of shape `(B, D)` to a scalar.
+        features: Shape `(..., B, D)`. Any leading axes index models that are trained side by side.
+
+    Returns:
+        One value for each model, with shape `(...)`.
+    """
+    # The exact type is tested, because a user's subclass may not know about leading axes.
+    if features.ndim <= 2 or type(regulariser) in _BATCHED_REGULARISERS:
+        return regulariser(features)
+    values = [regulariser(of_one_model) for of_one_model in features.flatten(0, -3)]
+    first = values[0]
+    if not isinstance(first, Tensor) or first.numel() != 1:
+        found = f"shape {tuple(first.shape)}" if isinstance(first, Tensor) else f"a {type(first).__name__}"
+        raise InputError(
+            f"a regulariser must return a scalar tensor for features of shape (B, D), but it returned {found}"
+        )
+    return torch.stack(values).reshape(features.shape[:-2])
+
+
 def regularise(
     loss: Tensor,
     features: Tensor,
@@ -109,9 +132,15 @@ def regularise(
 
     The diagnosis has `diversity` (ϑ at τ = 0.95) and `gradient_ratio`: the norm of the added
     term's gradient over that of the loss's. It costs two more backward passes and changes no
-    gradient. Over leading grid axes, ϑ is averaged and the norms are taken jointly.
+    gradient. Over leading grid axes, ϑ is averaged and the norms are taken jointly. If the loss
+    is a scalar, the regulariser's values are summed over those axes.
     """
-    term = beta * regulariser(features) if beta else None
+    term = None
+    if beta:
+        penalty = apply_regulariser(regulariser, features)
+        if loss.ndim == 0 and features.ndim > 2:
+            penalty = penalty.sum()
+        term = beta * penalty
     total = loss if term is None else loss + term
     if parameters is None:
         return total, {}
@@ -201,6 +230,10 @@ class VarianceCovariance:
         centred = (features - features.mean(-2, keepdim=True)) / max(examples - 1, 1) ** 0.5
         shortfall = torch.relu(self.target - (centred.square().sum(-2) + 1e-4).sqrt()).mean(-1)
         return shortfall + self.covariance_weight * _cross_products(centred.mT) / width
+
+
+# These handle leading axes themselves, so one call serves all models.
+_BATCHED_REGULARISERS = (SpreadRegulariser, ScaleFreeSpread, RepellingTerm, Decorrelation, VarianceCovariance)
 
 
 def _cross_products(rows: Tensor) -> Tensor:
