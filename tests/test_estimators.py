@@ -12,7 +12,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from ebmlab.data.multilabel import Mulan
+from ebmlab.data.mulan import Mulan
 from ebmlab.data.scaling import sparse_aware_scales
 from ebmlab.errors import InputError
 from ebmlab.estimators import ENERGIES, EnergyMultilabelClassifier

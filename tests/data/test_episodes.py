@@ -8,8 +8,10 @@ from sklearn.neural_network import MLPRegressor
 
 from ebmlab import control
 from ebmlab.control import Reacher
-from ebmlab.data import episodes
-from ebmlab.data.episodes import DoorDemonstrations, EpisodesFile, ScriptedReacher
+from ebmlab.data import door
+from ebmlab.data.door import DoorDemonstrations
+from ebmlab.data.episodes_file import EpisodesFile
+from ebmlab.data.reacher import ScriptedReacher
 from ebmlab.errors import InputError, MissingDataError
 
 needs_simulator = pytest.mark.skipif(not Reacher().available, reason="needs the control extra")
@@ -105,7 +107,7 @@ def test_door_pickle_is_opened_only_with_the_right_checksum(tmp_path, monkeypatc
     with pytest.raises(MissingDataError, match=r"door-v0_demos\.pickle.*door\.npz"):
         DoorDemonstrations().load(tmp_path)
     generator = np.random.default_rng(0)
-    arrays = {key: generator.random(shape) for key, shape in episodes.SHAPES.items()}
+    arrays = {key: generator.random(shape) for key, shape in door.SHAPES.items()}
     arrays["episode_ends"] = ends = np.linspace(200, 6729, 25).astype(int)
     keys = "observations", "actions", "rewards"
     recorded = [{key: np.split(arrays[key], ends)[index] for key in keys} for index in range(25)]
@@ -113,7 +115,7 @@ def test_door_pickle_is_opened_only_with_the_right_checksum(tmp_path, monkeypatc
     (tmp_path / "adroit/door-v0_demos.pickle").write_bytes(content := pickle.dumps(recorded))
     with pytest.raises(InputError, match="wrong checksum and was not opened"):
         DoorDemonstrations().load(tmp_path)
-    monkeypatch.setattr(episodes, "CHECKSUM", f"sha256:{hashlib.sha256(content).hexdigest()}")
+    monkeypatch.setattr(door, "CHECKSUM", f"sha256:{hashlib.sha256(content).hexdigest()}")
     from_pickle = DoorDemonstrations().load(tmp_path)
     np.savez(tmp_path / "adroit/door.npz", **{key: array.astype(np.float32) for key, array in arrays.items()})
     assert DoorDemonstrations().load(tmp_path).digest == from_pickle.digest

@@ -9,7 +9,8 @@ from scipy.io import arff
 from sklearn.datasets import dump_svmlight_file
 
 from ebmlab.errors import InputError, MissingDataError
-from ebmlab.files.tables import read_multilabel, table
+from ebmlab.files import limits
+from ebmlab.files.tables.formats import read_multilabel
 
 NAN = np.nan
 X = [[1.5, 0, 0, 1], [-2000.25, 0, 1, 0], [NAN, 1, 0, 0]]
@@ -304,7 +305,7 @@ def test_absent_and_oversized_files(tmp_path):
     with pytest.raises(MissingDataError, match="no file"):
         read_multilabel(tmp_path / "a.csv", 1)
     with (tmp_path / "a.csv").open("wb") as file:
-        file.truncate(table.MAX_BYTES + 1)
+        file.truncate(limits.MAX_BYTES + 1)
     with pytest.raises(InputError, match="limit of 256 MiB"):
         read_multilabel(tmp_path / "a.csv", 1)
 

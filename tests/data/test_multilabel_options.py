@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from ebmlab.data import multilabel
-from ebmlab.data.multilabel import Mulan, MultilabelFile
+from ebmlab.data import mulan
+from ebmlab.data.mulan import Mulan
+from ebmlab.data.multilabel_file import MultilabelFile
 from ebmlab.errors import InputError, MissingDataError
 
 
@@ -97,7 +98,7 @@ def test_real_sets(real_data, name, shape, test_rows, dropped, constant_accuracy
     majority = data.y_train.mean(axis=0) > 0.5
     assert 100 * (majority == data.y_test).mean() == pytest.approx(constant_accuracy, abs=0.005)
     for file in (folder / "multilabel" / name).glob(f"{name}*"):
-        assert hashlib.sha256(file.read_bytes()).hexdigest()[:32] == multilabel.SHA256_PREFIXES[file.name]
+        assert hashlib.sha256(file.read_bytes()).hexdigest()[:32] == mulan.SHA256_PREFIXES[file.name]
 
 
 @pytest.mark.parametrize("name", ["yeast", "mediamill"])
@@ -120,7 +121,7 @@ def test_mediamill_is_read_only_at_its_full_size(tmp_path, monkeypatch):
     write_set(tmp_path / "multilabel/mediamill", "mediamill")
     with pytest.raises(InputError, match="not Mulan's file"):
         Mulan("mediamill").load(tmp_path)
-    monkeypatch.setitem(multilabel.SHAPES, "mediamill", ((2, 2), 1, 1))
+    monkeypatch.setitem(mulan.SHAPES, "mediamill", ((2, 2), 1, 1))
     assert Mulan("mediamill").load(tmp_path).x_train.tolist() == [[-1], [1]]
 
 
@@ -128,7 +129,7 @@ def test_download_is_checked(tmp_path, monkeypatch):
     write_set(served := tmp_path / "mirror/yeast", "yeast")
     monkeypatch.setenv("EBMLAB_OFFLINE", "0")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setitem(multilabel.SHAPES, "yeast", ((2, 2), 1, 1))
+    monkeypatch.setitem(mulan.SHAPES, "yeast", ((2, 2), 1, 1))
     with HTTPServer(
         ("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=served.parent)
     ) as server:
@@ -140,7 +141,7 @@ def test_download_is_checked(tmp_path, monkeypatch):
             assert not list((tmp_path / "multilabel/yeast").iterdir())
             for file in served.iterdir():
                 checksum = hashlib.sha256(file.read_bytes()).hexdigest()
-                monkeypatch.setitem(multilabel.SHA256_PREFIXES, file.name, checksum)
+                monkeypatch.setitem(mulan.SHA256_PREFIXES, file.name, checksum)
             assert_array_equal(option.load(tmp_path).y_test, np.ones((2, 1)))
         finally:
             server.shutdown()

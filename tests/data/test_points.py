@@ -4,9 +4,9 @@ import pytest
 import torch
 from scipy import stats
 
-from ebmlab.data import PointsFile, SyntheticPoints
-from ebmlab.data import points as formats
-from ebmlab.data.points import BOX, SHAPES
+from ebmlab.data import PointsFile, SyntheticPoints, points_file
+from ebmlab.data.points import BOX
+from ebmlab.data.synthetic_points import SHAPES
 from ebmlab.errors import InputError
 from ebmlab.metrics.plane import PlaneGrid
 
@@ -41,7 +41,7 @@ SAVERS = {
 @pytest.mark.parametrize("name", SAVERS)
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name):
     SAVERS[name](tmp_path / name)
-    np.testing.assert_array_equal(formats.read_points(tmp_path / name)[0], POINTS)
+    np.testing.assert_array_equal(points_file.read_points(tmp_path / name)[0], POINTS)
 
 
 def test_named_columns_are_scaled_into_the_box_and_split_without_loss(tmp_path):
@@ -69,7 +69,7 @@ def test_named_columns_are_scaled_into_the_box_and_split_without_loss(tmp_path):
     ],
 )
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, monkeypatch, content, settings, cause):
-    monkeypatch.setattr(formats, "MAX_POINTS", 40)
+    monkeypatch.setattr(points_file, "MAX_POINTS", 40)
     path = tmp_path / ("a.csv" if isinstance(content, str) else "a.npy")
     path.write_text(content) if isinstance(content, str) else np.save(path, content)
     with pytest.raises(InputError, match=cause):

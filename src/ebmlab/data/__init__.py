@@ -2,13 +2,17 @@
 
 from ebmlab.data.cifar import Cifar10, Cifar100
 from ebmlab.data.coupled_labels import CoupledLabels
-from ebmlab.data.episodes import DoorDemonstrations, EpisodesFile, ScriptedReacher
+from ebmlab.data.door import DoorDemonstrations
+from ebmlab.data.episodes_file import EpisodesFile
 from ebmlab.data.image_files import ImageFile, LabelledImageFile
 from ebmlab.data.images import ImageSet, LabelledImages
 from ebmlab.data.mnist import BundledDigits, LabelledMnist, Mnist
-from ebmlab.data.multilabel import Mulan, MultilabelFile
-from ebmlab.data.points import PointsFile, SyntheticPoints
-from ebmlab.files.tables import read_multilabel
+from ebmlab.data.mulan import Mulan
+from ebmlab.data.multilabel_file import MultilabelFile
+from ebmlab.data.points_file import PointsFile
+from ebmlab.data.reacher import ScriptedReacher
+from ebmlab.data.synthetic_points import SyntheticPoints
+from ebmlab.files.tables.formats import read_multilabel
 
 __all__ = [
     "BundledDigits",

@@ -10,8 +10,8 @@ import numpy as np
 
 from ebmlab.data.images import ARRAYS, LabelledImages, check_size
 from ebmlab.errors import InputError, MissingDataError
-from ebmlab.files.arrays import npz_arrays, npz_headers
 from ebmlab.files.download import download, matches
+from ebmlab.files.npz import npz_arrays, npz_headers
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from ebmlab.bounds.tasks import TaskData
 from ebmlab.control import ActionRange
-from ebmlab.data.image_files import read_new_images
 from ebmlab.data.images import to_pixels
+from ebmlab.data.new_images import read_new_images
 from ebmlab.data.pixels import PixelReader, Range
 from ebmlab.data.points import BOX
 from ebmlab.energies import energy_values

@@ -10,7 +10,7 @@ from pydantic import ConfigDict
 from torch import Tensor
 
 from ebmlab.data.cifar import Cifar10
-from ebmlab.data.image_files import read_new_images
+from ebmlab.data.new_images import read_new_images
 from ebmlab.data.pixels import Background, Frames, PixelReader, Range
 from ebmlab.errors import InputError, MissingDataError
 from ebmlab.experiments.images import Images, without_labels

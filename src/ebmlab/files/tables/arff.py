@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 
 from ebmlab.errors import InputError
+from ebmlab.files.limits import check_shape
 from ebmlab.files.tables.table import (
     Labels,
     ParsedTable,
-    check_shape,
     label_columns,
     label_count,
     named_columns,
-    read_lines,
     tidy,
     unescaped,
 )
+from ebmlab.files.text import read_lines
 
 # A quoted word, a bare one, a comment, a brace, or a quote that is never closed. Commas are as spaces.
 WORD = re.compile(r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|(?!['"])(?:[^\0- ,%{}\\]++|\\%?)++|%.*|[{}'"]""")

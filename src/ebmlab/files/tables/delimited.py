@@ -12,17 +12,17 @@ from pathlib import Path
 import numpy as np
 
 from ebmlab.errors import InputError
+from ebmlab.files.limits import check_shape
 from ebmlab.files.tables.table import (
     TRUTH,
     Labels,
     ParsedTable,
-    check_shape,
     label_columns,
     label_count,
     named_columns,
-    read_lines,
     tidy,
 )
+from ebmlab.files.text import read_lines
 
 MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null"}
 FEW_CATEGORIES = 20

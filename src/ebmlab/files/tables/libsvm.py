@@ -10,15 +10,9 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from ebmlab.errors import InputError
-from ebmlab.files.tables.table import (
-    MAX_COLUMNS,
-    Labels,
-    ParsedTable,
-    check_shape,
-    label_count,
-    label_names,
-    read_lines,
-)
+from ebmlab.files.limits import MAX_COLUMNS, check_shape
+from ebmlab.files.tables.table import Labels, ParsedTable, label_count, label_names
+from ebmlab.files.text import read_lines
 
 SHAPE_LINE = re.compile(r"\s*(\d{1,30})\s+(\d{1,30})\s+(\d{1,30})\s*")
 

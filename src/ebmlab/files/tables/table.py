@@ -1,4 +1,4 @@
-"""What every format is parsed into, within which limits, and how that becomes features and labels."""
+"""What every format is parsed into, and how that becomes features and labels."""
 
 import re
 import unicodedata
@@ -13,74 +13,15 @@ from xml.etree import ElementTree
 import numpy as np
 from numpy.typing import NDArray
 
-from ebmlab.errors import InputError, MissingDataError
-from ebmlab.files.arrays import npz_arrays, npz_headers
+from ebmlab.errors import InputError
+from ebmlab.files.limits import check_shape
+from ebmlab.files.text import read_lines
 
-MAX_BYTES = 256 * 2**20
-MAX_LINES = 2_000_000
-MAX_COLUMNS = 100_000
-MAX_VALUES = 50_000_000
 TRUTH = {"1": 1, "1.0": 1, "+1": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "-1": -1, "false": 0, "no": 0}
 UNNAMED = re.compile(r"(column |feature )\d+|\w+\[:, \d+\]")  # what we call a column that has no name
 HOW_TO_NAME_LABELS = "Set labels to the number of last columns, a list of names, or a Mulan XML file."
 
 Labels = int | str | PathLike[str] | Sequence[str | int] | None
-
-
-def check_file(path: Path) -> None:
-    if not path.exists():
-        raise MissingDataError(f"There is no file {path}.")
-    if not path.is_file():
-        raise InputError(f"{path} is not a file.")
-    if (size := path.stat().st_size) > MAX_BYTES:
-        raise InputError(f"{path} has {size:,} bytes, past the limit of {MAX_BYTES // 2**20} MiB.")
-
-
-def check_shape(path: Path, rows: int, columns: int) -> None:
-    """Refuse a table that would be too large once dense. Call this before allocating it."""
-    if columns > MAX_COLUMNS:
-        raise InputError(f"{path} needs {columns:,} columns, past the limit of {MAX_COLUMNS:,}.")
-    if rows * columns > MAX_VALUES:
-        raise InputError(
-            f"{path} needs {rows:,} rows × {columns:,} columns, past the limit of {MAX_VALUES:,} values."
-        )
-
-
-def read_lines(path: Path) -> list[str]:
-    check_file(path)
-    advice = "Save it as UTF-8 (in Excel: CSV UTF-8)."
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path} is not UTF-8 text (line {line}). {advice}") from None
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text (it has zero bytes). {advice}")
-    if not text or text.isspace():
-        raise InputError(f"{path} is empty.")
-    if text.count("\n") > MAX_LINES:
-        raise InputError(f"{path} is past the limit of {MAX_LINES:,} lines.")
-    return text.split("\n")
-
-
-def read_arrays(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, np.ndarray]:
-    """The named numeric arrays of an npz file, in the order asked for. Upper and lower case are the same."""
-    check_file(path)
-    headers, stored = npz_headers(path), {}
-    for key in (*required, *optional):
-        found = [name for name in headers if name.lower() == key.lower()]
-        if len(found) > 1 or (not found and key in required):
-            held = ", ".join(list(headers)[:12]) or "nothing"
-            raise InputError(f"{path} must hold one array called {key}, but holds {held}.")
-        if found:
-            stored[key] = found[0]
-            if (dtype := headers[found[0]].dtype).kind not in "biuf":
-                raise InputError(f"{path}: {found[0]} must be a dense array of numbers, not {dtype}.")
-    if (size := sum(headers[name].size for name in stored.values())) > MAX_VALUES:
-        raise InputError(f"{path} declares {size:,} values, past the limit of {MAX_VALUES:,}.")
-    return dict(zip(stored, npz_arrays(path, stored.values()), strict=True))
 
 
 def tidy(name: str) -> str:

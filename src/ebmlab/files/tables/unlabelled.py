@@ -9,21 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebmlab.errors import InputError
-from ebmlab.files.arrays import npy_array, npz_headers
+from ebmlab.files.limits import check_file
+from ebmlab.files.npz import npy_array, npz_headers, read_arrays
 from ebmlab.files.preprocessing import Preprocessing
-from ebmlab.files.tables import file_format
 from ebmlab.files.tables.arff import arff_names, read_arff
 from ebmlab.files.tables.delimited import CellCoder, Sheet, check_decimal, is_word, spaces_as_tabs
+from ebmlab.files.tables.formats import file_format
 from ebmlab.files.tables.libsvm import read_libsvm_features
-from ebmlab.files.tables.table import (
-    TRUTH,
-    UNNAMED,
-    ParsedTable,
-    check_file,
-    named_columns,
-    read_arrays,
-    read_lines,
-)
+from ebmlab.files.tables.table import TRUTH, UNNAMED, ParsedTable, named_columns
+from ebmlab.files.text import read_lines
 
 ARRAY_KEYS = ("x", "observations")
 
