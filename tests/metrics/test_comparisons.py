@@ -1,3 +1,5 @@
+"""Metrics that compare sets of features or images agree with scikit-learn, brute force or closed forms."""
+
 import itertools
 import math
 
@@ -12,7 +14,7 @@ from sklearn.neighbors import NearestNeighbors
 from ebmlab.data.images import to_bytes, to_pixels
 from ebmlab.data.mnist import BundledDigits, read_mnist
 from ebmlab.errors import InputError
-from ebmlab.metrics.distances import kernel_distance, nearest, precision_recall
+from ebmlab.metrics.distances import kernel_distance, nearest_neighbours, precision_recall
 from ebmlab.metrics.images import (
     OUTLIERS,
     auroc,
@@ -25,12 +27,12 @@ from ebmlab.metrics.images import (
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("ebmlab.metrics.distances.BLOCK", 7)
+    monkeypatch.setattr("ebmlab.metrics.distances.BLOCK_ROWS", 7)
 
 
 @pytest.fixture(scope="module")
 def digits():
-    """Shuffled, as the set is in the order of its writers."""
+    """Return the bundled digits shuffled, because they are stored grouped by writer."""
     data = BundledDigits().load(None)
     images = torch.cat([data.train, data.validation, data.test])
     return images[torch.randperm(len(images), generator=torch.Generator().manual_seed(0))]
@@ -62,14 +64,13 @@ def test_kid_pairs_no_shared_row_with_itself():
 
 
 def test_kid_is_unbiased():
-    """Over every way to draw two rows from each of two fair coins, its mean is the populations' distance."""
+    """Its mean over every possible sample of two rows from each population is the populations' distance."""
     first, second = np.array([[0.0], [1.0]]), np.array([[-1.0], [3.0]])
     truth = sum(polynomial_kernel(x).mean() for x in (first, second))
     truth -= 2 * polynomial_kernel(first, second).mean()
     draws = itertools.product((0, 1), repeat=4)
-    assert np.mean([kernel_distance(first[[i, j]], second[[k, n]]) for i, j, k, n in draws]) == pytest.approx(
-        truth
-    )
+    estimates = [kernel_distance(first[[i, j]], second[[k, n]]) for i, j, k, n in draws]
+    assert np.mean(estimates) == pytest.approx(truth)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -77,7 +78,7 @@ def test_neighbours_equal_scikit_learns(small_blocks, seed):
     a, b = two_sets(seed)
     count = min(10, len(b))
     distances, rows = NearestNeighbors(n_neighbors=count).fit(b).kneighbors(a)
-    ours = nearest(torch.tensor(a), torch.tensor(b), 10)
+    ours = nearest_neighbours(torch.tensor(a), torch.tensor(b), 10)
     np.testing.assert_allclose(ours[0], distances)
     np.testing.assert_array_equal(ours[1], rows)
 
@@ -180,8 +181,7 @@ def test_a_dequantised_pixel_fills_its_own_bin():
 
 
 def test_bits_per_dimension_in_closed_form():
-    assert bits_per_dimension(torch.full((5,), 3.0), 784 * math.log(2) - 3, 784) == pytest.approx(
-        8, abs=1e-12
-    )
-    # Uniform on the lowest 16 of the 256 values of each pixel.
+    uniform = bits_per_dimension(torch.full((5,), 3.0), 784 * math.log(2) - 3, 784)
+    assert uniform == pytest.approx(8, abs=1e-12)
+    # This density is uniform on the lowest 16 of the 256 values of each pixel.
     assert bits_per_dimension(torch.zeros(5), 10 * math.log(2 * 16 / 256), 10) == pytest.approx(4, abs=1e-12)

@@ -1,3 +1,5 @@
+"""The built-in extractors give their reference features, and their weights and caches are checked."""
+
 import dataclasses
 from unittest import mock
 
@@ -22,7 +24,7 @@ def digits():
 
 
 def random_weights(network):
-    """Scaled so that the signal survives the network's depth."""
+    """Return random weights that are scaled so that the signal does not vanish in a deep network."""
     torch.manual_seed(0)
     for module in network.modules():
         if isinstance(module, torch.nn.Conv2d):
@@ -78,13 +80,11 @@ def test_the_shipped_weights_are_the_ones_that_define_the_metric():
 def test_the_shipped_classifier_knows_mnist_and_ranks_real_above_noise(real_data):
     folder, extractor = real_data("MNIST"), load_extractor("digits")
     data, labels = Mnist().load(folder), read_mnist(folder)[3]
-    assert (
-        DigitClassifier.trained()(to_pixels(data.test[:2000])).argmax(1).numpy() == labels[:2000]
-    ).mean() > 0.98
+    predictions = DigitClassifier.trained()(to_pixels(data.test[:2000])).argmax(1).numpy()
+    assert (predictions == labels[:2000]).mean() > 0.98
     reference, noise = extractor(data.validation[:1000]), to_bytes(torch.rand(500, 1, 28, 28) * 2 - 1)
-    assert 20 * frechet_distance(extractor(data.train[:500]), reference) < frechet_distance(
-        extractor(noise), reference
-    )
+    real_distance = frechet_distance(extractor(data.train[:500]), reference)
+    assert 20 * real_distance < frechet_distance(extractor(noise), reference)
 
 
 def test_pixels_have_one_declared_range():

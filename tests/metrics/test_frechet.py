@@ -1,3 +1,5 @@
+"""The Fréchet distance agrees with independent formulas, also on badly scaled features."""
+
 import mpmath
 import numpy as np
 import pytest

@@ -1,3 +1,5 @@
+"""Extractors from the Hugging Face hub give their libraries' features, and load without a connection."""
+
 import json
 import shutil
 import socket
@@ -8,6 +10,7 @@ import pytest
 import torch
 from PIL import Image
 
+from ebmlab.continual import Backbone
 from ebmlab.errors import InputError, MissingDataError
 from ebmlab.metrics import load_extractor
 from ebmlab.metrics.images import cached_features
@@ -25,6 +28,7 @@ def transformers():
 
 @pytest.fixture
 def no_connections(monkeypatch):
+    """Fail the test if it tries to open a connection."""
     attempts = []
 
     def refuse(*address, **_):
@@ -38,6 +42,7 @@ def no_connections(monkeypatch):
 
 
 def downloaded(name):
+    """Load an extractor with downloads allowed, and skip the test if the hub cannot be reached."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EBMLAB_OFFLINE", "0")
         try:
@@ -53,7 +58,7 @@ def dino(transformers):
 
 @pytest.fixture(scope="module")
 def inception(transformers):
-    """The file of timm's weights."""
+    """Return the path of timm's Inception weights in the hub's cache."""
     from huggingface_hub import try_to_load_from_cache
 
     downloaded("inception_timm")
@@ -71,6 +76,7 @@ def save(transformers, tmp_path, no_connections):
 
 
 def directly(transformers, source, model, images):
+    """Run a model on images as transformers documents it, without any of our code."""
     processor = transformers.AutoImageProcessor.from_pretrained(source)
     pictures = [Image.fromarray(x.permute(1, 2, 0).squeeze(2).numpy()).convert("RGB") for x in images]
     with torch.no_grad():
@@ -103,7 +109,7 @@ def test_inception_gives_what_timm_gives_and_loads_offline(inception, no_connect
             features = model.forward_head(model.forward_features(x), pre_logits=True)
             expected = {pooled: features, softmax: model.fc(features).softmax(1)}
         for extractor, theirs in expected.items():
-            ours = cached_features(images, extractor, tmp_path, "cpu")  # both have the same weights
+            ours = cached_features(images, extractor, tmp_path, "cpu")  # Both have the same weights.
             torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4 * theirs.max().item())
     assert pooled.published_weights
     assert torch.equal(load_extractor(TIMM, inception.parent)(images), pooled(images))
@@ -155,6 +161,31 @@ def test_a_pooler_without_weights_is_not_used(transformers, save):
     expected = directly(transformers, save(model), model.vit, IMAGES).last_hidden_state.mean(1)
     torch.testing.assert_close(first(IMAGES), expected)
     assert first.weights_digest == second.weights_digest
+
+
+def test_an_extractor_takes_the_mean_token_and_a_backbone_the_class_token(transformers, save):
+    model = transformers.ViTForImageClassification(transformers.ViTConfig(**TINY_VIT))
+    folder = save(model)
+    images = IMAGES[:, :, :16, :16]  # At the model's own size, neither resizes them.
+    tokens = directly(transformers, folder, model.vit, images).last_hidden_state
+    assert not torch.allclose(tokens.mean(1), tokens[:, 0], atol=0.1)
+    torch.testing.assert_close(load_extractor(str(folder))(images), tokens.mean(1))
+    torch.testing.assert_close(Backbone(str(folder))(images / 255), tokens[:, 0])
+
+
+@pytest.mark.parametrize("load", [load_extractor, Backbone])
+def test_a_model_whose_features_are_not_finite_is_refused(transformers, save, load):
+    model = transformers.ViTModel(transformers.ViTConfig(**TINY_VIT))
+    model.layernorm.weight.data.fill_(torch.nan)
+    with pytest.raises(InputError, match="features are not finite"):
+        load(str(save(model)))
+
+
+def test_a_damaged_config_is_named(tmp_path):
+    (tmp_path / "config.json").write_text('{"architecture": ')
+    (tmp_path / "model.safetensors").touch()
+    with pytest.raises(InputError, match=r"config\.json is not valid JSON"):
+        Backbone(str(tmp_path))
 
 
 def test_a_model_of_images_and_text_lends_its_image_half(transformers, save):

@@ -1,3 +1,5 @@
+"""The grid on the plane and the Jensen-Shannon distance agree with closed forms and scikit-learn."""
+
 import math
 
 import numpy as np
@@ -38,10 +40,10 @@ def test_the_distance_is_a_root_in_nats():
         js_distance(a, b.T)
 
 
-@pytest.mark.parametrize("lead", [1e-3, 1e-6, 1e-10])
-def test_near_densities_keep_their_digits(lead):
-    a = torch.tensor([1 + lead, 1 - lead], dtype=torch.float64)
-    assert js_distance(a, a.flip(0)) == pytest.approx(lead / math.sqrt(2), rel=1e-4, abs=0)
+@pytest.mark.parametrize("difference", [1e-3, 1e-6, 1e-10])
+def test_near_densities_keep_their_digits(difference):
+    a = torch.tensor([1 + difference, 1 - difference], dtype=torch.float64)
+    assert js_distance(a, a.flip(0)) == pytest.approx(difference / math.sqrt(2), rel=1e-4, abs=0)
 
 
 def test_the_last_float_of_a_tail_is_harmless():

@@ -1,13 +1,16 @@
-"""A pretrained timm or transformers model as a frozen trunk. Any edit here outdates its cached features."""
+"""A pretrained timm or transformers model, used as a frozen feature extractor.
+
+The key of the feature cache covers the code of this file and of files/pretrained.py. After an edit to
+either, other than to comments or formatting, features are therefore computed again.
+"""
 
 import ast
 import hashlib
-import inspect
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from PIL import Image
@@ -15,124 +18,179 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ebmlab.errors import InputError
-from ebmlab.files import hub
+from ebmlab.files import hub, pretrained
 
 MAX_SIDE = 1024
-CPU_PIXELS = 2**18  # of a batch
-ACCELERATOR_PIXELS = 2**22
-CODE = ast.unparse(ast.parse(Path(__file__).read_bytes()))  # as it was when loaded, without comments
+# The network gets batches of at most this many pixels.
+CPU_BATCH_PIXELS = 2**18
+ACCELERATOR_BATCH_PIXELS = 2**22
+# This is read at import, so that it is the code that runs even if the files are edited later.
+SOURCE_CODE = [ast.unparse(ast.parse(Path(file).read_bytes())) for file in (__file__, pretrained.__file__)]
 
 
 @dataclass(frozen=True)
-class _Loaded:
+class _LoadedModel:
+    """Holds what `Backbone` needs of a model, whichever library loaded it.
+
+    Attributes:
+        network: The module that holds the weights.
+        features: Maps normalised `(B, 3, side, side)` images to features.
+        side: The height and width of the network's input, in pixels.
+        patch_size: The side of a vision transformer's patches. It is ignored unless it is an integer.
+        colours: The normalised values of a black, a red, a green and a blue pixel, of shape `(4, 3)`.
+            Normalisation is an affine map of each pixel, so these four determine it.
+        library_version: The version of timm or transformers.
+    """
+
     network: nn.Module
     features: Callable[[Tensor], Tensor]
     side: int
-    patch: object  # the side of a transformer's patches, if it says so
-    colours: Tensor  # `(4, 3)`: what the network is given for black, red, green and blue
-    version: str
+    patch_size: object
+    colours: Tensor
+    library_version: str
 
 
 class Backbone(nn.Module):
-    """Maps images `(B, 1 or 3, H, W)` in [0, 1] to `(B, size)` features, by a hub model or its folder.
+    """Extracts features from images with a frozen, pretrained timm or transformers model.
 
-    The whole image is scaled to `side` pixels square, by default the model's own, and normalised as the
-    model expects. Its weights are in no `state_dict()`, and never train: `digest` says which they are.
+    Each image is resized to a square, without cropping, and normalised as the model expects. A timm model
+    gives the input of its classifier. A transformers model gives its pooled output. If it has no trained
+    pooler, it gives its class token or, lacking that too, the mean of its last layer.
+
+    The weights never train, and `state_dict()` leaves them out. Pass a backbone to `QuadraticEnergy` or
+    `BackboneEnergy` to learn on its features. It needs the `hub` extra.
+
+    Args:
+        source: The name of a model on the Hugging Face hub, such as "timm/resnet18.a1_in1k" or
+            "facebook/dinov2-small", or a folder that holds such a model.
+        side: The height and width to which images are resized, from 1 to 1024 pixels. The default is the
+            model's own input size. For a vision transformer it must be a multiple of the patch size.
+
+    Attributes:
+        size: The number of features of one image.
+        digest: A hash of the model's weights and configuration files.
+        key: A hash of everything that determines an image's features. It names the feature cache.
+
+    Example:
+        >>> backbone = Backbone("timm/resnet18.a1_in1k", side=64)  # doctest: +SKIP
+        >>> backbone(torch.rand(2, 3, 32, 32)).shape  # doctest: +SKIP
+        torch.Size([2, 512])
     """
 
     def __init__(self, source: str, side: int | None = None) -> None:
         super().__init__()
         if side is not None and not 1 <= side <= MAX_SIDE:
-            raise InputError(f"a backbone's images must be from 1 to {MAX_SIDE} pixels a side, not {side}")
+            raise InputError(f"a backbone's input size must be from 1 to {MAX_SIDE} pixels, not {side}")
         folder = hub.model_folder(source, "backbone")
-        self.source, self.digest = source, hub.model_digest(folder)
+        self.source = source
+        self.digest = hub.model_digest(folder)
         try:
-            is_timm = "architecture" in json.loads((folder / "config.json").read_bytes())
+            # Building a network draws random weights, which must not advance the caller's generator.
             with torch.random.fork_rng(devices=[]):
-                self._loaded = loaded = (_timm_model if is_timm else _transformers_model)(folder, side)
-                self.side = loaded.side
-                if isinstance(loaded.patch, int) and self.side % loaded.patch:
-                    raise ValueError(
-                        f"its patches of {loaded.patch} pixels do not fill a side of {self.side}"
-                    )
-                loaded.network.requires_grad_(False).eval()
-                first, second = self(torch.linspace(0, 1, 256).view(1, 1, 16, 16).expand(2, -1, -1, -1))
-            if not (first - second).norm() <= 1e-3 * first.norm():
-                raise ValueError("its features are not finite, or random as a masked autoencoder's are")
+                self._model = _load_model(folder, side)
+                self.side = self._model.side
+                ramp = torch.linspace(0, 1, 256).view(1, 1, 16, 16)
+                first, second = self(ramp.expand(2, -1, -1, -1))
+            pretrained.require_repeatable(first, second)
         except InputError:
             raise
-        except Exception as error:  # both libraries report a model that does not fit in many types
-            raise InputError(f"{source} cannot serve as a backbone: {hub.cause(error)}") from None
+        except Exception as error:  # Both libraries raise many types of error for an unsuitable model.
+            raise InputError(f"{source} cannot serve as a backbone: {hub.summarise_error(error)}") from None
         self.size = len(first)
-        facts = repr((self.digest, self.side, loaded.version, CODE))
-        self.key = hashlib.sha256(facts.encode()).hexdigest()[:16]  # of all that decides an image's features
+        identity = repr((self.digest, self.side, self._model.library_version, SOURCE_CODE))
+        self.key = hashlib.sha256(identity.encode()).hexdigest()[:16]
 
     def __reduce__(self) -> tuple[type, tuple[str, int]]:
+        """Pickle only the arguments, so that unpickling loads the model again."""
         return Backbone, (self.source, self.side)
 
     def encode(self, images: Tensor) -> Tensor:
-        """Of uint8 `(B, H, W, C)` images."""
+        """Compute the `(B, size)` features of uint8 `(B, H, W, C)` images."""
         return self(images.permute(0, 3, 1, 2) / 255)
 
     @torch.no_grad()
     def forward(self, x: Tensor) -> Tensor:
-        self._loaded.network.to(x.device)
-        colours = self._loaded.colours.to(x.device)
-        count = max((CPU_PIXELS if x.is_cpu else ACCELERATOR_PIXELS) // self.side**2, 1)
+        """Compute the features of a batch of images, without gradients.
+
+        Args:
+            x: Images of shape `(B, C, H, W)` in [0, 1], with one or three channels.
+
+        Returns:
+            The float32 features, of shape `(B, size)`, on the device of `x`.
+        """
+        self._model.network.to(x.device)
+        colours = self._model.colours.to(x.device)
+        black, primaries = colours[0], colours[1:]
+        batch_pixels = CPU_BATCH_PIXELS if x.is_cpu else ACCELERATOR_BATCH_PIXELS
+        batch_size = max(batch_pixels // self.side**2, 1)
         features = []
-        with torch.autocast(x.device.type, enabled=False):  # runs of every precision share the features
-            for part in x.float().expand(-1, 3, -1, -1).split(count):
-                scaled = functional.interpolate(part, self.side, mode="bicubic", antialias=True).clamp_(0, 1)
-                normalised = scaled.permute(0, 2, 3, 1) @ (colours[1:] - colours[0]) + colours[0]
-                features.append(self._loaded.features(normalised.permute(0, 3, 1, 2)).flatten(1).clone())
+        # Runs of every precision share the cached features, so these are always computed in float32.
+        with torch.autocast(x.device.type, enabled=False):
+            for batch in x.float().expand(-1, 3, -1, -1).split(batch_size):
+                resized = functional.interpolate(batch, self.side, mode="bicubic", antialias=True)
+                pixels = resized.clamp_(0, 1).permute(0, 2, 3, 1)
+                normalised = pixels @ (primaries - black) + black
+                batch_features = self._model.features(normalised.permute(0, 3, 1, 2))
+                # A class token is a view, which would keep all the other tokens in memory.
+                features.append(batch_features.flatten(1).clone())
         return torch.cat(features)
 
 
-def _timm_model(folder: Path, side: int | None) -> _Loaded:
-    timm = hub.extra("timm", "this backbone")
-    settings = json.loads((folder / "config.json").read_bytes())
-    resized = side and settings.get("pretrained_cfg", settings).get("fixed_input_size")
-    # With num_classes=0, timm would leave any missing weights random.
-    network = timm.create_model(f"local-dir:{folder}", pretrained=True, img_size=side if resized else None)
-    network.reset_classifier(0)
-    data = timm.data.resolve_model_data_config(network)
-    colours = (torch.eye(4)[:, 1:] - torch.tensor(data["mean"])) / torch.tensor(data["std"])
-    embedding = getattr(network, "patch_embed", None)
-    patch = getattr(embedding, "patch_size", None)
-    patch = patch[0] if isinstance(patch, tuple) else patch
-    return _Loaded(network, network, side or data["input_size"][-1], patch, colours, timm.__version__)
-
-
-def _transformers_model(folder: Path, side: int | None) -> _Loaded:
-    """Its pooled output. With no trained pooler, its class token or else the mean of its last layer."""
-    transformers = hub.extra("transformers", "this backbone")
-    options: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
-    with hub.quiet(transformers.logging):
-        processor = transformers.AutoImageProcessor.from_pretrained(folder, **options)
-        whole, loading = transformers.AutoModel.from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True, **options
+def _load_model(folder: Path, side: int | None) -> _LoadedModel:
+    """Load a model with the library that saved it, and freeze it."""
+    if hub.is_timm_model(folder):
+        model = _load_timm_model(folder, side)
+    else:
+        model = _load_transformers_model(folder, side)
+    if isinstance(model.patch_size, int) and model.side % model.patch_size != 0:
+        raise ValueError(
+            f"it splits images into patches of {model.patch_size} pixels, so its input size must be a "
+            f"multiple of {model.patch_size}, not {model.side}"
         )
-    missing = sorted(loading["missing_keys"])  # which it has filled in at random
-    if untrained := [name for name in missing if "pooler" not in name]:
-        raise ValueError(f"it has no weights for {untrained[0]}")
-    network = getattr(whole, "vision_model", whole)  # of a model of images and text
-    # Asked and not read, since processors also swap channels and add offsets.
-    plain = [Image.new("RGB", (64, 64), colour) for colour in ("black", "red", "lime", "blue")]
-    prepared = processor(plain, return_tensors="pt")["pixel_values"].float()
-    height, width = prepared.shape[2:]
-    resizing = {"interpolate_pos_encoding": True}
-    if side in (None, width) or not resizing.keys() <= inspect.signature(network.forward).parameters.keys():
-        resizing = {}
-    has_class_token = any(name.endswith("cls_token") for name, _ in network.named_parameters())
+    model.network.requires_grad_(False).eval()
+    return model
 
-    def features(x: Tensor) -> Tensor:
-        output = network(pixel_values=x, **resizing)
-        if not missing and output.get("pooler_output") is not None:
-            return output["pooler_output"]
-        hidden = output["last_hidden_state"]
-        if hidden.ndim == 4:
-            return hidden.mean((2, 3))
-        return hidden[:, 0] if has_class_token else hidden.mean(1)
 
-    colours, patch = prepared[:, :, height // 2, width // 2], getattr(network.config, "patch_size", None)
-    return _Loaded(network, features, side or width, patch, colours, transformers.__version__)
+def _load_timm_model(folder: Path, side: int | None) -> _LoadedModel:
+    timm = hub.import_extra("timm", "this backbone")
+    config = json.loads((folder / hub.CONFIG_FILE).read_bytes())
+    # Only a model with a fixed input size, such as a vision transformer, has to be built for another size.
+    has_fixed_size = config.get("pretrained_cfg", config).get("fixed_input_size")
+    img_size = side if has_fixed_size else None
+    # The classifier is removed after loading: with num_classes=0, timm would leave missing weights random.
+    network = timm.create_model(f"local-dir:{folder}", pretrained=True, img_size=img_size)
+    network.reset_classifier(0)
+
+    preprocessing = timm.data.resolve_model_data_config(network)
+    black_red_green_blue = torch.tensor([[0.0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]])
+    mean, deviation = torch.tensor(preprocessing["mean"]), torch.tensor(preprocessing["std"])
+    patch_size = getattr(getattr(network, "patch_embed", None), "patch_size", None)
+    if isinstance(patch_size, tuple):
+        patch_size = patch_size[0]
+    return _LoadedModel(
+        network=network,
+        features=network,
+        side=side or preprocessing["input_size"][-1],
+        patch_size=patch_size,
+        colours=(black_red_green_blue - mean) / deviation,
+        library_version=timm.__version__,
+    )
+
+
+def _load_transformers_model(folder: Path, side: int | None) -> _LoadedModel:
+    transformers = hub.import_extra("transformers", "this backbone")
+    model = pretrained.TransformersModel(transformers, folder, token_pooling="class_token")
+    # Some processors also swap channels or add offsets, so the normalisation is measured on plain images
+    # instead of being read from the processor's settings. Pillow calls pure green "lime".
+    plain_images = [Image.new("RGB", (64, 64), colour) for colour in ("black", "red", "lime", "blue")]
+    processed = model.processor(plain_images, return_tensors="pt")["pixel_values"].float()
+    height, width = processed.shape[2:]
+    side = side or width
+    return _LoadedModel(
+        network=model.network,
+        features=partial(model.features, resized=side != width),
+        side=side,
+        patch_size=getattr(model.network.config, "patch_size", None),
+        colours=processed[:, :, height // 2, width // 2],
+        library_version=transformers.__version__,
+    )
