@@ -1,3 +1,5 @@
+"""Fixtures for the tests of continual learning."""
+
 import numpy as np
 import pytest
 

@@ -1,4 +1,4 @@
-"""Tiny models in folders, against timm's and transformers' own preprocessing, and two from the hub."""
+"""Backbones are checked against timm's and transformers' own results, on tiny models and two real ones."""
 
 import json
 import pickle
@@ -62,8 +62,9 @@ def test_a_timm_model_gives_what_timm_gives(timm, save):
 
 def test_a_transformers_model_gives_what_its_own_processor_leads_to(transformers, workspace):
     config = transformers.ViTConfig(**TINY, image_size=16, patch_size=4)
-    (model := transformers.ViTForImageClassification(config).eval()).save_pretrained("trunk")
-    # This one swaps red and blue.
+    model = transformers.ViTForImageClassification(config).eval()
+    model.save_pretrained("trunk")
+    # This processor swaps the red and blue channels.
     processor = transformers.MobileViTImageProcessor(size={"shortest_edge": 16}, crop_size=16)
     processor.save_pretrained("trunk")
     class_token = model.vit(**processor(PICTURES, return_tensors="pt")).last_hidden_state[:, 0]

@@ -1,22 +1,28 @@
+"""The feature cache computes each image once, and survives interruption, parallel runs and damage."""
+
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
-from ebmlab.continual.feature_cache import CHUNK, FeatureCache
+from ebmlab.continual.feature_cache import CHUNK_IMAGES, FeatureCache
 from ebmlab.errors import InputError
 
 IMAGES = torch.randint(256, (600, 4, 2, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 
 
 def plain(images):
+    """Compute features that depend on both the pixels and the shape."""
     return images.flatten(1, 2).float().mean(1) + images.shape[1]
 
 
 class Counted:
+    """Computes `plain`, counts the images, and is interrupted once it has computed `limit` of them."""
+
     def __init__(self, limit=10**6):
-        self.count, self.limit = 0, limit
+        self.count = 0
+        self.limit = limit
 
     def __call__(self, images):
         if self.count >= self.limit:
@@ -47,9 +53,10 @@ def test_another_pixel_or_shape_is_another_image(cache):
 
 def test_a_stopped_run_keeps_its_whole_chunks(cache):
     with pytest.raises(KeyboardInterrupt):
-        cache(IMAGES, Counted(limit=CHUNK))
-    assert torch.equal(cache(IMAGES, compute := Counted()), plain(IMAGES))
-    assert compute.count == 600 - CHUNK
+        cache(IMAGES, Counted(limit=CHUNK_IMAGES))
+    compute = Counted()
+    assert torch.equal(cache(IMAGES, compute), plain(IMAGES))
+    assert compute.count == 600 - CHUNK_IMAGES
 
 
 def test_parallel_runs_share_the_work(cache):
@@ -65,7 +72,8 @@ def test_damage_never_becomes_a_feature(cache):
     with sqlite3.connect(cache.path) as database:
         database.execute("UPDATE features SET vector = zeroblob(12) WHERE rowid = 3")
     database.close()
-    assert torch.equal(cache(IMAGES[:5], compute := Counted()), plain(IMAGES[:5]))
+    compute = Counted()
+    assert torch.equal(cache(IMAGES[:5], compute), plain(IMAGES[:5]))
     assert compute.count == 1
     cache.path.write_bytes(b"no database" * 100)
     with pytest.raises(InputError, match="may be deleted"):

@@ -1,3 +1,5 @@
+"""The label energies have the published sizes, and their fast paths agree with plain PyTorch."""
+
 import pytest
 import torch
 from torch.nn import functional
@@ -63,9 +65,8 @@ def test_the_gated_energy_matches_the_published_order_of_layers(shape):
     for first, second in convolutions[:2], convolutions[2:]:
         hidden = functional.max_pool2d(second(first(functional.pad(hidden, (1, 1, 1, 1))).relu()).relu(), 2)
     head = energy.head
-    expected = head.output(head.hidden(hidden.flatten(1))[:, None] * head.embedding(labels).softmax(2) * 16)[
-        ..., 0
-    ]
+    gated = head.hidden(hidden.flatten(1))[:, None] * head.embedding(labels).softmax(2) * 16
+    expected = head.output(gated)[..., 0]
     actual = energy(x, labels)
     torch.testing.assert_close(actual, expected)
     weights = list(energy.parameters())

@@ -1,3 +1,5 @@
+"""The learner resumes exactly, reads only the current task, and applies each method correctly."""
+
 import io
 from dataclasses import replace
 from unittest import mock
@@ -45,9 +47,12 @@ SIZES = {
 
 
 def build(data, energy=GatedMlpEnergy, method=OneNegative, stream=AWARE, order="natural", **settings):
-    mode = {key: settings.pop(key) for key in settings.keys() & {"batch_norm"}}
+    """Return a learner for three tasks, with a tiny energy of the given class, and its optimiser."""
+    energy_settings = dict(SIZES[energy])
+    if "batch_norm" in settings:
+        energy_settings["batch_norm"] = settings.pop("batch_norm")
     with seeded(0, "weights"):
-        network = energy(data.image_shape, data.classes, **SIZES[energy], **mode)
+        network = energy(data.image_shape, data.classes, **energy_settings)
     if energy is MaskedEnergy:
         network.load_trunk(Pretraining(data, 0, channels=2, width=4).state_dict())
     learner = ContinualLearner(network, method(), TaskSplit(data, 3, order), stream, 0, **settings)
@@ -68,7 +73,7 @@ def same(first, second):
 
 
 def interrupted(data, later_data, step, **settings):
-    """Train on `data` until `step`, then go on from a checkpoint, with no cache, on `later_data`."""
+    """Train on `data` until `step`, then resume from a checkpoint, with a new learner, on `later_data`."""
     learner, optimiser = build(data, **settings)
     train(learner, optimiser, stop=step)
     file = io.BytesIO()
@@ -114,6 +119,7 @@ def test_a_resumed_run_is_bit_identical(make_data, settings):
 
 
 def inverted(data, labels):
+    """Invert the training images of some classes, so that any use of them changes the result."""
     spoiled = torch.isin(data.y_train, torch.tensor(labels))[:, None, None, None]
     return replace(data, x_train=torch.where(spoiled, 255 - data.x_train, data.x_train))
 
@@ -148,6 +154,7 @@ def test_baselines_fall_between_the_floor_and_the_ceiling(make_data):
 
 
 def batch_of(learner, step):
+    """Take a step's loss, and return the batch that the method was given."""
     with mock.patch.object(learner.method, "loss", wraps=learner.method.loss) as loss:
         learner.loss(step)
     return loss.call_args.args[1]
@@ -246,7 +253,7 @@ def test_ewc_estimates_the_fisher_information_of_a_linear_softmax(make_data):
     learner = ContinualLearner(energy, method, TaskSplit(data, 3), AWARE, 0)
     method.fisher.fill_(2)
     method.end_task(learner.inputs, 0, seed=0)
-    # A logit's Fisher information is p(1 - p), and nothing for a class not yet seen.
+    # A logit's Fisher information is p(1 - p), and zero for a class that has not been seen.
     assert (method.fisher[6:] - 1).tolist() == pytest.approx([0.21, 0.21, 0, 0, 0, 0], abs=0.02)
     energy.bias.data[5] += 3
     batch = batch_of(learner, 0)

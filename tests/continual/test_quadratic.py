@@ -1,3 +1,5 @@
+"""The patch features and the closed-form energy agree with direct computations and scikit-learn."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -7,17 +9,17 @@ from scipy.spatial.distance import cdist
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch.nn import functional
 
-from ebmlab.continual import GatedPatchEnergy, QuadraticEnergy, TaskSplit, patches
+from ebmlab.continual import GatedPatchEnergy, QuadraticEnergy, TaskSplit, discriminant, patches
 from ebmlab.continual.trunks import to_unit_range
 from ebmlab.errors import InputError
 
 
 def test_streamed_statistics_give_the_mahalanobis_distance(monkeypatch):
-    monkeypatch.setattr(patches, "BLOCK", 4)
+    monkeypatch.setattr(discriminant, "SCATTER_BAND", 4)
     rng = np.random.default_rng(0)
     labels = rng.integers(3, size=200)
     features = rng.normal(size=(200, 10)) @ rng.normal(size=(10, 10)) + labels[:, None] + 100
-    model = patches.StreamingDiscriminant(10, 4, ridge=0.1)
+    model = discriminant.StreamingDiscriminant(10, 4, ridge=0.1)
     x = torch.tensor(features).float()
     for rows in torch.arange(200).split([1, 2, 90, 107]):
         model.update(x[rows], torch.tensor(labels)[rows])
@@ -80,9 +82,8 @@ def test_both_energies_share_features_that_only_the_first_task_shapes(make_data)
 
 def test_blank_images_give_chance_and_no_error(make_data):
     data = make_data()
-    assert learned(replace(data, x_train=data.x_train * 0, x_test=data.x_test * 0))[1].final == pytest.approx(
-        100 / 6
-    )
+    _, result = learned(replace(data, x_train=data.x_train * 0, x_test=data.x_test * 0))
+    assert result.final == pytest.approx(100 / 6)
 
 
 @pytest.mark.parametrize(

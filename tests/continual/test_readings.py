@@ -1,4 +1,4 @@
-"""The other readings of the papers' protocol, each against plain PyTorch."""
+"""Each alternative interpretation of the papers' protocol agrees with a plain PyTorch version of it."""
 
 import copy
 
@@ -38,11 +38,13 @@ def test_batch_norm_in_training_mode_is_that_of_a_plain_loop(make_data):
         return -plain.output((plain.second(hidden.relu()) * plain.masks[1, labels]).relu())[..., 0]
 
     weights = [*plain.first.parameters(), *plain.second.parameters(), *plain.output.parameters()]
-    optimisers, expected = [torch.optim.SGD(w, 0.5) for w in (learner.trained_parameters(), weights)], []
+    optimisers = [torch.optim.SGD(w, 0.5) for w in (learner.trained_parameters(), weights)]
+    expected = []
     for step in range(learner.steps):
         ((task, positions),) = learner.draw(step).items()
         rows = split.train_rows[task][positions]
         layers.train()
+        # Each task has the classes 2k and 2k + 1, so flipping the last bit gives the only negative.
         both = energies(data.x_train[rows], torch.stack([data.y_train[rows], data.y_train[rows] ^ 1], 1))
         losses = learner.loss(step)[0], functional.softplus(both[:, 0] - both[:, 1]).mean()
         torch.testing.assert_close(*losses)
@@ -72,7 +74,12 @@ def test_each_reading_adds_the_spread_of_its_own_features(make_data, layer, labe
     batch, head = learner.batch(0), energy.head
     hidden = head.hidden(energy.trunk(batch.x.permute(0, 3, 1, 2) / 255))
     own, other = (hidden * head.embedding(y).softmax(1) * 16 for y in (batch.labels, batch.labels ^ 1))
-    features = [hidden] if layer else [own, other] if labels == "all" else [own]
+    if layer is not None:
+        features = [hidden]
+    elif labels == "all":
+        features = [own, other]
+    else:
+        features = [own]
     spread = sum((f[:, :, None] - f[:, None]).square().sum((1, 2)).mean() for f in features)
     expected = functional.softplus(head.output(own) - head.output(other)).mean() - 0.1 * over_batch * spread
     found = [

@@ -1,9 +1,11 @@
+"""Task splits, streams, negative labels and augmentation draw what their documentation says."""
+
 import numpy as np
 import pytest
 import torch
 
 from ebmlab.continual import BoundaryAgnostic, BoundaryAware, TaskSplit
-from ebmlab.continual.inputs import crop_and_flip, draw_crops
+from ebmlab.continual.augmentation import crop_and_flip, draw_crops
 from ebmlab.continual.methods import draw_negatives, one_negative_loss
 from ebmlab.errors import InputError
 from ebmlab.randomness import stream

@@ -1,4 +1,15 @@
-"""Class-incremental learning with label energies (Li et al., 2020), its baselines, and a closed form."""
+"""Class-incremental learning with label energies (Li et al., 2020), and the baselines to compare with.
+
+A run combines four things:
+
+- A label energy, such as `GatedConvEnergy`, scores pairs of an image and a label.
+- A `TaskSplit` divides the classes of a data set into a sequence of tasks.
+- A stream, `BoundaryAware` or `BoundaryAgnostic`, chooses the images of each step.
+- A method, such as `OneNegative`, defines the loss and what is kept from earlier tasks.
+
+`ContinualLearner` joins them, and reports an `AccuracyMatrix`. `QuadraticEnergy` needs only the split,
+because it is fitted in closed form.
+"""
 
 from ebmlab.continual.backbones import Backbone
 from ebmlab.continual.energies import (

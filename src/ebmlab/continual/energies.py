@@ -1,16 +1,18 @@
-"""Li et al.'s label energies, and the softmax classifiers that they set beside each.
+"""Li et al.'s label energies, and the softmax classifiers that they compare each with.
 
-Each maps images `(B, C, H, W)` in [0, 1] and labels `(B, K)` to energies `(B, K)`; lower is likelier.
-A classifier's energy is minus a logit, so that every method can train it.
+A label energy maps images `(B, C, H, W)` in [0, 1] and K candidate labels for each, `(B, K)`, to energies
+`(B, K)`. A lower energy means a likelier label. A classifier's energy is its negated logit, so every method
+can train either kind of network.
 """
 
 from math import prod
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ebmlab.continual.masked_layers import masked_activations, shared_label_scores
 from ebmlab.continual.trunks import (
     BatchNormMode,
     ImageShape,
@@ -20,29 +22,39 @@ from ebmlab.continual.trunks import (
 )
 from ebmlab.errors import InputError, require_positive
 
-LABELS_AT_ONCE = 10  # in evaluation on an accelerator, to bound its memory
-ONEDNN_BATCH = 16  # the least for which PyTorch gives it a 1 × 1 convolution on one thread
+# Evaluation on an accelerator scores this many labels at a time, to bound its memory.
+LABELS_AT_ONCE = 10
+# On one thread, PyTorch passes a 1 × 1 convolution to oneDNN only if the batch is at least this large.
+ONEDNN_BATCH = 16
 
 
 class _LinearByConvolution(nn.Linear):
-    """On the CPU, a convolution goes to oneDNN, which is nearly twice as fast as MKL on AMD's processors."""
+    """Computes a linear layer as a 1 × 1 convolution on the CPU, if the batch size allows it.
+
+    PyTorch runs convolutions with oneDNN, which is nearly twice as fast on AMD processors as MKL, its
+    library for matrix products.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
-        if not x.is_cpu or x.ndim != 2 or not len(x) or len(x) % ONEDNN_BATCH:
+        if not x.is_cpu or x.ndim != 2 or len(x) == 0 or len(x) % ONEDNN_BATCH != 0:
             return super().forward(x)
+        # Each row becomes one pixel, in a batch of images that are one pixel high.
         pixels = x.unflatten(0, (ONEDNN_BATCH, 1, -1)).permute(0, 3, 1, 2)
         result = functional.conv2d(pixels, self.weight[:, :, None, None], self.bias)
         return result.permute(0, 2, 3, 1).flatten(0, 2)
 
 
 class GatedHead(nn.Module):
-    """A linear layer, times a softmax of the label's embedding with mean one, then a linear energy."""
+    """Maps features `(B, inputs)` and labels `(B, K)` to energies `(B, K)`, through a layer gated by label.
+
+    The gate is the softmax of the label's embedding, scaled to have a mean of one.
+    """
 
     def __init__(self, inputs: int, classes: int, width: int) -> None:
         super().__init__()
         require_positive(width=width)
         self.hidden = _LinearByConvolution(inputs, width)
-        self.before_gate = nn.Identity()  # a name for `feature_layer`
+        self.before_gate = nn.Identity()  # This lets `feature_layer` select the ungated features.
         self.embedding = nn.Embedding(classes, width)
         self.output = nn.Linear(width, 1)
 
@@ -53,7 +65,25 @@ class GatedHead(nn.Module):
 
 
 class GatedConvEnergy(nn.Module):
-    """The CIFAR-10 energy, trained from scratch. The defaults are Li et al.'s sizes."""
+    """Scores image-label pairs with Li et al.'s CIFAR-10 network, which is trained from scratch.
+
+    Four convolutions compute features f(x). The label's embedding e_y then gates one linear layer:
+
+        E(x, y) = v · ((W f(x) + b) ⊙ width · softmax(e_y)) + c.
+
+    The default sizes are Li et al.'s.
+
+    Args:
+        image_shape: The shape `(C, H, W)` of an image, with one or three channels and sides of at least 10.
+        classes: The number of classes in all tasks together.
+        channels: The width of the first two convolutions. The other two are twice as wide.
+        width: The number of gated units.
+
+    Example:
+        >>> energy = GatedConvEnergy((3, 32, 32), classes=10, channels=4, width=16)
+        >>> energy(torch.rand(5, 3, 32, 32), torch.randint(10, (5, 2))).shape
+        torch.Size([5, 2])
+    """
 
     kind: ClassVar[str] = "label energy"
 
@@ -63,13 +93,40 @@ class GatedConvEnergy(nn.Module):
         self.head = GatedHead(self.trunk.size, classes, width)
 
     def forward(self, x: Tensor, labels: Tensor) -> Tensor:
+        """Compute the energy of each image with each of its candidate labels.
+
+        Args:
+            x: Images of shape `(B, C, H, W)`, in [0, 1].
+            labels: K candidate labels for each image, as an int64 tensor of shape `(B, K)`.
+
+        Returns:
+            The energies, of shape `(B, K)`. A lower energy means a likelier label.
+        """
         return self.head(self.trunk(x), labels)
 
 
 class GatedMlpEnergy(nn.Module):
-    """The MNIST energy: `depth` layers of ReLU((Wh + b)(1 + g)), with g a unit-length label embedding.
+    """Scores image-label pairs with Li et al.'s MNIST network, a multilayer perceptron gated by the label.
 
-    Li et al. use one layer in the boundary-aware setting and two in the boundary-agnostic one.
+    Starting from the flattened image, each layer computes
+
+        h ← ReLU((W h + b) ⊙ (1 + e_y / ‖e_y‖)),
+
+    where e_y is the label's embedding. The energy is a linear function of the last layer.
+
+    Args:
+        image_shape: The shape `(C, H, W)` of an image.
+        classes: The number of classes in all tasks together.
+        width: The number of units in each layer.
+        depth: The number of layers. Li et al. use one in the boundary-aware setting, and two in the
+            boundary-agnostic setting.
+
+    Example:
+        >>> energy = GatedMlpEnergy((1, 28, 28), classes=10)
+        >>> all_labels = torch.arange(10).expand(5, -1)
+        >>> predictions = energy(torch.rand(5, 1, 28, 28), all_labels).argmin(1)
+        >>> predictions.shape
+        torch.Size([5])
     """
 
     kind: ClassVar[str] = "label energy"
@@ -77,12 +134,21 @@ class GatedMlpEnergy(nn.Module):
     def __init__(self, image_shape: ImageShape, classes: int, width: int = 400, depth: int = 1) -> None:
         super().__init__()
         require_positive(width=width, depth=depth)
-        sizes = [prod(image_shape)] + [width] * (depth - 1)
-        self.layers = nn.ModuleList(nn.Linear(size, width) for size in sizes)
+        input_sizes = [prod(image_shape)] + [width] * (depth - 1)
+        self.layers = nn.ModuleList(nn.Linear(size, width) for size in input_sizes)
         self.embedding = nn.Embedding(classes, width)
         self.output = nn.Linear(width, 1)
 
     def forward(self, x: Tensor, labels: Tensor) -> Tensor:
+        """Compute the energy of each image with each of its candidate labels.
+
+        Args:
+            x: Images of shape `(B, C, H, W)`, in [0, 1].
+            labels: K candidate labels for each image, as an int64 tensor of shape `(B, K)`.
+
+        Returns:
+            The energies, of shape `(B, K)`. A lower energy means a likelier label.
+        """
         gates = functional.embedding(labels, 1 + functional.normalize(self.embedding.weight))
         hidden = x.flatten(1)[:, None]
         for layer in self.layers:
@@ -91,10 +157,31 @@ class GatedMlpEnergy(nn.Module):
 
 
 class MaskedEnergy(PretrainedTrunkEnergy):
-    """A frozen trunk, then two ReLU layers in which a label switches off a share `drop` of the units.
+    """Scores image-label pairs with Li et al.'s CIFAR-100 network, in which each label masks most units.
 
-    On the CPU, only the weights between a label's own units are multiplied: 2% of the second layer at
-    the default sizes, which are Li et al.'s. An accelerator takes two dense products.
+    A frozen, pretrained trunk computes features f(x). Each label y has two fixed, random binary masks:
+
+        h₁ = ReLU((W₁ f(x) + b₁) ⊙ m₁(y))
+        h₂ = ReLU((W₂ h₁ + b₂) ⊙ m₂(y))
+        E(x, y) = -(v · h₂ + c).
+
+    Call `load_trunk` with the weights of a `Pretraining` before training. The default sizes are Li et
+    al.'s. The CPU skips the weights of masked units, and an accelerator computes dense products.
+
+    Args:
+        image_shape: The shape `(C, H, W)` of an image, with one or three channels.
+        classes: The number of classes in all tasks together.
+        channels: The width of the trunk's first convolution. It must equal the pretraining's.
+        width: The number of units in each masked layer.
+        drop: The probability that a label switches off a unit, strictly between 0 and 1.
+        batch_norm: The mode of the trunk's batch norm. "evaluation" keeps the pretrained statistics, so
+            features can be cached. "training" follows Li et al.'s code: training uses each batch's own
+            statistics, and testing uses running statistics that keep adapting to the stream.
+
+    Example:
+        >>> energy = MaskedEnergy((3, 32, 32), classes=100, channels=2, width=64)
+        >>> energy(torch.rand(5, 3, 32, 32), torch.randint(100, (5, 2))).shape
+        torch.Size([5, 2])
     """
 
     masks: Tensor
@@ -119,105 +206,38 @@ class MaskedEnergy(PretrainedTrunkEnergy):
         self.register_buffer("masks", torch.rand(2, classes, width) >= drop)
 
     def head(self, features: Tensor, labels: Tensor) -> Tensor:
-        # Evaluation asks every image about the same labels, as an expanded row.
-        shared = labels.stride(0) == 0 and not torch.is_grad_enabled()
-        if not features.is_cpu:  # where listing a label's units would wait for the device
-            first = self.first(features)[:, None]
-            if not shared:
-                return -self._dense_scores(first, labels)
-            parts = labels[:1].split(LABELS_AT_ONCE, 1)
-            return -torch.cat([self._dense_scores(first, part) for part in parts], 1)
-        if shared:
-            return -self._shared_scores(features, labels[0])
-        flat, groups = labels.flatten(), []
-        for label in flat.unique().tolist():
-            pairs = (flat == label).nonzero()[:, 0]
-            groups.append(_Group(pairs, pairs // labels.shape[1], *self._units(label)))
-        weights = (*self.first.parameters(), *self.second.parameters())
-        # The last layer keeps its zeros, since the diversity regulariser counts them.
-        last = _MaskedLayers.apply(groups, features, *weights)
-        return -self.output(last.view(*labels.shape, -1))[..., 0]
+        """Compute the energies from features that the trunk has already computed.
 
-    def _dense_scores(self, first: Tensor, labels: Tensor) -> Tensor:
-        hidden = (first * self.masks[0, labels]).relu()
+        Args:
+            features: The trunk's output, of shape `(B, D)`.
+            labels: K candidate labels for each image, as an int64 tensor of shape `(B, K)`.
+
+        Returns:
+            The energies, of shape `(B, K)`.
+        """
+        # Evaluation scores every image with the same labels, which it passes as one expanded row.
+        is_evaluation = labels.stride(0) == 0 and not torch.is_grad_enabled()
+        if not features.is_cpu:
+            # Listing a label's units would make the CPU wait for the accelerator.
+            first_layer = self.first(features)[:, None]
+            if is_evaluation:
+                chunks = labels[:1].split(LABELS_AT_ONCE, 1)
+                return -torch.cat([self._dense_scores(first_layer, chunk) for chunk in chunks], 1)
+            return -self._dense_scores(first_layer, labels)
+        if is_evaluation:
+            return -shared_label_scores(features, labels[0], self.masks, self.first, self.second, self.output)
+        # The output layer gets the masked units' zeros too, because the diversity regulariser counts them.
+        activations = masked_activations(features, labels, self.masks, self.first, self.second)
+        return -self.output(activations)[..., 0]
+
+    def _dense_scores(self, first_layer: Tensor, labels: Tensor) -> Tensor:
+        """Compute the negated energies from the first layer's `(B, 1, width)` output, before its mask."""
+        hidden = (first_layer * self.masks[0, labels]).relu()
         return self.output((self.second(hidden) * self.masks[1, labels]).relu())[..., 0]
-
-    def _units(self, label: int) -> tuple[Tensor, Tensor]:
-        return self.masks[0, label].nonzero()[:, 0], self.masks[1, label].nonzero()[:, 0]
-
-    def _shared_scores(self, features: Tensor, labels: Tensor) -> Tensor:
-        # Transposed, so that a label's units are whole rows.
-        hidden = torch.addmm(self.first.bias[:, None], self.first.weight, features.T).relu_()
-        scores = []
-        for label in labels.tolist():
-            first, second = self._units(label)
-            block = _Block(second, first, len(hidden)).read(self.second.weight)
-            last = torch.addmm(self.second.bias[second, None], block, hidden.index_select(0, first))
-            scores.append(self.output.weight[0, second] @ last.relu_())
-        return torch.stack(scores, 1) + self.output.bias
-
-
-class _Group(NamedTuple):
-    """The (image, label) pairs that share a label, their images, and the label's units in each layer."""
-
-    pairs: Tensor
-    images: Tensor
-    first: Tensor
-    second: Tensor
-
-
-class _Block:
-    """The entries in some rows and columns of a matrix that is `width` wide."""
-
-    def __init__(self, rows: Tensor, columns: Tensor, width: int) -> None:
-        self.entries = torch.add(columns, rows[:, None], alpha=width)
-
-    def read(self, matrix: Tensor) -> Tensor:
-        # A gather over rows runs on all threads, where a flat index_select runs on one.
-        return matrix.reshape(1, -1).expand(len(self.entries), -1).gather(1, self.entries)
-
-    def add(self, matrix: Tensor, values: Tensor) -> None:
-        matrix.view(-1).scatter_add_(0, self.entries.flatten(), values.flatten())
-
-
-class _MaskedLayers(torch.autograd.Function):
-    """Both masked layers. Autograd would build full-size weight gradients once for each label."""
-
-    @staticmethod
-    def forward(ctx: Any, groups: list[_Group], *tensors: Tensor) -> Tensor:
-        features, weight1, bias1, weight2, bias2 = tensors
-        width = len(weight2)
-        result = features.new_zeros(sum(len(group.pairs) for group in groups), width)
-        ctx.save_for_backward(*tensors)
-        ctx.pieces = []
-        for group in groups:
-            x = features.index_select(0, group.images)
-            hidden = torch.addmm(bias1[group.first], x, weight1.index_select(0, group.first).T).relu_()
-            block, place = _Block(group.second, group.first, width), _Block(group.pairs, group.second, width)
-            weights = block.read(weight2)
-            last = torch.addmm(bias2[group.second], hidden, weights.T).relu_()
-            place.add(result, last)
-            ctx.pieces.append((group, block, place, x, hidden, weights, last))
-        return result
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        tensors, gradient = ctx.saved_tensors, gradient.contiguous()
-        to_features, to_weight1, to_bias1, to_weight2, to_bias2 = map(torch.zeros_like, tensors)
-        for group, block, place, x, hidden, weights, last in ctx.pieces:
-            to_last = place.read(gradient).mul_(last.sign())
-            block.add(to_weight2, to_last.T @ hidden)
-            to_bias2.index_add_(0, group.second, to_last.sum(0))
-            to_hidden = (to_last @ weights).mul_(hidden.sign())
-            to_weight1.index_add_(0, group.first, to_hidden.T @ x)
-            to_bias1.index_add_(0, group.first, to_hidden.sum(0))
-            if ctx.needs_input_grad[1]:
-                to_features.index_add_(0, group.images, to_hidden @ tensors[1][group.first])
-        return None, to_features, to_weight1, to_bias1, to_weight2, to_bias2
 
 
 def logit_layers(inputs: int, width: int, classes: int) -> nn.Sequential:
+    """Build the head that all the classifiers use: two ReLU layers, and then one logit for each class."""
     require_positive(width=width)
     return nn.Sequential(
         nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, classes)
@@ -225,7 +245,16 @@ def logit_layers(inputs: int, width: int, classes: int) -> nn.Sequential:
 
 
 class ConvClassifier(nn.Module):
-    """The counterpart of `GatedConvEnergy`."""
+    """Classifies images with the trunk of `GatedConvEnergy` and two ReLU layers, as a baseline for it.
+
+    Its energy is E(x, y) = -logit_y(x).
+
+    Args:
+        image_shape: The shape `(C, H, W)` of an image, with one or three channels and sides of at least 10.
+        classes: The number of classes in all tasks together.
+        channels: The width of the first two convolutions. The other two are twice as wide.
+        width: The number of units in each ReLU layer.
+    """
 
     kind: ClassVar[str] = "label energy"
 
@@ -235,11 +264,28 @@ class ConvClassifier(nn.Module):
         self.logits = logit_layers(self.trunk.size, width, classes)
 
     def forward(self, x: Tensor, labels: Tensor) -> Tensor:
+        """Compute the energy of each image with each of its candidate labels.
+
+        Args:
+            x: Images of shape `(B, C, H, W)`, in [0, 1].
+            labels: K candidate labels for each image, as an int64 tensor of shape `(B, K)`.
+
+        Returns:
+            The energies, of shape `(B, K)`. A lower energy means a likelier label.
+        """
         return -self.logits(self.trunk(x)).gather(1, labels)
 
 
 class MlpClassifier(nn.Module):
-    """The counterpart of `GatedMlpEnergy`."""
+    """Classifies flattened images with two ReLU layers, as a baseline for `GatedMlpEnergy`.
+
+    Its energy is E(x, y) = -logit_y(x).
+
+    Args:
+        image_shape: The shape `(C, H, W)` of an image.
+        classes: The number of classes in all tasks together.
+        width: The number of units in each layer.
+    """
 
     kind: ClassVar[str] = "label energy"
 
@@ -248,11 +294,33 @@ class MlpClassifier(nn.Module):
         self.logits = logit_layers(prod(image_shape), width, classes)
 
     def forward(self, x: Tensor, labels: Tensor) -> Tensor:
+        """Compute the energy of each image with each of its candidate labels.
+
+        Args:
+            x: Images of shape `(B, C, H, W)`, in [0, 1].
+            labels: K candidate labels for each image, as an int64 tensor of shape `(B, K)`.
+
+        Returns:
+            The energies, of shape `(B, K)`. A lower energy means a likelier label.
+        """
         return -self.logits(x.flatten(1)).gather(1, labels)
 
 
 class PretrainedClassifier(PretrainedTrunkEnergy):
-    """The counterpart of `MaskedEnergy`, on the same frozen trunk."""
+    """Classifies images with the frozen trunk of `MaskedEnergy` and two ReLU layers, as a baseline for it.
+
+    Its energy is E(x, y) = -logit_y(x). Call `load_trunk` with the weights of a `Pretraining` before
+    training.
+
+    Args:
+        image_shape: The shape `(C, H, W)` of an image, with one or three channels.
+        classes: The number of classes in all tasks together.
+        channels: The width of the trunk's first convolution. It must equal the pretraining's.
+        width: The number of units in each ReLU layer.
+        batch_norm: The mode of the trunk's batch norm. "evaluation" keeps the pretrained statistics, so
+            features can be cached. "training" follows Li et al.'s code: training uses each batch's own
+            statistics, and testing uses running statistics that keep adapting to the stream.
+    """
 
     def __init__(
         self,
@@ -267,4 +335,13 @@ class PretrainedClassifier(PretrainedTrunkEnergy):
         self.logits = logit_layers(trunk.size, width, classes)
 
     def head(self, features: Tensor, labels: Tensor) -> Tensor:
+        """Compute the energies from features that the trunk has already computed.
+
+        Args:
+            features: The trunk's output, of shape `(B, D)`.
+            labels: K candidate labels for each image, as an int64 tensor of shape `(B, K)`.
+
+        Returns:
+            The energies, of shape `(B, K)`.
+        """
         return -self.logits(features).gather(1, labels)

@@ -1,4 +1,4 @@
-"""Taking a trained label energy on to further classes."""
+"""Support for continuing to train a label energy on additional classes."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -12,26 +12,47 @@ from ebmlab.errors import InputError
 
 @torch.no_grad()
 def grown(build: Callable[[int], nn.Module], state: Mapping[str, Tensor], old: int, new: int) -> nn.Module:
-    """`build(new)`, with the weights `state` of a `build(old)`. Only those of further classes are fresh."""
-    before, energy = build(old), build(new)
-    before.load_state_dict(state)  # which refuses other sizes
+    """Build an energy for more classes, and copy a trained energy's weights into it.
+
+    An axis whose length changes from `old` to `new` is taken to index the classes. Its first `old`
+    entries get the trained weights, and the others keep their fresh initialisation.
+
+    Args:
+        build: Returns an untrained energy for a given number of classes.
+        state: The `state_dict()` of a trained `build(old)`.
+        old: The number of classes that it was trained on.
+        new: The total number of classes from now on.
+
+    Returns:
+        `build(new)`, with the trained weights.
+    """
+    # Loading into an energy of the old size checks that `state` has the right shapes.
+    build(old).load_state_dict(state)
+    energy = build(new)
     weights = energy.state_dict()
     if weights.keys() != state.keys():
-        raise InputError(f"{type(energy).__name__} has other layers for {new} classes than for {old}")
-    for name, value in state.items():
-        changes = {(a, b) for a, b in zip(value.shape, weights[name].shape, strict=True) if a != b}
+        raise InputError(
+            f"{type(energy).__name__} has different layers for {new} classes than for {old}, so its "
+            "trained weights cannot be carried over"
+        )
+    for name, trained in state.items():
+        old_shape, new_shape = tuple(trained.shape), tuple(weights[name].shape)
+        changes = {(a, b) for a, b in zip(old_shape, new_shape, strict=True) if a != b}
         if not changes:
-            weights[name] = value
+            weights[name] = trained
         elif changes == {(old, new)}:
-            weights[name][tuple(map(slice, value.shape))] = value
+            leading_entries = tuple(slice(length) for length in old_shape)
+            weights[name][leading_entries] = trained
         else:
-            shapes = f"from {tuple(value.shape)} to {tuple(weights[name].shape)}"
-            raise InputError(f"{name} grows {shapes}, so which weights are a class's is not known")
+            raise InputError(
+                f"{name} changes shape from {old_shape} to {new_shape}, so it is unclear which of its "
+                "weights belong to which class. Only an axis with one entry for each class can grow."
+            )
     energy.load_state_dict(weights)
     return energy
 
 
 def marks(images: Tensor) -> Tensor:
-    """An int64 digest of each image, to tell later whether a test image was ever trained on."""
-    digests = b"".join(hashlib.sha256(image.tobytes()).digest()[:8] for image in images.numpy())
-    return torch.from_numpy(np.frombuffer(digests, "<i8").astype(np.int64))
+    """Hash each image to one int64, so that a later run can tell if a test image was trained on."""
+    hashes = b"".join(hashlib.sha256(image.tobytes()).digest()[:8] for image in images.numpy())
+    return torch.from_numpy(np.frombuffer(hashes, "<i8").astype(np.int64))

@@ -1,8 +1,7 @@
-"""One continual-learning run by gradient descent, as "the loss of step k"."""
+"""The learner, which turns an energy, a method and a stream of tasks into one loss for each step."""
 
 from bisect import bisect_right
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Literal, Self
 
@@ -10,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from ebmlab.accel.prefetch import Ahead, Plan
-from ebmlab.continual.inputs import AccuracyMatrix, TaskInputs, accuracy_row, crop_and_flip, draw_crops
-from ebmlab.continual.methods import Batch, Method
+from ebmlab.continual.augmentation import crop_and_flip, draw_crops
+from ebmlab.continual.inputs import AccuracyMatrix, TaskInputs, accuracy_row
+from ebmlab.continual.methods import Batch, Method, trained_parameters
 from ebmlab.continual.tasks import BoundaryAgnostic, BoundaryAware, TaskSplit, draw_mixture
 from ebmlab.continual.trunks import FrozenTrunkEnergy
 from ebmlab.diversity import SpreadRegulariser, capture_features, regularise, require_bounded
@@ -19,13 +19,53 @@ from ebmlab.errors import InputError
 
 
 class ContinualLearner(nn.Module):
-    """Call `loss(k)` once for each k below `steps`, step an optimiser after each, then call `finish()`.
+    """Provides the loss of each step of a class-incremental run, and tests the energy after each task.
 
-    `loss` also closes a task that has just ended, by filling its row of the accuracy matrix. The
-    `state_dict()` holds that matrix, the class order and the method's memory, so it resumes a run.
-    The regulariser sees the input of the submodule `feature_layer` (by default the last linear
-    layer), for each example's own label. With `feature_labels="all"` it is summed over all labels that
-    the method scores, and ϑ is their mean.
+    You write the training loop. Call `loss(step)` once for each step below `steps`, in order, and take an
+    optimiser step after each. Then call `finish()`. The loss is
+
+        the method's loss + beta · regulariser(features).
+
+    The `state_dict()` holds the energy's weights, the accuracies so far, the class order and whatever the
+    method remembers. Together with the optimiser's state and the step number, it resumes a run exactly.
+
+    Args:
+        energy: A label energy. It maps images `(B, C, H, W)` in [0, 1] and labels `(B, K)` to energies
+            `(B, K)`.
+        method: The continual-learning method, such as `OneNegative()`.
+        split: The data, divided into tasks.
+        stream: Chooses the images of each step, and so sets the number of steps and the batch size.
+        seed: Seeds the batches, the augmentation and the method's random choices.
+        augment: Whether to crop and flip the training images at random.
+        beta: The weight of the regulariser.
+        regulariser: Maps features `(B, D)` to a scalar to minimise. The default is `SpreadRegulariser()`.
+        feature_layer: The name of the energy's submodule whose input is taken as the features. The default
+            is its last linear layer.
+        feature_labels: Which labels' features are regularised, if the features depend on the label. "own"
+            takes each example's true label. "all" sums the regulariser over every label that the method
+            scores, and averages the reported diversity over them.
+
+    Attributes:
+        steps: The number of steps in the whole run.
+        task_ends: For each task, the number of steps after which the energy is tested.
+
+    Example:
+        >>> import numpy as np
+        >>> from ebmlab.continual import GatedMlpEnergy, OneNegative
+        >>> from ebmlab.data import LabelledImages
+        >>> x, y = np.random.randint(256, size=(40, 8, 8, 3), dtype=np.uint8), np.arange(40) % 4
+        >>> data = LabelledImages.from_arrays("noise", x[:32], y[:32], x[32:], y[32:])
+        >>> energy = GatedMlpEnergy(data.image_shape, data.classes, width=16)
+        >>> stream = BoundaryAware(steps_per_task=5, batch_size=8)
+        >>> learner = ContinualLearner(energy, OneNegative(), TaskSplit(data, tasks=2), stream, seed=0)
+        >>> optimiser = torch.optim.Adam(learner.trained_parameters())
+        >>> for step in range(learner.steps):
+        ...     loss, _ = learner.loss(step)
+        ...     optimiser.zero_grad()
+        ...     loss.backward()
+        ...     optimiser.step()
+        >>> [len(row) for row in learner.finish().rows]
+        [1, 2]
     """
 
     class_order: Tensor
@@ -47,28 +87,36 @@ class ContinualLearner(nn.Module):
         feature_labels: Literal["own", "all"] = "own",
     ) -> None:
         super().__init__()
-        self.energy, self.method, self.split, self.stream, self.seed = energy, method, split, stream, seed
-        self.augment, self.beta, self.feature_layer = augment, beta, feature_layer
-        self.regulariser, self.feature_labels = regulariser or SpreadRegulariser(), feature_labels
+        self.energy = energy
+        self.method = method
+        self.split = split
+        self.stream = stream
+        self.seed = seed
+        self.augment = augment
+        self.beta = beta
+        self.regulariser = regulariser or SpreadRegulariser()
+        self.feature_layer = feature_layer
+        self.feature_labels = feature_labels
         if feature_labels not in ("own", "all"):
             raise InputError(f"feature_labels must be own or all, not {feature_labels!r}")
         if not self.trained_parameters():
             raise InputError(f"{type(energy).__name__} has no weights to train by gradient descent")
         if method.needs_boundaries and not stream.reveals_tasks:
             raise InputError(f"{type(method).__name__} needs task boundaries: use the boundary-aware stream")
+
         self.task_ends = stream.task_ends(split.tasks)
         self.steps = self.task_ends[-1]
         self.inputs = TaskInputs(split, energy, augment)
-        self.inputs.check_memory(split.tasks if method.sees_all_tasks else 1 if stream.reveals_tasks else 2)
+        self.inputs.check_memory(self._tasks_in_memory())
         method.allocate(self.inputs)
         self.register_buffer("class_order", torch.tensor(split.class_order))
         self.register_buffer("accuracies", torch.zeros(split.tasks, split.tasks, dtype=torch.float64))
         self.register_buffer("tasks_closed", torch.tensor(0))
-        self._ahead = Ahead()
-        self.register_load_state_dict_post_hook(_forget_plans)
+        self._prefetcher = Ahead()
+        self.register_load_state_dict_post_hook(_discard_prefetched_plans)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Leave the accuracies on the CPU when the rest moves: mps has no float64."""
+        """Keep the accuracies on the CPU when the module moves, because Apple's GPUs have no float64."""
         accuracies = self._buffers.pop("accuracies")
         try:
             return super()._apply(fn, recurse)
@@ -76,10 +124,15 @@ class ContinualLearner(nn.Module):
             self._buffers["accuracies"] = accuracies
 
     def trained_parameters(self) -> list[nn.Parameter]:
-        return [parameter for parameter in self.energy.parameters() if parameter.requires_grad]
+        """List the parameters to give to the optimiser.
+
+        Returns:
+            The energy's parameters, without those that are frozen.
+        """
+        return trained_parameters(self.energy)
 
     def draw(self, step: int) -> dict[int, Tensor]:
-        """The step's images, as positions within each task."""
+        """Choose a step's images. The result maps each task in the batch to positions within that task."""
         sizes = [len(rows) for rows in self.split.train_rows]
         if not self.method.sees_all_tasks:
             return self.stream.draw(sizes, self.seed, step)
@@ -87,120 +140,192 @@ class ContinualLearner(nn.Module):
         return draw_mixture(sizes, weights, self.stream.batch_size, self.seed, step)
 
     def loss(self, step: int, diagnose: bool = False) -> tuple[Tensor, dict[str, float]]:
-        """The loss of step `step` and, with `diagnose`, its `diversity` and `gradient_ratio`."""
+        """Draw the batch of one step, and compute its loss.
+
+        If the previous step ended a task, this first tests the energy and fills in that task's row of the
+        accuracy matrix. It also updates the method's memory, so call it only once for each step.
+
+        Args:
+            step: The step's number, from 0 to `steps - 1`.
+            diagnose: Whether to measure the features' diversity and the regulariser's effect too. This
+                can cost two more backward passes, but changes no gradient.
+
+        Returns:
+            The scalar loss and a dictionary, which is empty unless `diagnose` is true. It then holds
+            `diversity`, the features' ϑ, and `gradient_ratio`, the norm of the regulariser term's gradient
+            divided by that of the method's loss.
+        """
         return self.loss_of(self.batch(step), diagnose)
 
     def batch(self, step: int) -> Batch:
-        """What the step trains on. This closes a task that has ended, and updates memory and statistics."""
+        """Build the batch of one step. This is the half of `loss` that has side effects.
+
+        It closes a task that has ended, and updates the method's memory and a frozen trunk's statistics.
+        """
         if not 0 <= step < self.steps:
             raise InputError(f"this stream has steps 0 to {self.steps - 1}, not {step}")
-        stop = self.task_ends[bisect_right(self.task_ends, step)]
-        plan = self._ahead.take(step, stop, self.inputs.device, self._plans)
-        x = torch.cat([self.inputs.train(task, plan[task]) for task in plan if isinstance(task, int)])
+        task_end = self.task_ends[self._latest_task(step)]
+        plan = self._prefetcher.take(step, task_end, self.inputs.device, self._plan_steps)
+        tasks = [key for key in plan if isinstance(key, int)]
+        x = torch.cat([self.inputs.train(task, plan[task]) for task in tasks])
         batch = Batch(x, plan["labels"], plan["current"], plan["seen"], self.seed, step, plan)
         batch = self.method.extend(batch)
         x = crop_and_flip(batch.x, plan["crops"]) if self.augment else batch.x
-        return replace(batch, x=self.inputs.follow(x))
+        return replace(batch, x=self.inputs.adapt_trunk(x))
 
     def loss_of(self, batch: Batch, diagnose: bool = False) -> tuple[Tensor, dict[str, float]]:
-        """`loss` for a `batch`. It draws nothing, changes nothing, and branches on no tensor's value."""
-        watching = capture_features(self.energy, self.feature_layer) if self.beta or diagnose else None
-        with watching or nullcontext([]) as captured:
-            loss, columns = self.method.loss(self.inputs, batch)
-        if watching is None:
+        """Compute what `loss` returns, for a batch that is already built.
+
+        This half has no side effects and draws no random numbers, so a CUDA graph can replay it.
+        """
+        if not self.beta and not diagnose:
+            loss, _ = self.method.loss(self.inputs, batch)
             return loss, {}
-        features = self._features(captured, columns).to(loss.dtype)
+        with capture_features(self.energy, self.feature_layer) as captured:
+            loss, true_columns = self.method.loss(self.inputs, batch)
+        features = self._select_features(captured, true_columns).to(loss.dtype)
         require_bounded(features)
         parameters = self.trained_parameters() if diagnose else None
         return regularise(loss, features, self._penalty, self.beta, parameters)
 
     def close_task(self, task: int) -> list[float]:
-        """Close a task right after its last optimiser step, and return its row of the matrix."""
+        """Test the energy right after a task's last optimiser step, and return the accuracies in %.
+
+        Calling this is optional. Otherwise the next `loss` or `finish` closes the task.
+        """
         self._close_tasks_before(task + 1)
         return self.accuracies[task, : task + 1].tolist()
 
     @torch.no_grad()
     def try_energy(self) -> None:
-        """Score two images, so that an energy or a feature layer that does not fit is found early."""
-        labels, training = self.split.classes[0, :2].repeat(2, 1), self.energy.training
+        """Do a dry run on two images, to find an unsuitable energy or feature layer before training."""
+        labels = self.split.classes[0, :2].repeat(2, 1)
+        was_training = self.energy.training
         self.energy.eval()
-        x = self.inputs.follow(self.inputs.encode(self.split.data.x_train[:2]))
+        x = self.inputs.adapt_trunk(self.inputs.encode(self.split.data.x_train[:2]))
         with capture_features(self.energy, self.feature_layer) as captured:
             energies = self.inputs.energies(x, labels)
-        self.energy.train(training)
+        self.energy.train(was_training)
         if energies.shape != labels.shape:
             raise InputError(
-                f"a label energy must give the labels' shape, (2, 2), not {tuple(energies.shape)}"
+                "a label energy must return one value for each label, but for labels of shape (2, 2) it "
+                f"returned the shape {tuple(energies.shape)}"
             )
-        features = self._features(captured, torch.zeros(2, dtype=torch.long))
+        features = self._select_features(captured, torch.zeros(2, dtype=torch.long))
         if self.feature_labels == "all" and features.shape[:-2] != (2,):
-            raise InputError("these features are the same for each label, so feature_labels would be ignored")
+            raise InputError(
+                "the feature layer's input does not depend on the label, so feature_labels=all would be "
+                "ignored. Choose a later layer, or leave feature_labels at own."
+            )
         self._penalty(features)
 
     def finish(self) -> AccuracyMatrix:
-        """Close the last task, after the last optimiser step."""
+        """Test the energy after the last optimiser step, and collect the results of the run.
+
+        Returns:
+            The accuracy on each task after each task.
+
+        Raises:
+            InputError: Training has not reached the last task.
+        """
         if self.tasks_closed < self.split.tasks - 1:
             raise InputError(
-                f"the stream is still in task {int(self.tasks_closed) + 1} of {self.split.tasks}"
+                f"the stream is still in task {int(self.tasks_closed) + 1} of {self.split.tasks}. "
+                f"Call finish() after all {self.steps} steps."
             )
         self._close_tasks_before(self.split.tasks)
         return AccuracyMatrix([row[: task + 1] for task, row in enumerate(self.accuracies.tolist())])
 
-    def _features(self, captured: list[Tensor], columns: Tensor) -> Tensor:
-        """`(B, D)`, or `(K, B, D)` for all labels. `columns` says where each example's own label is."""
+    def _tasks_in_memory(self) -> int:
+        """Count the tasks whose training inputs must be held at the same time."""
+        if self.method.sees_all_tasks:
+            return self.split.tasks
+        return 1 if self.stream.reveals_tasks else 2
+
+    def _latest_task(self, step: int) -> int:
+        """Return the last task whose images can appear at this step."""
+        return bisect_right(self.task_ends, step)
+
+    def _select_features(self, captured: list[Tensor], true_columns: Tensor) -> Tensor:
+        """Pick the features to regularise from the feature layer's inputs.
+
+        `true_columns` gives the position of each example's true label among the K labels scored. The result
+        is `(B, D)`, or `(K, B, D)` if the features of all labels are wanted.
+        """
         shapes = [tuple(features.shape) for features in captured]
-        if len(shapes) != 1 or len(shapes[0]) not in (2, 3) or shapes[0][0] != len(columns):
+        if len(shapes) != 1 or len(shapes[0]) not in (2, 3) or shapes[0][0] != len(true_columns):
             raise InputError(
-                f"the feature layer must run once a step, on (B, D) or (B, K, D); it got {shapes}"
+                "the feature layer must be called once in each step, with an input of shape (B, D) or "
+                f"(B, K, D), but its inputs had the shapes {shapes}. Choose another feature_layer."
             )
         features = captured[0]
-        if features.ndim == 2 or features.shape[1] == 1:
+        is_same_for_all_labels = features.ndim == 2 or features.shape[1] == 1
+        if is_same_for_all_labels:
             return features.flatten(1)
         if self.feature_labels == "all":
             return features.transpose(0, 1)
-        return features.take_along_dim(columns.to(features.device)[:, None, None], 1)[:, 0]
+        return features.take_along_dim(true_columns.to(features.device)[:, None, None], 1)[:, 0]
 
     def _penalty(self, features: Tensor) -> Tensor:
+        """Apply the regulariser to `(B, D)` features, or sum it over the labels of `(K, B, D)` features."""
         if features.ndim == 2:
             return self.regulariser(features)
-        return torch.stack([self.regulariser(of_label) for of_label in features]).sum()
+        return torch.stack([self.regulariser(label_features) for label_features in features]).sum()
 
-    def _close_tasks_before(self, latest: int) -> None:
+    def _close_tasks_before(self, stop: int) -> None:
+        """Close each task below `stop` that is still open: test it, notify the method and free its data."""
         if self.class_order.tolist() != self.split.class_order:
-            raise InputError(f"the loaded state has another class order: {self.class_order.tolist()}")
-        for task in range(int(self.tasks_closed), latest):
+            raise InputError(
+                f"the loaded state was trained with another class order, {self.class_order.tolist()}. "
+                "Build the TaskSplit with that order."
+            )
+        for task in range(int(self.tasks_closed), stop):
             row = accuracy_row(self.inputs, task)
             self.accuracies[task, : task + 1] = self.accuracies.new_tensor(row)
             if task < self.split.tasks - 1:
                 self.method.end_task(self.inputs, task, self.seed)
             if not self.method.sees_all_tasks:
-                # A blended stream still draws on this task while the next fades in.
-                self.inputs.forget_before(task + self.stream.reveals_tasks)
+                # A boundary-agnostic stream still draws from this task while the next one fades in.
+                first_needed = task + 1 if self.stream.reveals_tasks else task
+                self.inputs.forget_before(first_needed)
             self.tasks_closed += 1
 
-    def _plans(self, steps: range) -> list[Plan]:
-        """Get ready for some steps of one task. Under a task's number, a plan has positions within it."""
-        split, latest = self.split, bisect_right(self.task_ends, steps[0])
-        if steps[0] == 0 and not split.learnt and isinstance(self.energy, FrozenTrunkEnergy):
+    def _plan_steps(self, steps: range) -> list[Plan]:
+        """Close any finished tasks, and then make all the random choices for some steps of one task.
+
+        A step's plan maps each task in its batch, by number, to positions within that task. It also holds
+        the `labels`, `current` and `seen` of its `Batch`, any `crops`, and whatever the method adds.
+        """
+        split = self.split
+        latest = self._latest_task(steps[0])
+        if steps[0] == 0 and split.learnt == 0 and isinstance(self.energy, FrozenTrunkEnergy):
             self.energy.prepare(split.data.x_train[split.train_rows[0]], self.seed)
         self._close_tasks_before(latest)
+
         seen = split.seen(split.tasks - 1 if self.method.sees_all_tasks else latest)
         plans: dict[int, Plan] = {}
         tasks: set[int] = set()
         for step in steps:
-            drawn = self.draw(step)
-            labels = split.data.y_train[torch.cat([split.train_rows[task][drawn[task]] for task in drawn])]
-            current = split.classes[list(drawn)] if self.stream.reveals_tasks else labels
+            positions = self.draw(step)
+            rows = torch.cat([split.train_rows[task][positions[task]] for task in positions])
+            labels = split.data.y_train[rows]
+            current = split.classes[list(positions)] if self.stream.reveals_tasks else labels
             plans[step] = {"labels": labels, "current": current.unique(), "seen": seen}
-            plans[step].update(drawn.items())
-            tasks.update(drawn)
-        for task in sorted(tasks) if len(steps) > 1 else ():
-            self.inputs.train(task, slice(0))  # send it now, not at the first step that draws on it
+            plans[step].update(positions.items())
+            tasks.update(positions)
+
+        if len(steps) > 1:
+            # Copy these tasks to the accelerator now, so that no later step has to wait for a transfer.
+            for task in sorted(tasks):
+                self.inputs.train(task, slice(0))
         self.method.draw(plans, self.seed)
-        for step, plan in plans.items() if self.augment else ():
-            plan["crops"] = draw_crops(len(plan["labels"]) + len(plan.get("replayed", ())), self.seed, step)
+        if self.augment:
+            for step, plan in plans.items():
+                count = len(plan["labels"]) + len(plan.get("replayed", ()))
+                plan["crops"] = draw_crops(count, self.seed, step)
         return list(plans.values())
 
 
-def _forget_plans(learner: ContinualLearner, _: object) -> None:
-    learner._ahead.forget()  # they followed from the state that has just been replaced
+def _discard_prefetched_plans(learner: ContinualLearner, _: object) -> None:
+    """Drop the plans after `load_state_dict`, because they were drawn for the state that it replaced."""
+    learner._prefetcher.forget()

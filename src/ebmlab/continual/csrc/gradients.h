@@ -1,22 +1,30 @@
-/* The backward pass. Only a cell's winner has a gradient, so three quarters of a convolution's backward
- * pass multiply by zero. This lists the other products, and does only those. */
+/* The backward pass.
+ *
+ * Only a cell's winner receives a gradient, so three quarters of the products in an ordinary convolution's
+ * backward pass are with zero. This code lists the remaining products, and computes only those. */
 
-#define STRIP 96   /* floats whose sums are in registers, in ROWS of a kernel. It must divide 3 * channels */
-#define CELLS 36   /* listed at a time, so that what they read stays in cache */
-#define OUTPUTS 64 /* likewise */
+/* The sums of this many floats are kept in registers, for each of ROWS kernel rows. It must divide 3 * channels. */
+#define STRIP 96
+/* A block has at most this many cells and output channels, so that the data it reads stays in the cache. */
+#define CELLS 36
+#define OUTPUTS 64
+/* Loop over all the sums that are in registers. */
 #define EACH UNROLLED(r, ROWS) UNROLLED(i, STRIP / WIDTH)
 
+/* One product: `factor` times the values that start at `offset` in a source array. */
 typedef struct {
     int32_t offset;
     float factor;
 } Term;
 
-/* Keeps no zero, and takes no branch, which could not be predicted. */
+/* Append a term unless its factor is zero. A branch here would be unpredictable, so the term is always written,
+ * and only the count depends on the factor. */
 static inline void append(Term *list, int *count, Term term) {
     list[*count] = term;
     *count += term.factor != 0;
 }
 
+/* Add all the terms to a strip of `target`. `target_row` and `source_row` are the arrays' strides between rows. */
 INLINE void add_terms(float *target, int target_row, const float *source, int source_row, const Term *terms,
                       int count) {
     vec sums[ROWS][STRIP / WIDTH];
@@ -26,7 +34,7 @@ INLINE void add_terms(float *target, int target_row, const float *source, int so
     EACH ((vec *)(target + r * target_row))[i] = sums[r][i];
 }
 
-/* What a block of one image's cells and output channels adds to both gradients. */
+/* Add the contribution of one block of an image's cells and output channels to the gradients of x and the weight. */
 static TARGET void add_block(const Job *job, int64_t image, int first_cell, int first_output, float *to_weight) {
     const int channels = job->channels, width = job->width, columns = width / 2 - 1;
     const int all_cells = (job->height / 2 - 1) * columns, kernel_row = 3 * channels, x_row = width * channels;
@@ -34,6 +42,8 @@ static TARGET void add_block(const Job *job, int64_t image, int first_cell, int 
     Term by_output[OUTPUTS][CELLS], by_corner[4 * CELLS][OUTPUTS];
     int of_output[OUTPUTS] = {0}, of_corner[4 * CELLS] = {0}, places[4 * CELLS];
 
+    /* List each winner twice: under its output channel for the weight's gradient, and under its corner of the
+     * cell for the gradient of x. `places` holds the offset in x of each corner's 3 × 3 patch. */
     for (int cell = 0; cell < cells; cell++) {
         const int row = (first_cell + cell) / columns * 2, column = (first_cell + cell) % columns * 2;
         const int64_t at = (image * all_cells + first_cell + cell) * channels + first_output;
@@ -60,6 +70,7 @@ static TARGET void add_block(const Job *job, int64_t image, int first_cell, int 
         }
 }
 
+/* Fill `to_x` and each part's `to_weight`. */
 TARGET void BACKWARD(Job *job) {
     const int64_t size = job->height * job->width * job->channels, weights = 9 * job->channels * job->channels;
     const int cells = (job->height / 2 - 1) * (job->width / 2 - 1);
@@ -71,6 +82,7 @@ TARGET void BACKWARD(Job *job) {
             for (int cell = 0; cell < cells; cell += CELLS)
                 for (int output = 0; output < job->channels; output += OUTPUTS)
                     add_block(job, image, cell, output, to_weight);
+            /* Apply the derivative of the ReLU. */
             for (int64_t i = 0; i < size; i++) to_x[i] = x[i] == 0 ? 0 : to_x[i];
         }
     }

@@ -1,4 +1,4 @@
-/* AVX2 on x86-64, and 128-bit vectors elsewhere. */
+/* The build for AVX2 on x86-64, and for 128-bit vectors on other processors. pooling.h explains the macros. */
 #define FORWARD ebmlab_forward_narrow
 #define BACKWARD ebmlab_backward_narrow
 #define GROUP 3
@@ -12,7 +12,7 @@
 #endif
 #include "pooling.h"
 
-/* How many of the two builds this processor can run. */
+/* Count the builds that this processor can run: 0 for neither, 1 for only this one, and 2 for wide.c too. */
 int ebmlab_builds(void) {
 #ifdef __x86_64__
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;

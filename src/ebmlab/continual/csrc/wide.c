@@ -1,3 +1,4 @@
+/* The build for AVX-512, which exists only on x86-64. pooling.h explains the macros. */
 #ifdef __x86_64__
 #define FORWARD ebmlab_forward_wide
 #define BACKWARD ebmlab_backward_wide

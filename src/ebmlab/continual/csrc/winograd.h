@@ -1,13 +1,20 @@
-/* The forward pass, by Winograd's F(2 × 2, 3 × 3): a cell takes 16 products, where a convolution takes 36.
- * `weight` comes transformed, as [output / BAND][16][input][output % BAND]. */
+/* The forward pass, by Winograd's algorithm F(2 × 2, 3 × 3).
+ *
+ * A cell depends on a 4 × 4 patch of the input. After the patch and the kernel are transformed, its four outputs
+ * need 16 multiplications for each pair of channels, whereas a direct convolution needs 36.
+ *
+ * pooling.py has already transformed the kernels. `weight` is indexed as
+ * [output channel / BAND][16][input channel][output channel % BAND]. */
 
-#define BAND 32 /* output channels whose sums are in registers, for each of GROUP cells */
+/* The sums of this many output channels are kept in registers, for each of GROUP cells. */
+#define BAND 32
 #define VECTORS (BAND / WIDTH)
 
 typedef int32_t ivec __attribute__((vector_size(4 * WIDTH)));
 typedef int64_t lvec __attribute__((vector_size(8 * WIDTH), aligned(8)));
 
-/* A cell's 4 × 4 patch, transformed into 16 values that are `stride` apart. */
+/* Transform a cell's 4 × 4 patch for WIDTH channels, and store the 16 resulting vectors `stride` floats apart.
+ * `row` is the number of floats in one row of the input. */
 INLINE void transform(const float *patch, int row, int channels, float *values, int stride) {
     vec d[4][4];
     UNROLLED(j, 4) {
@@ -21,7 +28,9 @@ INLINE void transform(const float *patch, int row, int channels, float *values, 
     }
 }
 
-/* The largest of the four outputs that 16 products give. As in PyTorch, the first wins a tie, and NaN wins. */
+/* Transform 16 products back into a cell's four outputs, return the largest, and store its position in `winner`.
+ * `first` is the position of the cell's top left output, and `row` is the width of the convolution's output.
+ * As in PyTorch, the first of equal values wins, and NaN wins over any number. */
 INLINE vec pool(const vec m[16], int first, int row, ivec *winner) {
     vec t[2][4], best = (vec){0} - __builtin_inff();
     UNROLLED(j, 4) t[0][j] = m[j] + m[4 + j] + m[8 + j], t[1][j] = m[4 + j] - m[8 + j] - m[12 + j];
@@ -35,7 +44,8 @@ INLINE vec pool(const vec m[16], int first, int row, ivec *winner) {
     return best;
 }
 
-/* `count` cells of one image, at most GROUP. A short group repeats its last cell. */
+/* Compute `count` consecutive cells of one image, where count <= GROUP.
+ * A shorter group is filled up with copies of its last cell, so that the loops have fixed lengths. */
 static TARGET void forward_group(const Job *job, int64_t image, int first_cell, int count) {
     const int channels = job->channels, row = job->width * channels, columns = job->width / 2 - 1;
     const int64_t at = (image * (job->height / 2 - 1) * columns + first_cell) * channels;
@@ -43,6 +53,7 @@ static TARGET void forward_group(const Job *job, int64_t image, int first_cell, 
     __attribute__((aligned(64))) vec products[GROUP][VECTORS][16];
     int corners[GROUP];
 
+    /* Transform each cell's patch. */
     for (int g = 0; g < GROUP; g++) {
         const int cell = first_cell + least(g, count - 1), top = cell / columns * 2, left = cell % columns * 2;
         const float *patch = job->x + (image * job->height + top) * row + left * channels;
@@ -52,6 +63,7 @@ static TARGET void forward_group(const Job *job, int64_t image, int first_cell, 
     }
     const vec *weights = (const vec *)job->weight;
     for (int output = 0; output < channels; output += BAND) {
+        /* Multiply by the kernels and sum over the input channels, for each of the 16 transformed values. */
         for (int k = 0; k < 16; k++) {
             vec sums[GROUP][VECTORS] = {0};
             for (int band = 0; band < channels / BAND; band++)
@@ -59,6 +71,7 @@ static TARGET void forward_group(const Job *job, int64_t image, int first_cell, 
                     UNROLLED(g, GROUP) UNROLLED(v, VECTORS) sums[g][v] += values[band][k][g][c] * weights[v];
             UNROLLED(g, GROUP) UNROLLED(v, VECTORS) products[g][v][k] = sums[g][v];
         }
+        /* Pool each cell. The bias cannot change the winner, so it is added afterwards. */
         for (int g = 0; g < count; g++)
             for (int v = 0, o = output; v < VECTORS; v++, o += WIDTH) {
                 ivec winner;
@@ -69,6 +82,7 @@ static TARGET void forward_group(const Job *job, int64_t image, int first_cell, 
     }
 }
 
+/* Fill `pooled` and `winners`. */
 TARGET void FORWARD(Job *job) {
     const int cells = (job->height / 2 - 1) * (job->width / 2 - 1);
     for (int64_t image; (image = take_part(job)) < job->images;)
