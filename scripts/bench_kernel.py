@@ -1,4 +1,8 @@
-"""Measure the native sampler against the processor's peak, at larger sizes, and where `auto` picks it."""
+"""Measure the Langevin sampler's C kernel.
+
+It prints three tables: how time and memory grow with chains and steps, how close the kernel comes to the
+processor's peak arithmetic rate, and whether `backend="auto"` picks the faster of the kernel and PyTorch.
+"""
 
 import ctypes
 import math
@@ -26,10 +30,15 @@ from ebmlab.sampling.native import library
 from ebmlab.sampling.native.kernel import run_chains
 from ebmlab.sampling.native.tracing import Network, trace
 
-CHAINS, SAMPLER = 128, Langevin(60, 10.0, 0.005, 0.03, (-1, 1), "native")
-THREADS, ROUNDS = 2, 7
-DIGIT, COLOUR, POINT = (1, 28, 28), (3, 32, 32), (2,)
-SHAPES = (  # a name, the energy, its input, and each (chains, steps) to try
+CHAINS = 128
+SAMPLER = Langevin(steps=60, step_size=10.0, noise=0.005, grad_clip=0.03, bounds=(-1, 1), backend="native")
+THREADS = 2
+ROUNDS = 7
+DIGIT = (1, 28, 28)
+COLOUR = (3, 32, 32)
+POINT = (2,)
+# Each case has a name, a function that builds the energy, its input's shape, and the (chains, steps) to try.
+AUTO_CASES = (
     ("MNIST", MnistEnergy, DIGIT, [(1, 20), (8, 20), (32, 20), (64, 20), (128, 1)]),
     ("3×32×32", partial(MnistEnergy, 32, COLOUR), COLOUR, [(2, 20), (64, 20)]),
     ("3×32×32, 4 times as wide", partial(MnistEnergy, 128, COLOUR), COLOUR, [(2, 10), (16, 10), (64, 10)]),
@@ -39,107 +48,149 @@ SHAPES = (  # a name, the energy, its input, and each (chains, steps) to try
 )
 
 
-def take_turns(rounds: int, *jobs: Callable[[], object]) -> list[float]:
-    """Each job's median seconds, after a first round to warm up."""
+def median_seconds(rounds: int, *jobs: Callable[[], object]) -> list[float]:
+    """Time each job. They take turns, so that a busy machine slows them all alike."""
     seconds: list[list[float]] = [[] for _ in jobs]
     for _ in range(1 + rounds):
         for job, times in zip(jobs, seconds, strict=True):
             started = time.perf_counter()
             job()
             times.append(time.perf_counter() - started)
+    # The first round only warms up.
     return [statistics.median(times[1:]) for times in seconds]
 
 
 def useful_flops(network: Network) -> int:
-    """For one step of one chain: a multiply and an add, each way, for each tap that is not on padding."""
+    """Count the floating-point operations of one step of one chain, without any on a convolution's padding.
+
+    Each product costs a multiplication and an addition, in the forward pass and again in the backward pass.
+    """
     products = 0
     for layer in network.layers:
-        g = layer.geometry
-        ones = torch.ones(1, 1, *g.input), torch.ones(1, 1, *g.kernel)
-        taps = int(torch.conv2d(*ones, None, g.stride, g.padding, g.dilation).sum())
-        products += taps * layer.in_channels * len(layer.weight)
+        geometry = layer.geometry
+        # Convolving ones with ones counts the kernel entries that fall inside the input.
+        image = torch.ones(1, 1, *geometry.input)
+        kernel = torch.ones(1, 1, *geometry.kernel)
+        counts = torch.conv2d(image, kernel, None, geometry.stride, geometry.padding, geometry.dilation)
+        products += int(counts.sum()) * layer.in_channels * len(layer.weight)
     return 4 * products
 
 
-def compile_peaks() -> ctypes.CDLL:
+def compile_peak_loops() -> ctypes.CDLL:
+    """Compile and load fma_peak.c, whose loops do arithmetic as fast as the processor can."""
+    source = Path(__file__).with_name("fma_peak.c")
     with tempfile.TemporaryDirectory() as folder:
-        source, built = Path(__file__).with_name("fma_peak.c"), f"{folder}/peak.so"
-        subprocess.run(
-            ["cc", "-O3", "-ffp-contract=fast", "-shared", "-fPIC", source, "-o", built], check=True
-        )
+        built = f"{folder}/peak.so"
+        command = ["cc", "-O3", "-ffp-contract=fast", "-shared", "-fPIC", source, "-o", built]
+        subprocess.run(command, check=True)
         return ctypes.CDLL(built)
 
 
-def share_of_peak(energy: MnistEnergy, x: Tensor) -> Table:
-    peaks, flops = compile_peaks(), useful_flops(trace(energy, x)) * len(x) * SAMPLER.steps
+def share_of_peak_table(energy: MnistEnergy, x: Tensor) -> Table:
+    """Compare each build of the kernel with the peak rate of the same instruction set."""
+    peak_loops = compile_peak_loops()
+    flops = useful_flops(trace(energy, x)) * len(x) * SAMPLER.steps
     title = f"{len(x)} chains × {SAMPLER.steps} steps on the MNIST energy: {flops / 1e9:.2f} useful GFLOP"
-    columns = ("Build", "Threads", "Time, ms", "GFLOP/s", "FMA peak", "Share")
-    table = Table(*columns, title=title)
+    table = Table("Build", "Threads", "Time, ms", "GFLOP/s", "FMA peak", "Share", title=title)
 
-    def measure(build: str, threads: int) -> None:
+    def add_row(build: str, threads: int) -> None:
         torch.set_num_threads(threads)
-        peak = getattr(peaks, build)
-        peak.restype, peak.argtypes = ctypes.c_double, (ctypes.c_long, ctypes.c_float)
-        rounds = int(flops / threads / peak(1, 0))  # as much work as the kernel's, so as exposed to noise
+        peak_loop = getattr(peak_loops, build)
+        peak_loop.restype = ctypes.c_double
+        peak_loop.argtypes = (ctypes.c_long, ctypes.c_float)
+        # The loop does as much arithmetic as the kernel, so that both are equally exposed to timing noise.
+        flops_per_iteration = peak_loop(1, 0)
+        iterations = int(flops / threads / flops_per_iteration)
         with ThreadPoolExecutor(threads) as pool:
-            ours, _, ideal = take_turns(
+            kernel_seconds, _, peak_seconds = median_seconds(
                 ROUNDS,
                 lambda: run_chains(trace(energy, x), SAMPLER.plan, x, 0, build),
-                partial(time.sleep, 0.02),  # torch's idle threads spin at first, which would lower the peak
-                lambda: list(pool.map(peak, [rounds] * threads, [1e-9] * threads)),
+                # torch's threads spin briefly after their work, which would lower the measured peak.
+                partial(time.sleep, 0.02),
+                lambda: list(pool.map(peak_loop, [iterations] * threads, [1e-9] * threads)),
             )
-        rates = (f"{flops / 1e9 / seconds:.0f}" for seconds in (ours, ideal))
-        table.add_row(build, str(threads), f"{1e3 * ours:.0f}", *rates, f"{ideal / ours:.0%}")
+        table.add_row(
+            build,
+            str(threads),
+            f"{1e3 * kernel_seconds:.0f}",
+            f"{flops / 1e9 / kernel_seconds:.0f}",
+            f"{flops / 1e9 / peak_seconds:.0f}",
+            f"{peak_seconds / kernel_seconds:.0%}",
+        )
 
     for build in reversed(library.instruction_sets()):
         for threads in (1, THREADS):
-            measure(build, threads)
+            add_row(build, threads)
     return table
 
 
-def growth(energy: MnistEnergy, x: Tensor) -> Table:
-    """The process's peak memory never falls, so this runs before anything else, and steps before chains."""
-    columns = ("Chains", "Steps", "Time, ms", "µs a chain and step", "The process's peak memory, MB")
+def peak_memory_mb() -> float:
+    """Return the most memory that this process has used so far."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # macOS reports it in bytes, and Linux in kilobytes.
+    return peak / 1e6 if sys.platform == "darwin" else peak / 1e3
+
+
+def growth_table(energy: MnistEnergy, x: Tensor) -> Table:
+    """Measure time and memory with more steps, and then with more chains.
+
+    A process's peak memory never falls, so this must run before the other measurements.
+    """
+    columns = ("Chains", "Steps", "Time, ms", "µs per chain and step", "Peak memory of the process, MB")
     table = Table(*columns, title="Growth")
-    for more_chains, more_steps in [(1, 1), (1, 3), (1, 10), (3, 1), (10, 1)]:
-        starts, sampler = x.repeat(more_chains, 1, 1, 1), replace(SAMPLER, steps=more_steps * SAMPLER.steps)
-        (seconds,) = take_turns(
-            math.ceil(ROUNDS / more_chains / more_steps), partial(sampler, energy, starts)
-        )
-        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-            1e6 if sys.platform == "darwin" else 1e3
-        )
-        each = 1e6 * seconds / len(starts) / sampler.steps
+    for chain_factor, step_factor in [(1, 1), (1, 3), (1, 10), (3, 1), (10, 1)]:
+        starts = x.repeat(chain_factor, 1, 1, 1)
+        sampler = replace(SAMPLER, steps=step_factor * SAMPLER.steps)
+        rounds = math.ceil(ROUNDS / chain_factor / step_factor)
+        (seconds,) = median_seconds(rounds, partial(sampler, energy, starts))
         table.add_row(
-            str(len(starts)), str(sampler.steps), f"{1e3 * seconds:.0f}", f"{each:.1f}", f"{memory:.0f}"
+            str(len(starts)),
+            str(sampler.steps),
+            f"{1e3 * seconds:.0f}",
+            f"{1e6 * seconds / len(starts) / sampler.steps:.1f}",
+            f"{peak_memory_mb():.0f}",
         )
     return table
 
 
-def choices() -> Table:
-    columns = ("Energy", "Chains", "Steps", "Kernel, ms", "PyTorch, ms", "auto takes", "Is that the faster?")
-    table = Table(*columns, title="What auto takes")
-    for name, make, shape, sizes in SHAPES:
-        energy = make()
+def auto_backend_table() -> Table:
+    """Time both backends on each case, and report whether `backend="auto"` picks the faster."""
+    columns = ("Energy", "Chains", "Steps", "Kernel, ms", "PyTorch, ms", "auto picks", "Is that the faster?")
+    table = Table(*columns, title="The backend that auto picks")
+    for name, build_energy, shape, sizes in AUTO_CASES:
+        energy = build_energy()
         for chains, steps in sizes:
             x = torch.rand(chains, *shape) * 2 - 1
-            auto, *both = (replace(SAMPLER, steps=steps, backend=b) for b in ("auto", "native", "torch"))
-            ours, plain = take_turns(3, *(partial(sampler, energy, x) for sampler in both))
-            native = auto.backend_for(energy, x).startswith("native")
-            verdict = "yes" if native == (ours < plain) else "no"
-            times = (f"{1e3 * seconds:.1f}" for seconds in (ours, plain))
-            table.add_row(name, str(chains), str(steps), *times, "kernel" if native else "PyTorch", verdict)
+            sampler = replace(SAMPLER, steps=steps)
+            kernel_seconds, torch_seconds = median_seconds(
+                3,
+                partial(replace(sampler, backend="native"), energy, x),
+                partial(replace(sampler, backend="torch"), energy, x),
+            )
+            picks_kernel = replace(sampler, backend="auto").backend_for(energy, x).startswith("native")
+            kernel_is_faster = kernel_seconds < torch_seconds
+            table.add_row(
+                name,
+                str(chains),
+                str(steps),
+                f"{1e3 * kernel_seconds:.1f}",
+                f"{1e3 * torch_seconds:.1f}",
+                "kernel" if picks_kernel else "PyTorch",
+                "yes" if picks_kernel == kernel_is_faster else "no",
+            )
     return table
 
 
 def main() -> None:
     torch.set_num_threads(THREADS)
     torch.manual_seed(0)
-    console, energy, x = make_console(), MnistEnergy(), torch.rand(CHAINS, *DIGIT) * 2 - 1
-    console.print(growth(energy, x))
-    console.print(share_of_peak(energy, x))
-    console.print(choices())
-    console.print(f"Medians, on {THREADS} threads unless stated. {hardware(torch.device('cpu'))}")
+    energy = MnistEnergy()
+    x = torch.rand(CHAINS, *DIGIT) * 2 - 1
+    console = make_console()
+    console.print(growth_table(energy, x))
+    console.print(share_of_peak_table(energy, x))
+    console.print(auto_backend_table())
+    console.print(f"Times are medians, on {THREADS} threads unless stated. {hardware(torch.device('cpu'))}")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
-"""Time the Langevin sampler beside its peers: 128 chains × 60 steps on the MNIST energy."""
+"""Time our Langevin sampler against other implementations, on 128 chains × 60 steps of the MNIST energy."""
 
 import argparse
 import copy
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 
@@ -18,24 +19,34 @@ from ebmlab.runs.devices import computing
 from ebmlab.runs.execute import hardware
 from ebmlab.sampling import Langevin
 
-CHAINS, STEPS, STEP_SIZE, NOISE, CLIP = 128, 60, 10.0, 0.005, 0.03
-THREADS, ROUNDS = 2, 7
-WARM_UP = 2  # a graph is recorded at the second call
+CHAINS = 128
+STEPS = 60
+STEP_SIZE = 10.0
+NOISE = 0.005
+CLIP = 0.03
+THREADS = 2
+ROUNDS = 7
+WARM_UP_ROUNDS = 2  # Our sampler records its CUDA graph at the second call.
+
+# Such a function takes the chains' starting points, and returns where they end.
 Sample = Callable[[Tensor], Tensor]
 
 
 class Swish(nn.Module):
+    """Computes SiLU as two separate operations, as hand-written energies often do."""
+
     def forward(self, x: Tensor) -> Tensor:
         return x * torch.sigmoid(x)
 
 
 def with_swish(energy: MnistEnergy) -> nn.Module:
+    """Return the same network with `Swish` in place of PyTorch's SiLU."""
     trunk = (Swish() if isinstance(layer, nn.SiLU) else layer for layer in energy.trunk)
     return nn.Sequential(*trunk, energy.head, nn.Flatten(0))
 
 
-def textbook(energy: nn.Module, steps: int = STEPS) -> Sample:
-    """Eager autograd with frozen weights and the default layout."""
+def textbook_sampler(energy: nn.Module, steps: int = STEPS) -> Sample:
+    """Sample with an ordinary autograd loop, with frozen weights and the default memory layout."""
     energy = copy.deepcopy(energy).requires_grad_(False)
 
     def sample(x: Tensor) -> Tensor:
@@ -48,31 +59,33 @@ def textbook(energy: nn.Module, steps: int = STEPS) -> Sample:
     return sample
 
 
-def tuned(energy: MnistEnergy) -> MnistEnergy:
-    """The peers get PyTorch at its best: frozen weights, its own SiLU and the channels-last layout."""
+def fastest_copy(energy: MnistEnergy) -> MnistEnergy:
+    """Copy the energy in PyTorch's fastest form, with frozen weights and the channels-last layout."""
     return copy.deepcopy(energy).requires_grad_(False).to(memory_format=torch.channels_last)
 
 
-def with_torchebm(energy: MnistEnergy, steps: int, device: torch.device) -> Sample:
+def torchebm_sampler(energy: MnistEnergy, steps: int, device: torch.device) -> Sample:
+    """Sample with the torchebm library."""
     from torchebm.core import BaseModel
     from torchebm.samplers import LangevinDynamics
 
     class Model(BaseModel):
         def __init__(self) -> None:
             super().__init__()
-            self.energy = tuned(energy)
+            self.energy = fastest_copy(energy)
 
         def forward(self, x: Tensor) -> Tensor:
             return self.energy(x)
 
-    # It scales its noise by sqrt(2 * step), and does not clip gradients.
+    # torchebm multiplies its noise by sqrt(2 × step size), and does not clip gradients.
     noise = NOISE / (2 * STEP_SIZE) ** 0.5
     sampler = LangevinDynamics(Model().to(device), STEP_SIZE, noise, clamp=(-1, 1), device=device)
     return lambda x: sampler.sample(x, n_steps=steps)
 
 
-def with_torch_compile(energy: MnistEnergy) -> Sample:
-    network = tuned(energy)
+def compiled_sampler(energy: MnistEnergy) -> Sample:
+    """Sample with a loop whose whole step, including the gradient, goes through `torch.compile`."""
+    network = fastest_copy(energy)
 
     @torch.compile(fullgraph=True)
     def step(x: Tensor, noise: Tensor) -> Tensor:
@@ -90,20 +103,21 @@ def with_torch_compile(energy: MnistEnergy) -> Sample:
 
 def compare(samplers: dict[str, Sample], x: Tensor, steps: int, rounds: int) -> None:
     """Print how many times faster the last sampler is than each of the others."""
-    # The samplers take turns, so that a drift in the machine's speed falls on all alike.
+    # The samplers take turns, so that a busy machine slows them all alike.
     seconds: dict[str, list[float]] = {name: [] for name in samplers}
-    for _ in range(WARM_UP + rounds):
+    for _ in range(WARM_UP_ROUNDS + rounds):
         for name, sample in samplers.items():
             started = time.perf_counter()
-            sample(x).cpu()  # the copy waits for a GPU to finish
+            sample(x).cpu()  # The copy waits for a GPU to finish.
             seconds[name].append(time.perf_counter() - started)
 
-    medians = {name: statistics.median(times[WARM_UP:]) for name, times in seconds.items()}
-    *_, ours = medians.values()
-    table = Table("Sampler", "Median, ms", "Range, ms", "Against the last")
-    for name, times in seconds.items():
-        spread = f"{1e3 * min(times[WARM_UP:]):.1f} to {1e3 * max(times[WARM_UP:]):.1f}"
-        table.add_row(name, f"{1e3 * medians[name]:.1f}", spread, f"{medians[name] / ours:.2f}×")
+    timed = {name: times[WARM_UP_ROUNDS:] for name, times in seconds.items()}
+    last_median = statistics.median(list(timed.values())[-1])
+    table = Table("Sampler", "Median, ms", "Range, ms", "Time relative to the last")
+    for name, times in timed.items():
+        median = statistics.median(times)
+        time_range = f"{1e3 * min(times):.1f} to {1e3 * max(times):.1f}"
+        table.add_row(name, f"{1e3 * median:.1f}", time_range, f"{median / last_median:.2f}×")
     console = make_console()
     console.print(f"Langevin sampling, {len(x)} chains × {steps} steps, {THREADS} threads, {rounds} rounds")
     console.print(table)
@@ -113,25 +127,29 @@ def compare(samplers: dict[str, Sample], x: Tensor, steps: int, rounds: int) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--brief", action="store_true", help="a rehearsal, too short to measure anything")
+    parser.add_argument("--brief", action="store_true", help="do a dry run, too short to measure anything")
     options = parser.parse_args()
     device = options.device
-    chains, steps, rounds = (8, 3, 1) if options.brief else (CHAINS, STEPS, ROUNDS)
+    chains = 8 if options.brief else CHAINS
+    steps = 3 if options.brief else STEPS
+    rounds = 1 if options.brief else ROUNDS
     torch.set_num_threads(THREADS)
     torch.manual_seed(0)
-    energy, x = MnistEnergy().to(device), torch.rand(chains, 1, 28, 28, device=device) * 2 - 1
+    energy = MnistEnergy().to(device)
+    x = torch.rand(chains, 1, 28, 28, device=device) * 2 - 1
 
-    samplers = {"textbook autograd loop": textbook(with_swish(energy), steps)}
+    samplers = {"textbook autograd loop": textbook_sampler(with_swish(energy), steps)}
     if find_spec("torchebm"):
-        samplers["torchebm"] = with_torchebm(energy, steps, device)
+        samplers["torchebm"] = torchebm_sampler(energy, steps, device)
     else:
         print("torchebm is not installed, so it is left out. It comes with the `bench` extra.")
     if device.type == "cpu" and not options.brief:
-        samplers["torch.compile"] = with_torch_compile(energy)
-    for backend in ("torch", "auto"):
-        ours = Langevin(steps, STEP_SIZE, NOISE, CLIP, (-1, 1), backend)
-        samplers[f"ebmlab, backend={backend}"] = partial(ours, energy)
-    with computing({"device": str(device), "trainer": {}}):  # as in a run, for the peers too
+        samplers["torch.compile"] = compiled_sampler(energy)
+    ours = Langevin(steps, STEP_SIZE, NOISE, CLIP, bounds=(-1, 1), backend="auto")
+    samplers["ebmlab, backend=torch"] = partial(replace(ours, backend="torch"), energy)
+    samplers["ebmlab, backend=auto"] = partial(ours, energy)
+    # Every sampler gets the numerical settings of a real run.
+    with computing({"device": str(device), "trainer": {}}):
         compare(samplers, x, steps, rounds)
     print(f"backend=auto ran as: {ours.backend_for(energy, x)}")
 

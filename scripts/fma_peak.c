@@ -1,5 +1,9 @@
-/* The processor's float32 peak for each of the kernel's instruction sets: multiply-adds that wait on nothing.
- * Each function returns the number of floating-point operations that it did. */
+/* Loops that reach the processor's peak float32 rate, one for each instruction set of the sampler's kernel.
+ * bench_kernel.py compiles this file, and compares the kernel with these loops.
+ *
+ * Each loop updates `count` independent vectors of `width` floats, so no multiply-add waits for another.
+ * It returns the number of floating-point operations that it did. The volatile variable stops the compiler
+ * from removing the loop. */
 
 #define PEAK(name, target, width, count)                                                      \
     target double name(long rounds, float rate) {                                             \
@@ -14,7 +18,7 @@
     }
 
 #ifdef __x86_64__
-PEAK(portable, , 4, 14) /* SSE2, which multiplies and adds separately */
+PEAK(portable, , 4, 14) /* This is SSE2, which multiplies and adds separately. */
 PEAK(avx2, __attribute__((target("avx2,fma"))), 8, 14)
 PEAK(avx512, __attribute__((target("avx512f"))), 16, 24)
 #else

@@ -1,6 +1,7 @@
-"""Train the classifier behind `fid_digits`: train_digit_classifier.py DATA_DIR OUTPUT.pt
+"""Train the MNIST classifier whose features define the `fid_digits` metric.
 
-The shipped weights define that metric. New weights give scores that do not compare with stored ones.
+ebmlab ships the result as metrics/digit_classifier.pt. Replacing that file changes the metric, so that new
+scores can no longer be compared with stored ones.
 """
 
 import argparse
@@ -13,8 +14,10 @@ from ebmlab.data.mnist import read_mnist
 from ebmlab.metrics.extractors import DigitClassifier
 from ebmlab.randomness import batch_indices, seeded
 
-SEED, STEPS, BATCH_SIZE = 0, 2500, 128
-TRAINING_IMAGES = 55000  # the rest are the experiment's validation split
+SEED = 0
+STEPS = 2500
+BATCH_SIZE = 128
+TRAINING_IMAGES = 55000  # The other 5,000 are the MNIST experiment's validation split.
 
 
 def main(data_dir: Path, output: Path) -> None:
@@ -38,6 +41,7 @@ def main(data_dir: Path, output: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data_dir", type=Path)
-    parser.add_argument("output", type=Path)
-    main(**vars(parser.parse_args()))
+    parser.add_argument("data_dir", type=Path, help="the data folder, which holds MNIST")
+    parser.add_argument("output", type=Path, help="the .pt file to write the weights to")
+    options = parser.parse_args()
+    main(options.data_dir, options.output)
