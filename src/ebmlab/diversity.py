@@ -1,4 +1,10 @@
-"""Feature diversity (Laakom et al.): its measure, its regularisers, and how they join any loss."""
+"""Feature diversity (Laakom et al.): how to measure it, and regularisers that add it to any loss.
+
+Features are the input of one layer of a network, by default its last linear layer. They have shape `(B, D)`,
+for B examples and D features. A regulariser is any callable that maps such features to a scalar, which is
+lower when they are more diverse. The regularisers here also accept leading axes, `(..., B, D)`, and then
+give one value for each model of a batch of models.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -9,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ebmlab.accel.deferred_checks import require_within
-from ebmlab.errors import InputError, require_positive
+from ebmlab.errors import InputError, require_non_negative, require_positive
 
 __all__ = [
     "Decorrelation",
@@ -24,78 +30,100 @@ __all__ = [
 ]
 
 PAPER_BATCH_SIZE = 128
-LIMIT = 1000  # on the size of features and energies, both near 1 in healthy runs
-_TINY = 1e-12
+MAX_ROOT_MEAN_SQUARE = 1000  # of features and of energies, which are both near 1 in healthy runs
+_MIN_DENOMINATOR = 1e-12
 
 
 def pairwise_spread(features: Tensor) -> Tensor:
-    """Sum over ordered pairs of (f_i - f_j)², in O(D): `(..., D) -> (...)`."""
-    # The expanded form, 2D Σf² - 2(Σf)², cancels catastrophically when features share an offset.
+    """Sum the squared differences between all ordered pairs of an example's features.
+
+        Σᵢ Σⱼ (fᵢ - fⱼ)² = 2 D Σᵢ (fᵢ - mean(f))²
+
+    The right-hand side is what is computed, so the cost is linear in D.
+
+    Args:
+        features: A tensor of shape `(..., D)`.
+
+    Returns:
+        The spread of each example, with shape `(...)`.
+
+    Example:
+        >>> pairwise_spread(torch.tensor([[1.0, 3.0], [5.0, 5.0]]))
+        tensor([8., 0.])
+    """
+    # Subtracting one feature first keeps the precision when all of them share a large offset.
     shifted = features - features[..., :1].detach()
     centred = shifted - shifted.mean(-1, keepdim=True)
     return 2 * features.shape[-1] * centred.square().sum(-1)
 
 
 def theta(features: Tensor, tau: float = 0.95) -> Tensor:
-    """The diversity ϑ that a share `tau` of the examples reach: `(..., B, D) -> (...)`.
+    """Measure the diversity ϑ that a share τ of the examples reach.
 
-    ϑ² is the (1 - tau) quantile of half the pairwise spread.
+    Laakom et al. call features (ϑ, τ)-diverse if ½ Σᵢ Σⱼ (fᵢ - fⱼ)² ≥ ϑ² with probability τ. So ϑ² is the
+    (1 - τ) quantile, over the examples, of half the pairwise spread.
+
+    Args:
+        features: A float32 or float64 tensor of shape `(..., B, D)`.
+        tau: The share τ, in (0, 1].
+
+    Returns:
+        ϑ, with shape `(...)`.
+
+    Example:
+        >>> theta(torch.tensor([[1.0, 3.0], [0.0, 5.0]]), tau=1.0)  # that of the least diverse example
+        tensor(2.)
     """
-    if not 0 < tau <= 1:
-        raise InputError(f"tau must be in (0, 1], not {tau}")
+    require_tau(tau)
     return torch.quantile(pairwise_spread(features) / 2, 1 - tau, dim=-1, interpolation="lower").sqrt()
 
 
-@dataclass(frozen=True)
-class SpreadRegulariser:
-    """Minus the pairwise spread, summed over examples: `(..., B, D) -> (...)`.
-
-    The paper sums over the training set and does not say what a minibatch does. `batch_sum` sums
-    over 128 examples, as ordinary code at its batch size would; `dataset_sum` is the literal sum
-    over `dataset_size` examples. Both scale the `batch_mean`, which is a third reading, so β means the
-    same at any batch size.
-    """
-
-    kind: ClassVar = "regulariser"
-
-    reading: Literal["batch_sum", "dataset_sum", "batch_mean"] = "batch_sum"
-    dataset_size: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.reading not in ("batch_sum", "dataset_sum", "batch_mean"):
-            raise InputError(f"reading must be batch_sum, dataset_sum or batch_mean, not {self.reading!r}")
-        if self.reading == "dataset_sum" and (self.dataset_size or 0) < 1:
-            raise InputError("reading=dataset_sum needs a positive dataset_size")
-
-    def __call__(self, features: Tensor) -> Tensor:
-        examples = {"batch_sum": PAPER_BATCH_SIZE, "batch_mean": 1}.get(self.reading, self.dataset_size)
-        assert examples is not None
-        return -examples * pairwise_spread(features).mean(-1)
+def require_tau(tau: float) -> None:
+    """Raise `InputError` unless `tau` is a valid share of the examples."""
+    if not 0 < tau <= 1:
+        raise InputError(f"tau must be in (0, 1], not {tau}")
 
 
 @contextmanager
 def capture_features(module: nn.Module, layer: str | None = None) -> Iterator[list[Tensor]]:
-    """Yield a list that gains the input of the submodule `layer` each time it is called.
+    """Record the input of one layer during the forward passes inside a `with` block.
 
-    By default that is the last `nn.Linear` that the module declares.
+    Args:
+        module: The network.
+        layer: The name of a submodule, as in `module.named_modules()`. By default it is the last
+            `nn.Linear` that the module declares.
+
+    Yields:
+        A list that gains the layer's first argument each time that the layer is called. The tensors stay
+        in the autograd graph, so a regulariser on them trains the layers below.
+
+    Example:
+        >>> from ebmlab.energies import MlpEnergy
+        >>> energy = MlpEnergy(width=16)
+        >>> with capture_features(energy) as captured:
+        ...     energies = energy(torch.randn(5, 2))
+        >>> captured[0].shape
+        torch.Size([5, 16])
     """
     captured: list[Tensor] = []
-    hook = _find(module, layer).register_forward_pre_hook(lambda _, inputs: captured.append(inputs[0]))
+    _, submodule = find_feature_layer(module, layer)
+    hook = submodule.register_forward_pre_hook(lambda _, inputs: captured.append(inputs[0]))
     try:
         yield captured
     finally:
         hook.remove()
 
 
-def _find(module: nn.Module, layer: str | None) -> nn.Module:
+def find_feature_layer(module: nn.Module, layer: str | None) -> tuple[str, nn.Module]:
+    """Return the name and the submodule of `layer`, or of the last linear layer if it is None."""
     layers = dict(module.named_modules())
     if layer is None:
         layer = next((name for name in reversed(layers) if isinstance(layers[name], nn.Linear)), None)
-    if layer not in layers:
+    if layer is None or layer not in layers:
         missing = "no linear layer to read features from" if layer is None else f"no layer {layer!r}"
         choices = ", ".join(name for name in layers if name)
         raise InputError(f"{type(module).__name__} has {missing}. Its layers: {choices}")
-    return layers[layer]
+    return layer, layers[layer]
 
 
 def apply_regulariser(regulariser: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
@@ -128,12 +156,37 @@ def regularise(
     beta: float,
     parameters: Iterable[Tensor] | None = None,
 ) -> tuple[Tensor, dict[str, float]]:
-    """Return `loss + beta * regulariser(features)` and, given `parameters`, a diagnosis.
+    """Add a diversity regulariser to a loss, and optionally measure how much it matters.
 
-    The diagnosis has `diversity` (ϑ at τ = 0.95) and `gradient_ratio`: the norm of the added
-    term's gradient over that of the loss's. It costs two more backward passes and changes no
-    gradient. Over leading grid axes, ϑ is averaged and the norms are taken jointly. If the loss
-    is a scalar, the regulariser's values are summed over those axes.
+        total = loss + beta × regulariser(features)
+
+    Args:
+        loss: A scalar, or one loss for each of several models, with shape `(...)`.
+        features: Shape `(B, D)`, or `(..., B, D)` for several models. If the loss is a scalar, the
+            regulariser's values are summed over the leading axes.
+        regulariser: A function from features to a scalar. Your own function always gets shape `(B, D)`:
+            it is called once for each model.
+        beta: The regulariser's weight β. If it is 0, the regulariser is not called.
+        parameters: The weights that are being trained. Pass them to get a diagnosis, which costs two more
+            backward passes and leaves every `.grad` as it is.
+
+    Returns:
+        The total, with the shape of `loss`, and the diagnosis. That is empty without `parameters`, and
+        otherwise has two entries:
+
+        - "diversity" is ϑ at τ = 0.95, averaged over the models.
+        - "gradient_ratio" is the norm of the added term's gradient divided by the norm of the loss's
+          gradient, each taken over all models together. Below about 1e-7, float32 rounds the term away.
+
+    Example:
+        >>> features = torch.tensor([[1.0, 3.0]], requires_grad=True)
+        >>> loss = features.sum()
+        >>> regulariser = SpreadRegulariser("batch_mean")
+        >>> total, diagnosis = regularise(loss, features, regulariser, 0.25, parameters=[features])
+        >>> total.item()  # 4 - 0.25 × 8
+        2.0
+        >>> diagnosis
+        {'diversity': 2.0, 'gradient_ratio': 2.0}
     """
     term = None
     if beta:
@@ -158,61 +211,166 @@ def _gradient_norm(value: Tensor, parameters: list[Tensor]) -> Tensor:
 
 
 def require_bounded(features: Tensor, energies: Tensor | None = None) -> None:
-    """Raise `DivergenceError` if the typical feature or energy is past the limit, or not finite."""
-    for name, values in (("features", features), ("energies", energies)):
-        if values is not None:
-            message = f"the root mean square of the {name} is {{:.3g}} (limit {LIMIT})"
-            require_within(values.detach().square().mean().sqrt(), message, LIMIT)
+    """Raise `DivergenceError` if the features or the energies have grown too large, or are not finite."""
+    _require_small("features", features)
+    if energies is not None:
+        _require_small("energies", energies)
+
+
+def _require_small(name: str, values: Tensor) -> None:
+    message = f"the root mean square of the {name} is {{:.3g}} (limit {MAX_ROOT_MEAN_SQUARE})"
+    require_within(values.detach().square().mean().sqrt(), message, MAX_ROOT_MEAN_SQUARE)
+
+
+@dataclass(frozen=True)
+class SpreadRegulariser:
+    """The regulariser of Laakom et al., which is minus the pairwise spread, summed over examples.
+
+        -N × mean over the batch of Σᵢ Σⱼ (fᵢ - fⱼ)²
+
+    The paper sums over the training set, and does not say what to do with a minibatch, so `reading` chooses
+    N. As the batch's mean is scaled by a fixed N, β has the same meaning at any batch size. The value has
+    no lower bound: larger features lower it, so a large β makes training diverge.
+
+    Args:
+        reading: "batch_sum" sets N = 128, which is what a plain sum gives at the paper's batch size.
+            "dataset_sum" sets N = `dataset_size`, which is the paper's formula taken literally.
+            "batch_mean" sets N = 1.
+        dataset_size: The number of training examples. Only "dataset_sum" needs it.
+
+    Example:
+        >>> SpreadRegulariser("batch_mean")(torch.tensor([[1.0, 3.0], [5.0, 5.0]]))
+        tensor(-4.)
+    """
+
+    kind: ClassVar = "regulariser"
+
+    reading: Literal["batch_sum", "dataset_sum", "batch_mean"] = "batch_sum"
+    dataset_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.reading not in ("batch_sum", "dataset_sum", "batch_mean"):
+            raise InputError(f"reading must be batch_sum, dataset_sum or batch_mean, not {self.reading!r}")
+        if self.reading == "dataset_sum" and (self.dataset_size is None or self.dataset_size < 1):
+            raise InputError("reading=dataset_sum needs a positive dataset_size")
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """Compute the regulariser.
+
+        Args:
+            features: A tensor of shape `(..., B, D)`.
+
+        Returns:
+            Values of at most 0, with shape `(...)`.
+        """
+        counts = {"batch_sum": PAPER_BATCH_SIZE, "dataset_sum": self.dataset_size, "batch_mean": 1}
+        examples = counts[self.reading]
+        assert examples is not None
+        return -examples * pairwise_spread(features).mean(-1)
 
 
 @dataclass(frozen=True)
 class ScaleFreeSpread:
-    """Minus the mean of the pairwise spread over 2 D ‖f‖², its largest value at that norm: in [-1, 0].
+    """A bounded form of the paper's regulariser, which larger features cannot lower.
 
-    This is ϑ² / (D A²), the share by which diversity tightens the paper's bounds. Larger features gain
-    nothing from it.
+        -mean over the batch of Σᵢ Σⱼ (fᵢ - fⱼ)² / (2 D ‖f‖²)
+
+    The denominator is the largest spread that features of that norm can have. The fraction corresponds to
+    ϑ² / (D A²) in the paper's generalisation bounds, which is the share by which diversity tightens them.
+
+    Example:
+        >>> ScaleFreeSpread()(torch.tensor([[1.0, -1.0], [5.0, 5.0]]))
+        tensor(-0.5000)
     """
 
     kind: ClassVar = "regulariser"
 
     def __call__(self, features: Tensor) -> Tensor:
-        largest = 2 * features.shape[-1] * features.square().sum(-1)
-        return -(pairwise_spread(features) / largest.clamp_min(_TINY)).mean(-1)
+        """Compute the regulariser.
+
+        Args:
+            features: A tensor of shape `(..., B, D)`.
+
+        Returns:
+            Values in [-1, 0], with shape `(...)`.
+        """
+        largest_spread = 2 * features.shape[-1] * features.square().sum(-1)
+        return -(pairwise_spread(features) / largest_spread.clamp_min(_MIN_DENOMINATOR)).mean(-1)
 
 
 @dataclass(frozen=True)
 class RepellingTerm:
-    """EBGAN's (Zhao et al. 2017): the mean squared cosine between different examples' features."""
+    """The repelling regulariser of EBGAN (Zhao et al. 2017), which pushes different examples apart.
 
-    kind: ClassVar = "regulariser"
+    It is the mean, over all pairs of different examples, of the squared cosine between their features.
 
-    def __call__(self, features: Tensor) -> Tensor:
-        directions = features * features.square().sum(-1, keepdim=True).clamp_min(_TINY).rsqrt()
-        return _cross_products(directions) / _ordered_pairs(features.shape[-2])
-
-
-@dataclass(frozen=True)
-class Decorrelation:
-    """After Barlow Twins (Zbontar et al. 2021): the mean squared correlation between different features.
-
-    There is one view, so the diagonal is 1 already and only the redundancy term remains.
+    Example:
+        >>> RepellingTerm()(torch.tensor([[1.0, 0.0], [1.0, 1.0]]))  # they are 45° apart
+        tensor(0.5000)
     """
 
     kind: ClassVar = "regulariser"
 
     def __call__(self, features: Tensor) -> Tensor:
+        """Compute the regulariser.
+
+        Args:
+            features: A tensor of shape `(..., B, D)`.
+
+        Returns:
+            Values in [0, 1], with shape `(...)`.
+        """
+        directions = features * features.square().sum(-1, keepdim=True).clamp_min(_MIN_DENOMINATOR).rsqrt()
+        return _squared_dot_products(directions) / _count_ordered_pairs(features.shape[-2])
+
+
+@dataclass(frozen=True)
+class Decorrelation:
+    """The redundancy term of Barlow Twins (Zbontar et al. 2021), which decorrelates the features.
+
+    It is the mean, over all pairs of different features, of their squared correlation across the batch.
+    Barlow Twins also pulls the diagonal of the correlation matrix to 1. With only one view of each example,
+    the diagonal is 1 already.
+
+    Example:
+        >>> features = torch.tensor([[1.0, 2.0], [2.0, 4.0], [3.0, 6.0]])  # perfectly correlated
+        >>> round(Decorrelation()(features).item(), 3)
+        1.0
+    """
+
+    kind: ClassVar = "regulariser"
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """Compute the regulariser.
+
+        Args:
+            features: A tensor of shape `(..., B, D)`.
+
+        Returns:
+            Values in [0, 1], with shape `(...)`.
+        """
+        examples, width = features.shape[-2:]
         centred = features - features.mean(-2, keepdim=True)
-        # Batch norm's epsilon, as in Barlow Twins: a nearly dead feature must not get a huge gradient.
-        scaled = centred * (centred.square().mean(-2, keepdim=True) + 1e-5).rsqrt()
-        return _cross_products(scaled.mT) / features.shape[-2] ** 2 / _ordered_pairs(features.shape[-1])
+        # Batch norm's epsilon, as in Barlow Twins, keeps a nearly constant feature's gradient from exploding.
+        standardised = centred * (centred.square().mean(-2, keepdim=True) + 1e-5).rsqrt()
+        return _squared_dot_products(standardised.mT) / examples**2 / _count_ordered_pairs(width)
 
 
 @dataclass(frozen=True)
 class VarianceCovariance:
-    """VICReg's two terms (Bardes et al. 2022), by default in its proportion of 25 to 1.
+    """The variance and covariance terms of VICReg (Bardes et al. 2022).
 
-    The mean shortfall of each feature's standard deviation from `target`, plus `covariance_weight` times
-    the squared covariances between different features, summed and divided by D.
+        meanᵢ max(0, target - √(Cᵢᵢ + 0.0001)) + covariance_weight × Σ over i ≠ j of Cᵢⱼ² / D
+
+    C is the covariance matrix of the features across the batch.
+
+    Args:
+        target: The standard deviation that each feature should at least have.
+        covariance_weight: The weight of the second term. The default gives VICReg's proportion of 25 to 1.
+
+    Example:
+        >>> VarianceCovariance()(torch.ones(4, 3))  # constant features fall short of the target
+        tensor(0.9900)
     """
 
     kind: ClassVar = "regulariser"
@@ -222,26 +380,38 @@ class VarianceCovariance:
 
     def __post_init__(self) -> None:
         require_positive(target=self.target)
-        if not self.covariance_weight >= 0:
-            raise InputError(f"covariance_weight must not be negative, but is {self.covariance_weight}")
+        require_non_negative(covariance_weight=self.covariance_weight)
 
     def __call__(self, features: Tensor) -> Tensor:
+        """Compute the regulariser.
+
+        Args:
+            features: A tensor of shape `(..., B, D)`.
+
+        Returns:
+            Values of at least 0, with shape `(...)`.
+        """
         examples, width = features.shape[-2:]
+        # With this scale, the dot product of two columns is their covariance.
         centred = (features - features.mean(-2, keepdim=True)) / max(examples - 1, 1) ** 0.5
-        shortfall = torch.relu(self.target - (centred.square().sum(-2) + 1e-4).sqrt()).mean(-1)
-        return shortfall + self.covariance_weight * _cross_products(centred.mT) / width
+        deviations = (centred.square().sum(-2) + 1e-4).sqrt()
+        shortfall = torch.relu(self.target - deviations).mean(-1)
+        return shortfall + self.covariance_weight * _squared_dot_products(centred.mT) / width
 
 
 # These handle leading axes themselves, so one call serves all models.
 _BATCHED_REGULARISERS = (SpreadRegulariser, ScaleFreeSpread, RepellingTerm, Decorrelation, VarianceCovariance)
 
 
-def _cross_products(rows: Tensor) -> Tensor:
-    """The sum of squared dot products between different rows."""
-    # Both Gram matrices have the same Frobenius norm, so take the smaller.
+def _squared_dot_products(rows: Tensor) -> Tensor:
+    """Sum the squared dot products over all ordered pairs of different rows."""
+    # Both Gram matrices have the same Frobenius norm, so compute the smaller one.
     gram = rows @ rows.mT if rows.shape[-2] <= rows.shape[-1] else rows.mT @ rows
-    return gram.square().sum((-1, -2)) - rows.square().sum(-1).square().sum(-1)
+    all_pairs = gram.square().sum((-1, -2))
+    each_with_itself = rows.square().sum(-1).square().sum(-1)
+    return all_pairs - each_with_itself
 
 
-def _ordered_pairs(count: int) -> int:
+def _count_ordered_pairs(count: int) -> int:
+    """Count the ordered pairs of different items, but return at least 1, as the result is a divisor."""
     return max(count * (count - 1), 1)

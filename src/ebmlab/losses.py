@@ -1,8 +1,12 @@
-"""Losses for energies that are minimised.
+"""Losses that fit an energy to data. There are three kinds, which each class names in its `kind`.
 
-A sampler-free loss, `loss(energy, x, generator=None) -> scalar`, runs no chains. It calls the energy once,
-with the rows that stand for `x` first, so their features can be captured. A hybrid loss also takes
-`sampled`, the ends of its `chains`, and its last call of the energy is the one for `x`.
+- A contrastive loss, `loss(real_energies, sampled_energies)`, compares the data with a sampler's output.
+- A sampler-free loss, `loss(energy, x, generator=None)`, needs no chains. It calls the energy once, and the
+  first B rows of that call are `x` or a noisy copy of it, so a regulariser can capture their features.
+- A hybrid loss is called like a sampler-free loss, but also takes `sampled`, the output of as many chains as
+  its attribute `chains` asks for. Its last call of the energy is the one on `x`.
+
+Each returns a scalar to minimise.
 """
 
 import math
@@ -14,22 +18,35 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from ebmlab.energies import Energy, energy_values, one_per_row
-from ebmlab.errors import InputError, require_positive
+from ebmlab.errors import InputError, require_non_negative, require_positive
 from ebmlab.randomness import on_device
 
 __all__ = ["ContrastiveDivergence", "DenoisingScoreMatching", "EnergyDiscrepancy", "MultiscaleMatching"]
 
-SAMPLER_FREE, HYBRID = "sampler-free loss", "hybrid loss"
-DATA_SPREAD = 0.5  # of a typical pixel in [-1, 1]
-LOST_NATS = 100  # above the data's energy; or one for each coordinate, if that is more
-COARSE_SIDES = (4, 16)  # in pixels
+SAMPLER_FREE = "sampler-free loss"
+HYBRID = "hybrid loss"
+DATA_STD = 0.5  # the standard deviation of a typical pixel in [-1, 1]
+# A chain has diverged if its energy exceeds the data's by this much, and by more than 1 per coordinate.
+DIVERGED_ENERGY_GAP = 100
+COARSE_PATCH_SIDES = (4, 16)  # in pixels
 
 
 @dataclass(frozen=True)
 class ContrastiveDivergence:
-    """mean E(real) - mean E(sampled) + alpha * (mean E(real)² + mean E(sampled)²).
+    """The contrastive divergence loss, with an L2 penalty on the energies.
 
-    The penalty holds the energies near zero; without it training soon runs away.
+        mean E(real) - mean E(sampled) + alpha × (mean E(real)² + mean E(sampled)²)
+
+    If the samples come from the model, the first two terms have the gradient of the negative
+    log-likelihood. The penalty holds the energies near zero. Without it, training soon diverges.
+
+    Args:
+        alpha: The weight of the penalty.
+
+    Example:
+        >>> loss = ContrastiveDivergence(alpha=0.5)
+        >>> loss(torch.tensor([1.0]), torch.tensor([3.0]))  # 1 - 3 + 0.5 × (1 + 9)
+        tensor(3.)
     """
 
     kind: ClassVar = "contrastive loss"
@@ -37,21 +54,39 @@ class ContrastiveDivergence:
     alpha: float = 0.1
 
     def __post_init__(self) -> None:
-        if not self.alpha >= 0:
-            raise InputError(f"alpha must not be negative, but is {self.alpha}")
+        require_non_negative(alpha=self.alpha)
 
     def __call__(self, real: Tensor, sampled: Tensor) -> Tensor:
-        """The loss of two batches of energies."""
-        real, sampled = one_per_row(real), one_per_row(sampled)
+        """Compute the loss from two batches of energies, which may differ in size.
+
+        Args:
+            real: The energies of the training examples, with shape `(B,)` or `(B, 1)`.
+            sampled: The energies of the model's samples, with shape `(N,)` or `(N, 1)`.
+
+        Returns:
+            The loss, as a scalar.
+        """
+        real = one_per_row(real)
+        sampled = one_per_row(sampled)
         return real.mean() - sampled.mean() + self.alpha * (real.square().mean() + sampled.square().mean())
 
 
 @dataclass(frozen=True)
 class DenoisingScoreMatching:
-    """Half the mean of ‖noise × ∇E(x + noise × z) - z‖² over standard normal z (Vincent 2011).
+    """Denoising score matching (Vincent 2011), which trains the energy's gradient and needs no sampler.
 
-    Its optimum is the data blurred by `noise`. It trains the energy's slope, so it needs smooth
-    activations, and says little about the weights of modes that are far apart.
+        mean ‖noise × ∇E(x + noise × z) - z‖² / 2,  for standard normal z
+
+    At its optimum, exp(-E) is the data blurred by Gaussian noise. It needs smooth activations, and it
+    says little about the relative weights of modes that are far apart.
+
+    Args:
+        noise: The standard deviation of the noise that is added to the data.
+
+    Example:
+        >>> from ebmlab.energies import MlpEnergy
+        >>> energy = MlpEnergy(width=16, activation="silu")
+        >>> DenoisingScoreMatching(noise=0.1)(energy, torch.randn(8, 2)).backward()
     """
 
     kind: ClassVar = SAMPLER_FREE
@@ -62,24 +97,54 @@ class DenoisingScoreMatching:
         require_positive(noise=self.noise)
 
     def __call__(self, energy: Energy, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        # Each z with its negative: the largest part of the gradient's variance cancels.
-        z = _normal(x.shape, x, generator)
+        """Estimate the loss on one batch.
+
+        Args:
+            energy: The energy to train. It is called once, on 2 B noisy examples.
+            x: The training examples, with shape `(B, ...)`.
+            generator: The source of the noise. By default it is PyTorch's global generator.
+
+        Returns:
+            The loss, as a scalar.
+        """
+        # Pairing each z with its negative cancels the largest part of the gradient's variance.
+        z = _standard_normal(x.shape, x, generator)
         z = torch.cat([z, -z])
-        slope = _slope(energy, torch.cat([x, x]) + self.noise * z)
-        return (self.noise * slope - z).square().sum() / (2 * len(z))
+        gradient = _input_gradient(energy, torch.cat([x, x]) + self.noise * z)
+        return (self.noise * gradient - z).square().sum() / (2 * len(z))
 
 
 @dataclass(frozen=True)
 class MultiscaleMatching:
-    """Denoising at every noise level from `least_blur` to `most_blur`, with a contrast at `blur`.
+    """Denoising score matching at many noise levels, plus a contrastive term at one level.
 
-    blur² ∇E is fitted to the noise in its input, whose level the energy is not told (Li et al. 2019). That
-    leads chains to the data, but leaves the modes' weights loose, so long chains drift. The contrast holds
-    them: the mean energy of the data blurred by `blur`, less that of `sampled`, times `contrast`. Both terms
-    are per coordinate. `chains` is how many samples it wants at each step.
+        denoising = mean w(σ) × (blur² ∇E(x + σ z) - σ z)²,  with w(σ) = 1 / σ² + 1 / 0.5²
+        gap       = (mean E(x + blur × z) - mean E(sampled)) / coordinates
+        loss      = denoising + contrast × gap
 
-    An error in an image's overall colour is tiny in each pixel, but a chain adds it up. `coarse` weighs the
-    errors again, averaged over patches.
+    Here z is standard normal, and the first mean runs over examples and coordinates. Each example gets its
+    own noise level σ, which the energy is not told (Li et al. 2019). Denoising leads chains to the data, but
+    hardly constrains the weights of the modes, so long chains drift. The contrastive term corrects those
+    weights. The loss aims for an exp(-E) that is the data blurred by `blur`.
+
+    Args:
+        blur: The standard deviation of the noise in the data that exp(-E) models.
+        least_blur: The lowest noise level σ.
+        most_blur: The highest noise level σ.
+        contrast: The weight of the contrastive term.
+        chains: How many samples the training loop should pass as `sampled` at each step.
+        coarse: The weight of an extra term for images, which penalises the denoising errors again after
+            averaging them over patches of 4 × 4 and 16 × 16 pixels. An error in an image's overall colour
+            is tiny in each pixel, but it adds up along a chain.
+
+    Example:
+        >>> from ebmlab.sampling import AnnealedLangevin
+        >>> from ebmlab.unet import UNetEnergy
+        >>> energy = UNetEnergy(input_shape=(1, 8, 8), width=4)
+        >>> loss = MultiscaleMatching()
+        >>> real = torch.rand(16, 1, 8, 8) * 2 - 1
+        >>> sampled = AnnealedLangevin(steps=4, step_size=1, blur=1)(energy, loss.blurred(real))
+        >>> loss(energy, real, sampled=sampled).backward()
     """
 
     kind: ClassVar = HYBRID
@@ -95,9 +160,7 @@ class MultiscaleMatching:
         require_positive(least_blur=self.least_blur, chains=self.chains)
         if not self.least_blur <= self.blur <= self.most_blur:
             raise InputError(f"blur must be from {self.least_blur} to {self.most_blur}, not {self.blur}")
-        for name, weight in {"contrast": self.contrast, "coarse": self.coarse}.items():
-            if not weight >= 0:
-                raise InputError(f"{name} must not be negative, but is {weight}")
+        require_non_negative(contrast=self.contrast, coarse=self.coarse)
 
     def __call__(
         self,
@@ -106,40 +169,101 @@ class MultiscaleMatching:
         generator: torch.Generator | None = None,
         sampled: Tensor | None = None,
     ) -> Tensor:
+        """Estimate the loss on one batch.
+
+        Args:
+            energy: The energy to train.
+            x: The training examples, with shape `(B, ...)`. With `coarse`, they must be `(B, C, H, W)`.
+            generator: The source of the noise. By default it is PyTorch's global generator.
+            sampled: Samples from exp(-E), with shape `(N, ...)`. No gradient flows into them. If this is
+                None, the contrastive term is left out.
+
+        Returns:
+            The loss, as a scalar.
+        """
         generator = on_device(generator, x.device)
-        # One row in each stratum of the levels, which lean a little towards the high ones.
-        offsets = torch.rand(len(x), generator=generator, device=x.device)
-        along = ((torch.arange(len(x), device=x.device) + offsets) / len(x)).view(-1, *[1] * (x.ndim - 1))
-        level = self.least_blur * (self.most_blur / self.least_blur) ** along**0.8
-        noise, gap = level * _normal(x.shape, x, generator), x.new_zeros(())
+        levels = self._noise_levels(x, generator)
+        noise = levels * _standard_normal(x.shape, x, generator)
         if sampled is not None and self.contrast:
-            real = self.blurred(x[: len(sampled)], generator)
-            energies = energy_values(energy, torch.cat([real, sampled.detach()]))
-            usual, drawn = energies[: len(real)].mean(), energies[len(real) :]
-            # A chain that has run away is no sample. Raising its energy would pay without limit.
-            lost = drawn > usual + max(x[0].numel(), LOST_NATS)
-            gap = (usual - torch.where(lost, usual, drawn).mean()) / x[0].numel()
-        # Weighted by the inverse of a Gaussian model's error, so that every level counts alike.
-        errors, weights = self.blur**2 * _slope(energy, x + noise) - noise, level**-2 + DATA_SPREAD**-2
+            gap = self._energy_gap(energy, x, sampled, generator)
+        else:
+            gap = x.new_zeros(())
+        errors = self.blur**2 * _input_gradient(energy, x + noise) - noise
+        # The weight is the inverse of a Gaussian model's squared error, so that every level counts alike.
+        weights = levels**-2 + DATA_STD**-2
         loss = (errors.square() * weights).mean() + self.contrast * gap
-        if not self.coarse:
-            return loss
-        if x.ndim != 4:
-            raise InputError(f"coarse needs images, and these rows have the shape {tuple(x.shape[1:])}")
-        means = {side: avg_pool2d(errors, side, ceil_mode=True) for side in COARSE_SIDES}
-        return loss + self.coarse * sum(side * (means[side].square() * weights).mean() for side in means)
+        if self.coarse:
+            loss = loss + self.coarse * _coarse_error(errors, weights)
+        return loss
 
     def blurred(self, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """Draws from what exp(-E) should be. Training chains start from these."""
-        return x + self.blur * _normal(x.shape, x, generator)
+        """Add noise of standard deviation `blur`, which turns data into draws from the ideal exp(-E).
+
+        Training chains start from these.
+
+        Args:
+            x: Clean examples, with shape `(B, ...)`.
+            generator: The source of the noise. By default it is PyTorch's global generator.
+
+        Returns:
+            The noisy examples, with the shape of `x`.
+        """
+        return x + self.blur * _standard_normal(x.shape, x, generator)
+
+    def _noise_levels(self, x: Tensor, generator: torch.Generator | None) -> Tensor:
+        """Draw a noise level for each example, in a shape that broadcasts against `x`."""
+        # The draws are stratified: example i gets a quantile between i / B and (i + 1) / B.
+        offsets = torch.rand(len(x), generator=generator, device=x.device)
+        quantiles = (torch.arange(len(x), device=x.device) + offsets) / len(x)
+        quantiles = quantiles.view(-1, *[1] * (x.ndim - 1))
+        # The levels are nearly log-uniform. The power of 0.8 makes high ones a little more common.
+        return self.least_blur * (self.most_blur / self.least_blur) ** quantiles**0.8
+
+    def _energy_gap(
+        self, energy: Energy, x: Tensor, sampled: Tensor, generator: torch.Generator | None
+    ) -> Tensor:
+        """Compute the mean energy of blurred data minus that of the samples, per coordinate."""
+        coordinates = x[0].numel()
+        real = self.blurred(x[: len(sampled)], generator)
+        energies = energy_values(energy, torch.cat([real, sampled.detach()]))
+        real_mean = energies[: len(real)].mean()
+        sampled_energies = energies[len(real) :]
+        # A diverged chain is left out, because raising its energy would lower the loss without limit.
+        diverged = sampled_energies > real_mean + max(coordinates, DIVERGED_ENERGY_GAP)
+        return (real_mean - torch.where(diverged, real_mean, sampled_energies).mean()) / coordinates
+
+
+def _coarse_error(errors: Tensor, weights: Tensor) -> Tensor:
+    """Average the denoising errors over patches of each size, and sum their weighted mean squares."""
+    if errors.ndim != 4:
+        raise InputError(
+            f"coarse needs images, but each example has the shape {tuple(errors.shape[1:])}. Set coarse=0."
+        )
+    total = errors.new_zeros(())
+    for side in COARSE_PATCH_SIDES:
+        patch_means = avg_pool2d(errors, side, ceil_mode=True)
+        total = total + side * (patch_means.square() * weights).mean()
+    return total
 
 
 @dataclass(frozen=True)
 class EnergyDiscrepancy:
-    """The mean of log((w + Σ exp(E(x) - E(x'))) / M) (Schröder et al. 2023).
+    """The energy discrepancy (Schröder et al. 2023), which needs neither a sampler nor the energy's gradient.
 
-    x is perturbed once by Gaussian `noise`, and that point again for each of the M `contrasts` x'.
-    `stabiliser` is w, which bounds the loss below.
+        mean log((w + Σⱼ exp(E(x) - E(x'ⱼ))) / M),  with x'ⱼ = x + noise × z + noise × zⱼ
+
+    Each example x is perturbed once, by a standard normal z, and that point is perturbed again for each of
+    the M contrast points x'ⱼ.
+
+    Args:
+        noise: The standard deviation of each of the two perturbations.
+        contrasts: M, the number of contrast points for each example.
+        stabiliser: w, which keeps the loss from falling below log(w / M).
+
+    Example:
+        >>> from ebmlab.energies import MlpEnergy
+        >>> energy = MlpEnergy(width=16)
+        >>> EnergyDiscrepancy(noise=1.0, contrasts=4)(energy, torch.randn(8, 2)).backward()
     """
 
     kind: ClassVar = SAMPLER_FREE
@@ -152,17 +276,32 @@ class EnergyDiscrepancy:
         require_positive(noise=self.noise, contrasts=self.contrasts, stabiliser=self.stabiliser)
 
     def __call__(self, energy: Energy, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        z = self.noise * _normal((1 + self.contrasts, *x.shape), x, generator)
-        energies = energy_values(energy, torch.cat([x, *(x + z[0] + z[1:])])).view(len(z), len(x))
-        floor = torch.full_like(energies[:1], math.log(self.stabiliser))
-        return torch.cat([floor, energies[0] - energies[1:]]).logsumexp(0).mean() - math.log(self.contrasts)
+        """Estimate the loss on one batch.
+
+        Args:
+            energy: The energy to train. It is called once, on (1 + M) B rows, of which `x` is the first B.
+            x: The training examples, with shape `(B, ...)`.
+            generator: The source of the noise. By default it is PyTorch's global generator.
+
+        Returns:
+            The loss, as a scalar.
+        """
+        perturbations = self.noise * _standard_normal((1 + self.contrasts, *x.shape), x, generator)
+        contrast_points = x + perturbations[0] + perturbations[1:]
+        # Row 0 has the energies of x, and row j those of the j-th contrast points.
+        energies = energy_values(energy, torch.cat([x, *contrast_points])).view(1 + self.contrasts, len(x))
+        log_stabiliser = torch.full_like(energies[:1], math.log(self.stabiliser))
+        log_terms = torch.cat([log_stabiliser, energies[0] - energies[1:]])
+        return log_terms.logsumexp(0).mean() - math.log(self.contrasts)
 
 
-def _slope(energy: Energy, x: Tensor) -> Tensor:
+def _input_gradient(energy: Energy, x: Tensor) -> Tensor:
+    """Compute ∇E(x), with a graph that lets a loss on it be differentiated with respect to the weights."""
     with torch.enable_grad():
         x = x.detach().requires_grad_()
         return torch.autograd.grad(energy_values(energy, x).sum(), x, create_graph=True)[0]
 
 
-def _normal(shape: tuple[int, ...], like: Tensor, generator: torch.Generator | None) -> Tensor:
+def _standard_normal(shape: tuple[int, ...], like: Tensor, generator: torch.Generator | None) -> Tensor:
+    """Draw standard normal noise with the device and dtype of `like`."""
     return torch.randn(shape, generator=on_device(generator, like.device), device=like.device).to(like)

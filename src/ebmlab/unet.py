@@ -11,15 +11,32 @@ from ebmlab.errors import InputError, require_positive
 
 __all__ = ["UNetEnergy"]
 
-SMALLEST_SIDE = 4
+BOTTLENECK_SIDE = 4  # the image is halved until no side is longer than this
 
 
 class UNetEnergy(nn.Module):
-    """E(x) = (‖x (1 + g) - f‖² / 2 + head(features)) / blur², where a U-Net computes f and g from x alone.
+    """An energy that measures how far an example is from a U-Net's reconstruction of it.
 
-    `input_shape` is that of an image of any size, or of a vector. Stages of `blocks` residual convolutions
-    halve the image until no side is over 4, with `width`, then 2 and 4 times as many channels. Two dense
-    layers then give 8 × `width` features. Untrained, it is a Gaussian of standard deviation `blur`.
+        E(x) = (‖x (1 + g) - f‖² / 2 + head(features)) / blur²
+
+    The U-Net computes the image f, the per-pixel gain g and the features from x alone, and is not told the
+    noise level. Before training, f, g and the head are zero, so exp(-E) is a Gaussian with standard
+    deviation `blur`. Train it with `MultiscaleMatching`, and sample from it with `AnnealedLangevin`.
+
+    A strided convolution halves the image, and each stage halves it again, until no side is longer than 4
+    pixels. The number of channels doubles at each stage, up to 4 × `width`. Two linear layers at the
+    bottleneck give the 8 × `width` features that a diversity regulariser sees.
+
+    Args:
+        input_shape: The shape of one example: `(channels, height, width)` of any size, or `(size,)`.
+        width: The number of channels after the first convolution.
+        blocks: The number of residual convolutions in each stage, on the way down and again on the way up.
+        blur: The standard deviation of the noise in the data that exp(-E) models. Use the loss's `blur`.
+
+    Example:
+        >>> energy = UNetEnergy(input_shape=(1, 8, 8), width=4)
+        >>> energy(torch.ones(2, 1, 8, 8)).tolist()  # ‖x‖² / 2, as it is untrained
+        [32.0, 32.0]
     """
 
     kind = "energy"
@@ -31,54 +48,87 @@ class UNetEnergy(nn.Module):
         require_positive(width=width, blocks=blocks, blur=blur)
         if len(input_shape) not in (1, 3) or min(input_shape) < 1:
             raise InputError(f"input_shape must be (channels, height, width) or (size,), not {input_shape}")
-        self.shape, self.blur = (*input_shape, 1, 1)[:3], blur
-        channels, features, size = width, 8 * width, [math.ceil(side / 2) for side in self.shape[1:]]
-        self.stem, self.stages = nn.Conv2d(self.shape[0], width, 4, 2, 1), nn.ModuleList()
-        while max(size) > SMALLEST_SIDE:
-            self.stages.append(_Stage(channels, deeper := min(2 * channels, 4 * width), blocks, features))
-            channels, size = deeper, [math.ceil(side / 2) for side in size]
-        flat = channels * math.prod(size)
+        # A vector is treated as an image of one pixel with many channels.
+        self.shape = tuple(input_shape) if len(input_shape) == 3 else (input_shape[0], 1, 1)
+        self.blur = blur
+        features = 8 * width
+
+        self.stem = nn.Conv2d(self.shape[0], width, 4, stride=2, padding=1)
+        channels = width
+        size = _halved(self.shape[1:])
+        self.stages = nn.ModuleList()
+        while max(size) > BOTTLENECK_SIDE:
+            deeper_channels = min(2 * channels, 4 * width)
+            self.stages.append(_Stage(channels, deeper_channels, blocks, features))
+            channels = deeper_channels
+            size = _halved(size)
+
+        bottleneck = channels * math.prod(size)
+        # The extra input is the logarithm of the example's mean square.
         self.encode = nn.Sequential(
-            nn.Linear(flat + 1, features), nn.SiLU(), nn.Linear(features, features), nn.SiLU()
+            nn.Linear(bottleneck + 1, features), nn.SiLU(), nn.Linear(features, features), nn.SiLU()
         )
-        self.decode = nn.Linear(features, flat)
-        self.paint = _zeroed(nn.Conv2d(width, 8 * self.shape[0], 3, padding=1))
-        self.head = _zeroed(nn.Linear(features, 1, bias=False))
+        self.decode = nn.Linear(features, bottleneck)
+        # For each input channel, this gives f and g on a patch of 2 × 2 pixels.
+        self.paint = _zero_initialised(nn.Conv2d(width, 8 * self.shape[0], 3, padding=1))
+        self.head = _zero_initialised(nn.Linear(features, 1, bias=False))
 
     def forward(self, x: Tensor) -> Tensor:
-        x, (_, height, width) = x.reshape(len(x), *self.shape), self.shape
-        # The network is not told how noisy x is. It gets x at one scale, and that scale as a clue.
-        power = x.square().mean((1, 2, 3), keepdim=True) + 0.1
-        scaled = pad(x * power.rsqrt(), (0, width % 2, 0, height % 2))
-        maps, skipped = self.stem(scaled.contiguous(memory_format=torch.channels_last)), []
+        """Compute the energy of each example.
+
+        Args:
+            x: The examples, with shape `(B, *input_shape)`.
+
+        Returns:
+            The energies, with shape `(B,)`.
+        """
+        x = x.reshape(len(x), *self.shape)
+        _, height, width = self.shape
+        # The network is not told how noisy x is. It gets x normalised, and the scale as a separate input.
+        mean_square = x.square().mean((1, 2, 3), keepdim=True) + 0.1
+        normalised = pad(x * mean_square.rsqrt(), (0, width % 2, 0, height % 2))
+        maps = self.stem(normalised.contiguous(memory_format=torch.channels_last))
+
+        skip_connections = []
         for stage in self.stages:
-            skipped.append(stage.before(maps))  # type: ignore[operator]
-            maps = stage.down(silu(skipped[-1]))  # type: ignore[operator]
-        features = self.encode(torch.cat([silu(maps).flatten(1), power.log().flatten(1)], 1))
+            maps = stage.before(maps)  # type: ignore[operator]
+            skip_connections.append(maps)
+            maps = stage.down(silu(maps))  # type: ignore[operator]
+
+        features = self.encode(torch.cat([silu(maps).flatten(1), mean_square.log().flatten(1)], 1))
         maps = maps + self.decode(features).view(maps.shape)
         for stage in reversed(self.stages):
-            maps = stage(maps, skipped.pop(), features)
-        image, gain = _doubled(self.paint(silu(maps)), x).to(x.dtype).chunk(2, 1)
-        distance = (x * (1 + gain) - image).square().sum((1, 2, 3))
-        return (distance / 2 + self.head(features).squeeze(1)) / self.blur**2
+            maps = stage(maps, skip_connections.pop(), features)
+
+        image, gain = _upsample(self.paint(silu(maps)), like=x).to(x.dtype).chunk(2, 1)
+        squared_distance = (x * (1 + gain) - image).square().sum((1, 2, 3))
+        return (squared_distance / 2 + self.head(features).squeeze(1)) / self.blur**2
 
 
 class _Stage(nn.Module):
-    """The layers at one size, on the way down and on the way up. A call is the way up."""
+    """The U-Net's layers at one resolution.
 
-    def __init__(self, channels: int, deeper: int, blocks: int, features: int) -> None:
+    The way down is `before` and then `down`. Calling the stage runs the way up, in which the bottleneck's
+    features scale and shift each channel.
+    """
+
+    def __init__(self, channels: int, deeper_channels: int, blocks: int, features: int) -> None:
         super().__init__()
         self.before = nn.Sequential(*(_Residual(channels) for _ in range(blocks)))
-        self.down, self.up = nn.Conv2d(channels, deeper, 3, 2, 1), nn.Conv2d(deeper, 4 * channels, 1)
-        self.modulate = _zeroed(nn.Linear(features, 2 * channels))
+        self.down = nn.Conv2d(channels, deeper_channels, 3, stride=2, padding=1)
+        self.up = nn.Conv2d(deeper_channels, 4 * channels, 1)
+        self.modulate = _zero_initialised(nn.Linear(features, 2 * channels))
         self.after = nn.Sequential(*(_Residual(channels) for _ in range(blocks)))
 
-    def forward(self, deeper: Tensor, skipped: Tensor, features: Tensor) -> Tensor:
+    def forward(self, deeper_maps: Tensor, skip_connection: Tensor, features: Tensor) -> Tensor:
         gain, shift = self.modulate(features)[..., None, None].chunk(2, 1)
-        return self.after(torch.addcmul(shift, _doubled(self.up(silu(deeper)), skipped) + skipped, 1 + gain))
+        maps = _upsample(self.up(silu(deeper_maps)), like=skip_connection) + skip_connection
+        return self.after(torch.addcmul(shift, maps, 1 + gain))
 
 
 class _Residual(nn.Module):
+    """A residual block with one convolution."""
+
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.convolution = nn.Conv2d(channels, channels, 3, padding=1)
@@ -87,11 +137,16 @@ class _Residual(nn.Module):
         return maps + self.convolution(silu(maps))
 
 
-def _doubled(maps: Tensor, like: Tensor) -> Tensor:
+def _halved(size: Sequence[int]) -> list[int]:
+    return [math.ceil(side / 2) for side in size]
+
+
+def _upsample(maps: Tensor, like: Tensor) -> Tensor:
+    """Turn every four channels into 2 × 2 pixels, and crop the result to the height and width of `like`."""
     return pixel_shuffle(maps, 2)[..., : like.shape[2], : like.shape[3]]
 
 
-def _zeroed(layer: nn.Module) -> nn.Module:
+def _zero_initialised(layer: nn.Module) -> nn.Module:
     for weights in layer.parameters():
         nn.init.zeros_(weights)
     return layer

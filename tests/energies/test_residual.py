@@ -28,7 +28,7 @@ def images(count, shape=SHAPE, step=0):
 
 
 def true_norms(energy, shape=SHAPE):
-    """Of each layer's whole matrix, which is its answer to each pixel less its answer to none."""
+    """Compute each layer's exact operator norm, from the matrix of its responses to single pixels."""
     inputs = {}
     for layer in (energy := copy.deepcopy(energy)).modules():
         if isinstance(layer, nn.Conv2d | nn.Linear):
@@ -43,7 +43,7 @@ def true_norms(energy, shape=SHAPE):
 
 
 def trained(steps, meanwhile=lambda energy: None):
-    """An energy and its average, from a user's own loop."""
+    """Train an energy in a plain loop, and return it with its moving average."""
     energy = make(spectral_norm=True)
     average, optimiser = copy.deepcopy(energy).eval(), torch.optim.Adam(energy.parameters(), 3e-3)
     for step in range(steps):
@@ -79,7 +79,7 @@ def test_the_norm_holds_through_training_for_the_weights_and_for_their_average()
     assert true_norms(average) == pytest.approx([1] * 10, abs=0.02)
 
 
-def test_chains_and_trials_in_either_mode_change_no_bit_of_training():
+def test_sampling_in_either_mode_changes_no_bit_of_training():
     def sample(energy):
         for mode, sampler in ((True, Langevin(3, 1.0, 0.1)), (False, Mala(2, 0.1))):
             sampler(energy.train(mode), images(2))

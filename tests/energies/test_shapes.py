@@ -1,4 +1,4 @@
-"""Whatever calls an energy takes (B,) and (B, 1) alike, and no other shape."""
+"""Whatever calls an energy accepts outputs of shape (B,) and (B, 1) alike, and refuses any other."""
 
 import pytest
 import torch

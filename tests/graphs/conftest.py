@@ -18,7 +18,10 @@ def tensors(values):
 
 
 class StandIn(TorchDispatchMode):
-    """As a CUDA graph: no host read while it records, no result until it replays, and then no Python."""
+    """Imitates a CUDA graph on the CPU.
+
+    It refuses to read a value while it records, gives no result until it replays, and replays no Python.
+    """
 
     def __init__(self):
         super().__init__()
@@ -33,7 +36,7 @@ class StandIn(TorchDispatchMode):
         read = {tensor.untyped_storage().data_ptr() for tensor in tensors((args, kwargs))}
         made = [x.untyped_storage().data_ptr() not in read for x in tensors(result)]
         if any(made) or function._schema.is_mutable:
-            # The memory as it is now: giving a parameter other `data` does not reach a graph.
+            # Pin the memory as it is now, since a real graph does not follow a parameter's new `data`.
             pinned = tree_map_only(torch.Tensor, torch.detach, (args, kwargs, result))
             self.calls.append((function, *pinned, made))
         return result
@@ -63,7 +66,7 @@ class StandIn(TorchDispatchMode):
 
 @pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.device)])
 def gpu(request, monkeypatch):
-    """Has the `device`, and counts `records` and `replays`. The first replay of a graph is its check."""
+    """Give the `device`, and count `records` and `replays`. A graph's first replay is its verification."""
     device = request.getfixturevalue("device") if request.param == "real" else torch.device("cpu")
     if request.param == "real" and device.type not in graphs.RECORDERS:
         pytest.skip(f"{device} has no graphs")

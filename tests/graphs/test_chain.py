@@ -1,4 +1,4 @@
-"""Whatever an energy does, and however it changes, `auto` gives the bits of `torch`."""
+"""Whatever an energy does, and however it changes, the backends `auto` and `torch` are bit-identical."""
 
 import copy
 from dataclasses import replace
@@ -18,7 +18,7 @@ SAMPLER = Langevin(4, 0.5, "tied", 0.2, (-1, 1), walls="reflect", schedule="geom
 
 
 class Energy(nn.Module):
-    """Some layers, beside a connection through `extra`."""
+    """An energy with a stack of layers, and a skip connection through the function `extra`."""
 
     def __init__(self, *layers, extra=lambda self, x: x):
         super().__init__()
@@ -30,7 +30,10 @@ class Energy(nn.Module):
 
 
 def agree(gpu, energy, sampler=SAMPLER, shape=(5, 3), twin=None, calls=3):
-    """Return the number of replays. `twin` takes the eager calls of an energy that they would change."""
+    """Assert that the sampler agrees with the eager backend, and return the number of replays.
+
+    If sampling changes the energy, pass a copy as `twin`, which then takes the eager calls.
+    """
     before, pairs = gpu.replays, []
     for seed in range(calls):
         x, pair = torch.rand(shape, device=gpu.device), []
@@ -38,7 +41,7 @@ def agree(gpu, energy, sampler=SAMPLER, shape=(5, 3), twin=None, calls=3):
             torch.manual_seed(seed)
             pair.append(chosen(model, x, torch.Generator().manual_seed(seed)))
         pairs.append(pair)
-    for ours, eager in pairs:  # only now, in case a replay overwrites an earlier result
+    for ours, eager in pairs:  # compared at the end, in case a replay overwrites an earlier result
         assert torch.equal(ours, eager)
         assert not ours.requires_grad
     return gpu.replays - before
@@ -136,7 +139,7 @@ def test_a_later_mode_or_hook_is_obeyed(gpu):
     assert (agree(gpu, energy, calls=1), len(calls)) == (0, 2 * SAMPLER.steps)
 
 
-def test_under_autocast_it_casts_todays_weights(gpu):
+def test_under_autocast_it_casts_the_current_weights(gpu):
     energy = Energy().to(gpu.device)
     agree(gpu, energy)
     for replays in (2, 3):
@@ -154,7 +157,7 @@ def test_a_graph_serves_in_and_out_of_inference_mode(gpu):
 
 
 def test_a_long_chain_replays_in_pieces_that_share_a_graph(gpu, monkeypatch):
-    monkeypatch.setattr(langevin, "GRAPH_NOISE_BYTES", 3 * 5 * 3 * 4)
+    monkeypatch.setattr(langevin, "MAX_GRAPH_NOISE_BYTES", 3 * 5 * 3 * 4)
     sampler, energy = replace(SAMPLER, steps=11, schedule="constant"), Energy().to(gpu.device)
     assert (agree(gpu, energy, sampler), gpu.records) == (8 + 2, 2)
     assert agree(gpu, energy, replace(sampler, schedule="linear")) == 2 * 4
@@ -174,10 +177,14 @@ def test_a_bad_recording_is_dropped_for_good_and_the_process_goes_on(gpu, fault)
 
     def work(x):
         calls.append(x is given)
-        # The rehearsal passes, so that on a GPU it is the capture itself that fails.
+        # The warm-up passes, so that on a GPU it is the capture itself that fails.
         if x is given or (x.is_cuda and not torch.cuda.is_current_stream_capturing()):
             return [2 * x]
-        return [3 * x if fault == "other numbers" else x * x.sum().item() if fault == "a wait" else 1 / 0]
+        if fault == "other numbers":
+            return [3 * x]
+        if fault == "a wait":
+            return [x * x.sum().item()]
+        raise ZeroDivisionError("the work fails only while it is recorded")
 
     given = x
     with pytest.warns(RuntimeWarning, match="without a CUDA graph") as caught:

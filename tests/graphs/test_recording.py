@@ -1,4 +1,4 @@
-"""The calls around a capture, with PyTorch's own `torch.cuda.graph` on top of a pretend driver."""
+"""These tests check the calls around a capture, with the real `torch.cuda.graph` on a mock driver."""
 
 import contextlib
 import gc
@@ -64,7 +64,7 @@ def driver(monkeypatch):
     assert state.caller.waited_for is not state.caller
 
 
-def test_it_rehearses_with_waits_refused_and_then_captures_on_the_same_side_stream(driver):
+def test_it_warms_up_with_waits_forbidden_and_then_captures_on_the_same_side_stream(driver):
     seen = []
 
     def work():

@@ -1,4 +1,4 @@
-"""Table 2's step as a graph gives the bits of the learner's own loss."""
+"""Table 2's step as a graph is bit-identical to the learner's own loss."""
 
 import copy
 
@@ -31,7 +31,7 @@ SHAPE = (3, 16, 16)
 
 @pytest.fixture(autouse=True)
 def accelerator_paths(gpu, monkeypatch):
-    """The energies' own paths for a GPU, and its deterministic kernels."""
+    """Make the energies take their code paths for a GPU, with deterministic kernels."""
     if gpu.device.type == "cpu":
         monkeypatch.setattr(torch.Tensor, "is_cpu", False)
     torch.use_deterministic_algorithms(gpu.device.type == "cuda", warn_only=True)

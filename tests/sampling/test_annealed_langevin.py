@@ -34,7 +34,7 @@ def test_a_chain_that_runs_away_is_held_near_the_bounds():
 
 
 def test_a_step_of_denoising_is_the_posterior_mean():
-    # Data of variance 3, blurred by 1.
+    # The data has variance 3 and the blur has variance 1, so the posterior mean is 3/4 of x.
     x = torch.randn(5, 2)
     with torch.inference_mode():
         for steps in (1, 2):

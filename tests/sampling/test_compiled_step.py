@@ -16,7 +16,7 @@ SAMPLER = Langevin(4, 0.5, "tied", 0.2, (-1, 1), "compiled", "reflect", "geometr
 
 @pytest.fixture
 def graphs(monkeypatch):
-    """The graphs that get captured. They run as they are, since generating code takes many seconds."""
+    """Collect the graphs that get captured. They run uncompiled, since generating code takes seconds."""
     captured, compile_ = [], torch.compile
 
     def backend(graph, _):

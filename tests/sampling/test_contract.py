@@ -1,4 +1,4 @@
-"""What every sampler must do, on targets with known moments."""
+"""These tests hold every sampler to the same contract, on targets with known moments."""
 
 import math
 from dataclasses import replace

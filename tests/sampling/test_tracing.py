@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(not library.load(), reason="no kernel")
 
 
 class Reversed(torch.autograd.Function):
-    """The identity, by no operation that could be watched, with its gradient reversed."""
+    """An identity function that reverses the gradient, and calls no operation that the tracer could see."""
 
     @staticmethod
     def forward(context, x, in_place):
@@ -97,7 +97,7 @@ UNSERVED = {
 
 
 def run(energy, backend):
-    """The samples, and the state that sampling leaves in a module."""
+    """Return the samples, and the state that sampling leaves in a copy of the energy."""
     energy = copy.deepcopy(energy)
     torch.manual_seed(0)
     samples = Langevin(2, 1, 0, backend=backend)(energy, torch.randn(5, 4))

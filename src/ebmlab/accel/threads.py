@@ -10,14 +10,20 @@ import torch
 
 @cache
 def torchs_openmp() -> Callable[..., None] | None:
-    """The entry to the OpenMP runtime that torch has loaded, if any. Linking a second can displace it."""
+    """Return `GOMP_parallel` from the OpenMP runtime that PyTorch has loaded, or None if there is none.
+
+    Our libraries do not link a runtime of their own, because a second one can displace PyTorch's.
+    """
     return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
 
 def run_on_all_threads(function: Callable[[object], None], argument: object) -> None:
+    """Call a C function once on each thread, with the same argument, and wait for all of the calls."""
     threads = torch.get_num_threads()
-    # PyTorch's threads spin for milliseconds after each operation, and would take cores from new ones.
-    if parallel := torchs_openmp():
+    # PyTorch's own threads are best: they spin for milliseconds after each operation, and would compete
+    # with new threads for the cores.
+    parallel = torchs_openmp()
+    if parallel is not None:
         parallel(function, argument, threads, 0)
         return
     with ThreadPoolExecutor(threads) as pool:

@@ -1,4 +1,4 @@
-"""A model's measured diversity and generalisation gap, beside the theorems' bounds."""
+"""Measuring a model's diversity and generalisation gap, and comparing them with the theorems' bounds."""
 
 import math
 from collections.abc import Sequence
@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from ebmlab.bounds.complexity import Estimate, finite_rademacher, rademacher
 from ebmlab.bounds.energies import AbsoluteEnergy, ClassificationEnergy, JointEnergy, SquaredEnergy
+from ebmlab.bounds.observation import observe
 from ebmlab.bounds.tasks import Pairs
 from ebmlab.bounds.theorems import (
-    ROUNDING,
+    ROUNDING_SLACK,
     Bound,
     Constants,
     Violation,
@@ -22,76 +23,41 @@ from ebmlab.bounds.theorems import (
     target_violations,
     theta_lower_bound,
 )
-from ebmlab.diversity import capture_features, theta
+from ebmlab.diversity import theta
 from ebmlab.errors import InputError, require_positive
 from ebmlab.randomness import stream
 
-_TASKS: dict[str, type[JointEnergy]] = {
+_ENERGY_OF_TASK: dict[str, type[JointEnergy]] = {
     "squared": SquaredEnergy,
     "absolute": AbsoluteEnergy,
     "classification": ClassificationEnergy,
 }
 
 
-@dataclass(frozen=True)
-class Observation:
-    """Its tensors are float64, on the CPU."""
-
-    layer: str
-    head: nn.Module
-    features: Tensor  # (examples, D)
-    outputs: Tensor | None  # (examples, K), if the model gives just the linear head's output, up to sign
-
-
-def observe(
-    model: nn.Module, inputs: Tensor | Sequence[Tensor], layer: str | None, batch_size: int
-) -> Observation:
-    require_positive(batch_size=batch_size)
-    arguments = list(inputs) if isinstance(inputs, Sequence) else [inputs]
-    if not all(isinstance(argument, Tensor) and argument.ndim for argument in arguments):
-        raise InputError("inputs must be a tensor of examples, or one such tensor for each of the arguments")
-    if len(counts := {len(argument) for argument in arguments}) != 1 or 0 in counts:
-        raise InputError(f"inputs must have one number of examples, at least 1, not {sorted(counts)}")
-    layers = dict(model.named_modules())
-    if layer is None:
-        layer = next((name for name in reversed(layers) if isinstance(layers[name], nn.Linear)), None)
-    device = next(model.parameters(), arguments[0]).device
-    modes = {module: module.training for module in layers.values()}
-    features, outputs = [], []
-    try:
-        model.eval()
-        with torch.no_grad(), capture_features(model, layer) as captured:
-            for batch in zip(*(argument.split(batch_size) for argument in arguments), strict=True):
-                output = model(*(argument.to(device) for argument in batch))
-                if not captured or len(captured[-1]) != len(batch[0]):
-                    raise InputError(f"the model does not call {layer!r} with a row for each example")
-                features.append(captured[-1].reshape(len(batch[0]), -1).cpu().double())
-                outputs.append(_linear_output(layers[str(layer)], captured[-1], output))
-                captured.clear()
-    finally:
-        model.train(modes[model])  # some layers, such as LoRA's, do work when their mode changes
-        for module, mode in modes.items():
-            module.training = mode
-    if not all(part.isfinite().all() for part in features):
-        raise InputError(f"the features that enter {layer!r} are not all finite")
-    linear = [output for output in outputs if output is not None]
-    joined = torch.cat(linear) if len(linear) == len(outputs) else None
-    return Observation(str(layer), layers[str(layer)], torch.cat(features), joined)
-
-
-def _linear_output(head: nn.Module, features: Tensor, output: object) -> Tensor | None:
-    if not (isinstance(head, nn.Linear) and isinstance(output, Tensor) and features.ndim == 2):
-        return None
-    own, given = head(features).cpu().double(), output.cpu().double()
-    if given.numel() != own.numel():
-        return None
-    given = given.reshape(own.shape)
-    return given if torch.allclose(given, own) or torch.allclose(given, -own) else None
-
-
 @dataclass(frozen=True, kw_only=True)
 class DiversityReport:
-    """What `diversity_report` found: `print` it. What does not apply to the model at hand is None."""
+    """The result of `diversity_report`. Print it for a readable summary.
+
+    Args:
+        layer: The name of the layer whose input was measured.
+        examples: m, the number of examples.
+        width: D, the number of features.
+        tau: τ, the share of the examples that must reach ϑ.
+        delta: δ, the probability of failure, both for `theta_lower` and for `bound`.
+        theta: ϑ, as measured on these examples.
+        theta_lower: A lower confidence bound on the population's ϑ.
+        feature_norm: A, as it was given, or else the largest norm of the features.
+        rademacher: The Rademacher complexity of these D features alone. It is a lower estimate of R_m(F),
+            the complexity of the class that they come from.
+        violations: The theorems' assumptions that the model or the data breaks.
+        constants: The inputs to the theorems, with ϑ = `theta_lower`. This is None if the model's output is
+            not a linear function of the features, or if ϑ is too large for the given A.
+        lemma_share: The share of the examples on which the lemma's |G(x)| ≤ S holds. It is None if
+            `constants` is.
+        bound: The task's bound on the generalisation gap. It is None without a task or without `constants`.
+        vacuous: Whether that bound is too loose to show that the model beats chance. It is None if
+            `bound` is.
+    """
 
     layer: str
     examples: int
@@ -101,10 +67,10 @@ class DiversityReport:
     theta: float
     theta_lower: float
     feature_norm: float
-    rademacher: float  # of the layer's own features, so a lower estimate for their class
+    rademacher: float
     violations: list[Violation]
-    constants: Constants | None = None  # with ϑ at its lower confidence bound
-    lemma_share: float | None = None  # of the examples, with |G(x)| ≤ S
+    constants: Constants | None = None
+    lemma_share: float | None = None
     bound: Bound | None = None
     vacuous: bool | None = None
 
@@ -117,22 +83,26 @@ class DiversityReport:
             f"√D A = {math.sqrt(self.width) * self.feature_norm:.4g}",
             f"  R_m(F) ≥ {self.rademacher:.3g}: a lower estimate, from these features alone",
         ]
-        if inner := self.constants:
+        if self.constants is not None:
+            without_diversity = replace(self.constants, theta=0)
             lines.append(
-                f"  Lemma: ‖w‖∞ = {inner.weight_bound:.4g} gives S = {inner.output_bound:.4g} "
-                f"({replace(inner, theta=0).output_bound:.4g} at ϑ = 0); "
+                f"  Lemma: ‖w‖∞ = {self.constants.weight_bound:.4g} "
+                f"gives S = {self.constants.output_bound:.4g} "
+                f"({without_diversity.output_bound:.4g} at ϑ = 0); "
                 f"|G| ≤ S on {self.lemma_share:.1%} of the examples"
             )
-        if bound := self.bound:
+        if self.bound is not None:
             verdict = "vacuous" if self.vacuous else "not vacuous at this estimate"
             lines.append(
-                f"  Bound on the gap at m = {self.examples:,}: {bound.value:.4g} or more, "
-                f"with stated probability {bound.probability:.4g}; {verdict}"
+                f"  Bound on the gap at m = {self.examples:,}: {self.bound.value:.4g} or more, "
+                f"with stated probability {self.bound.probability:.4g}; {verdict}"
             )
-        if not self.violations:
-            return "\n".join([*lines, "No assumption is violated on these examples."])
-        heading = "The theorems do not apply. They assume that"
-        return "\n".join([*lines, heading, *(f"  {violation}" for violation in self.violations)])
+        if self.violations:
+            lines.append("The theorems do not apply. They assume that")
+            lines.extend(f"  {violation}" for violation in self.violations)
+        else:
+            lines.append("No assumption is violated on these examples.")
+        return "\n".join(lines)
 
 
 def diversity_report(
@@ -148,51 +118,88 @@ def diversity_report(
     target_bound: float | None = None,
     batch_size: int = 1024,
 ) -> DiversityReport:
-    """Measure the input of `layer`, by default the last linear one, on held-out `inputs`.
+    """Measure the feature diversity of any model, and check whether the paper's theorems apply to it.
 
-    A and B are the largest values seen, unless `feature_norm` and `target_bound` state them, and then
-    they are checked. A `task` with its `targets` adds that task's bound, with the model as G.
+    The model runs in evaluation mode, and is left as it was. The features of all examples are held in memory.
+
+    Args:
+        model: The network, which plays the part of the inner model G.
+        inputs: Held-out examples, with shape `(m, ...)`. If the model takes several arguments, pass a
+            sequence with one such tensor for each.
+        layer: The name of the submodule whose input is the features. By default it is the last linear layer.
+        tau: τ, the share of the examples that must reach the diversity ϑ.
+        delta: δ, the probability that the confidence bound on ϑ fails. The task's bound uses it too.
+        feature_norm: A, a limit on the norm of the features, which the report then checks. By default it is
+            the largest norm seen.
+        task: The energy whose bound to add: "squared" for Theorem 1, "absolute" for Theorem 2, or
+            "classification" for Theorem 3. It needs `targets`, and a model with one output.
+        targets: The y of each example, with shape `(m,)` or `(m, 1)`. Labels are -1 and 1.
+        target_bound: B, a limit on |y|, which the report then checks. By default it is the largest |y| seen.
+        batch_size: The number of examples in each forward pass.
+
+    Returns:
+        The report, with ϑ, the lemma's limit S, the task's bound, and each assumption that is violated.
+
+    Example:
+        >>> model = nn.Sequential(nn.Linear(4, 32), nn.Tanh(), nn.Linear(32, 1, bias=False))
+        >>> report = diversity_report(model, torch.randn(500, 4))
+        >>> report.layer, report.width
+        ('2', 32)
+        >>> [violation.assumption for violation in report.violations]
+        ['the features are non-negative']
     """
     require_levels(tau, delta)
-    if task not in (None, *_TASKS):
-        raise InputError(f"task must be one of {', '.join(_TASKS)}, not {task!r}")
+    if task not in (None, *_ENERGY_OF_TASK):
+        raise InputError(f"task must be one of {', '.join(_ENERGY_OF_TASK)}, not {task!r}")
     if (task is None) != (targets is None) or (task is None and target_bound is not None):
         raise InputError("give task and targets together, and target_bound only with them")
-    stated = {"feature_norm": feature_norm, "target_bound": target_bound}
-    require_positive(**{name: value for name, value in stated.items() if value is not None})
+    if feature_norm is not None:
+        require_positive(feature_norm=feature_norm)
+    if target_bound is not None:
+        require_positive(target_bound=target_bound)
 
-    seen = observe(model, inputs, layer, batch_size)
-    features, outputs = seen.features, seen.outputs
-    norm, lower = feature_norm or float(features.norm(dim=1).max()), theta_lower_bound(features, tau, delta)
+    observation = observe(model, inputs, layer, batch_size)
+    features = observation.features
+    outputs = observation.outputs
+    if feature_norm is None:
+        feature_norm = float(features.norm(dim=1).max())
+    measured_theta = float(theta(features, tau))
+    theta_lower = float(theta_lower_bound(features, tau, delta))
     report = DiversityReport(
-        layer=seen.layer,
+        layer=observation.layer,
         examples=len(features),
         width=features.shape[1],
         tau=tau,
         delta=delta,
-        theta=(estimate := float(theta(features, tau))),
-        theta_lower=float(lower),
-        feature_norm=norm,
+        theta=measured_theta,
+        theta_lower=theta_lower,
+        feature_norm=feature_norm,
         rademacher=finite_rademacher(features, generator=stream(0, "signs")).value,
         violations=[
-            *feature_violations(features, norm, max(estimate, float(lower))),
-            *head_violations(seen.head, outputs is not None),
+            *feature_violations(features, feature_norm, max(measured_theta, theta_lower)),
+            *head_violations(observation.head, is_output=outputs is not None),
         ],
     )
-    if outputs is not None and lower <= ROUNDING * math.sqrt(report.width) * norm:
-        inner = Constants(
-            width=report.width,
-            weight_bound=float(seen.head.weight.detach().abs().max()),  # type: ignore[operator]
-            feature_norm=norm,
-            theta=report.theta_lower,
-            tau=tau,
-            rademacher=report.rademacher,
-        )
-        within = outputs.abs().amax(1) <= ROUNDING * inner.output_bound
-        report = replace(report, constants=inner, lemma_share=float(within.double().mean()))
+    # The lemma's S = ‖w‖∞ √(D A² - ϑ²) needs a linear head, and a ϑ that leaves the root real.
+    if outputs is not None and theta_lower <= ROUNDING_SLACK * math.sqrt(report.width) * feature_norm:
+        report = _with_lemma(report, observation.head, outputs)
     if task is None or targets is None:
         return report
-    return _with_bound(report, _TASKS[task], outputs, targets, target_bound)
+    return _with_bound(report, _ENERGY_OF_TASK[task], outputs, targets, target_bound)
+
+
+def _with_lemma(report: DiversityReport, head: nn.Module, outputs: Tensor) -> DiversityReport:
+    """Add the theorems' constants to the report, and the share of the outputs that obey the lemma."""
+    constants = Constants(
+        width=report.width,
+        weight_bound=float(head.weight.detach().abs().max()),  # type: ignore[operator]
+        feature_norm=report.feature_norm,
+        theta=report.theta_lower,
+        tau=report.tau,
+        rademacher=report.rademacher,
+    )
+    obeys_lemma = outputs.abs().amax(1) <= ROUNDING_SLACK * constants.output_bound
+    return replace(report, constants=constants, lemma_share=float(obeys_lemma.double().mean()))
 
 
 def _with_bound(
@@ -202,6 +209,7 @@ def _with_bound(
     targets: Tensor,
     target_bound: float | None,
 ) -> DiversityReport:
+    """Add the targets' violations to the report, and the energy's bound if the report has constants."""
     if not isinstance(targets, Tensor) or targets.numel() != report.examples or not targets.isfinite().all():
         raise InputError(
             f"targets must be a tensor of {report.examples} finite numbers, one for each example"
@@ -209,18 +217,35 @@ def _with_bound(
     if outputs is not None and outputs.shape[1] != 1:
         raise InputError(f"a task needs a model with one output, not {outputs.shape[1]}")
     y = targets.detach().flatten().cpu().double()
-    target_bound = target_bound or float(y.abs().max())
+    if target_bound is None:
+        target_bound = float(y.abs().max())
     violations = [*report.violations, *target_violations(y, target_bound, energy.needs_labels)]
     if outputs is None or report.constants is None:
         return replace(report, violations=violations)
-    bound, g = energy.bound([report.constants], report.examples, target_bound, report.delta), outputs[:, 0]
-    vacuous = bound.is_vacuous(float(energy.compare(g, y).mean()), energy.chance(g, y))
+    bound = energy.bound([report.constants], report.examples, target_bound, report.delta)
+    predictions = outputs[:, 0]
+    mean_energy = float(energy.compare(predictions, y).mean())
+    vacuous = bound.is_vacuous(mean_energy, energy.chance(predictions, y))
     return replace(report, violations=violations, bound=bound, vacuous=vacuous)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Assessment:
-    """What `assess` measured. Each list but `violations` has an entry for each inner model."""
+    """The result of `assess`, which sets a joint energy's measured generalisation gap beside its bound.
+
+    Args:
+        train_energy: The mean energy of the training pairs.
+        test_energy: The mean energy of the test pairs.
+        test_standard_error: The standard error of `test_energy`.
+        chance_energy: The mean energy of test inputs that are paired with unrelated targets.
+        reports: Each inner model's diversity on the test set.
+        rademacher: A lower estimate of R_m(F) for each inner model.
+        rademacher_upper: An upper bound on R_m(F) for each inner model.
+        bound: The theorem's bound, from the lower estimate of R_m(F) and the lower confidence bound on ϑ.
+        bound_upper: The same bound, but from the upper bound on R_m(F).
+        bound_without_diversity: The same as `bound`, but with ϑ = 0.
+        violations: The theorems' assumptions that the models or the data break.
+    """
 
     train_energy: float
     test_energy: float
@@ -229,17 +254,19 @@ class Assessment:
     reports: list[DiversityReport]
     rademacher: list[Estimate]
     rademacher_upper: list[float]
-    bound: Bound  # from the lower estimate of R_m(F), and ϑ's lower confidence bound
-    bound_upper: Bound  # from the upper bound on R_m(F)
-    bound_without_diversity: Bound  # at ϑ = 0
+    bound: Bound
+    bound_upper: Bound
+    bound_without_diversity: Bound
     violations: list[Violation]
 
     @property
     def gap(self) -> float:
+        """Return the measured generalisation gap, which is the test energy minus the training energy."""
         return self.test_energy - self.train_energy
 
     @property
     def vacuous(self) -> bool:
+        """Tell whether `bound` is too loose to show that the model does better than chance."""
         return self.bound.is_vacuous(self.train_energy, self.chance_energy)
 
 
@@ -255,49 +282,78 @@ def assess(
     draws: int = 64,
     generator: torch.Generator | None = None,
 ) -> Assessment:
-    """Measure a joint energy's generalisation gap, its bound and the assumptions that it breaks.
+    """Measure a joint energy's generalisation gap, its theorem's bound, and the assumptions that it breaks.
 
-    A and ‖w‖∞ are the limits of the model's class. R_m(F) comes from `train`, and ϑ from `test`.
+    A and ‖w‖∞ are the limits with which the energy was built. R_m(F) is estimated on the training set, and
+    ϑ on the test set.
+
+    Args:
+        energy: The trained energy.
+        train: The training pairs: x with shape `(m, inputs)`, and y with shape `(m,)` or `(m, 1)`.
+        test: Held-out pairs in the same form. There may be any number of them.
+        target_bound: B, the largest |y| that the task can have.
+        tau: τ, the share of the examples that must reach the diversity ϑ.
+        delta: δ, the probability of failure, both for the bound and for the confidence bound on ϑ.
+        draws: The number of random sign vectors in the estimate of R_m(F).
+        generator: The source of randomness for that estimate. By default it is PyTorch's global generator.
+
+    Returns:
+        The measurements and the bounds.
+
+    Example:
+        >>> from ebmlab.bounds import SquaredEnergy, SyntheticTask
+        >>> data = SyntheticTask("regression", samples=100, test_samples=1000).load()
+        >>> result = assess(SquaredEnergy(inputs=8), data.train, data.test, target_bound=1.0, draws=8)
+        >>> result.gap < result.bound.value, result.vacuous, result.violations
+        (True, True, [])
     """
-    reports, estimates, uppers, constants = [], [], [], []
-    inputs = zip(energy.inner, energy.inner_inputs(*train), energy.inner_inputs(*test), strict=True)
-    for model, seen, held_out in inputs:
-        reports.append(
-            diversity_report(model, held_out, tau=tau, delta=delta, feature_norm=model.feature_norm)
-        )
-        found = rademacher(model.units, seen, draws, generator=generator)
-        uppers.append(model.units.rademacher_upper_bound(seen))
-        # The mean of a few draws can stray outside what is possible.
-        estimates.append(replace(found, value=min(max(found.value, 0.0), uppers[-1])))
+    reports = []
+    estimates = []
+    upper_bounds = []
+    constants = []
+    train_inputs = energy.inner_inputs(*train)
+    test_inputs = energy.inner_inputs(*test)
+    for model, train_input, test_input in zip(energy.inner, train_inputs, test_inputs, strict=True):
+        report = diversity_report(model, test_input, tau=tau, delta=delta, feature_norm=model.feature_norm)
+        estimate = rademacher(model.units, train_input, draws, generator=generator)
+        upper_bound = model.units.rademacher_upper_bound(train_input)
+        # The mean of a few draws can stray outside the range in which the true value must lie.
+        estimate = replace(estimate, value=min(max(estimate.value, 0.0), upper_bound))
+        reports.append(report)
+        estimates.append(estimate)
+        upper_bounds.append(upper_bound)
         constants.append(
             Constants(
-                width=reports[-1].width,
+                width=report.width,
+                # A model that was not projected may have left its class.
                 weight_bound=max(model.weight_bound, float(model.head.weight.abs().max())),
                 feature_norm=model.feature_norm,
-                theta=reports[-1].theta_lower if reports[-1].constants else 0.0,
+                theta=report.theta_lower if report.constants is not None else 0.0,
                 tau=tau,
-                rademacher=estimates[-1].value,
+                rademacher=estimate.value,
             )
         )
-
-    def bound(inner: list[Constants]) -> Bound:
-        return energy.bound(inner, len(train[0]), target_bound, delta)
+    with_upper_complexity = [
+        replace(inner, rademacher=upper) for inner, upper in zip(constants, upper_bounds, strict=True)
+    ]
+    without_diversity = [replace(inner, theta=0.0) for inner in constants]
 
     violations = [violation for report in reports for violation in report.violations]
-    violations += target_violations(
-        torch.cat([train[1].flatten(), test[1].flatten()]), target_bound, energy.needs_labels
-    )
-    energies = energy(*test).cpu().double()
+    all_targets = torch.cat([train[1].flatten(), test[1].flatten()])
+    violations.extend(target_violations(all_targets, target_bound, energy.needs_labels))
+
+    samples = len(train[0])
+    test_energies = energy(*test).cpu().double()
     return Assessment(
         train_energy=float(energy(*train).cpu().double().mean()),
-        test_energy=float(energies.mean()),
-        test_standard_error=float(energies.std()) / len(energies) ** 0.5,
+        test_energy=float(test_energies.mean()),
+        test_standard_error=float(test_energies.std()) / len(test_energies) ** 0.5,
         chance_energy=energy.chance(*energy.sides(*test)),
         reports=reports,
         rademacher=estimates,
-        rademacher_upper=uppers,
-        bound=bound(constants),
-        bound_upper=bound([replace(c, rademacher=r) for c, r in zip(constants, uppers, strict=True)]),
-        bound_without_diversity=bound([replace(c, theta=0.0) for c in constants]),
+        rademacher_upper=upper_bounds,
+        bound=energy.bound(constants, samples, target_bound, delta),
+        bound_upper=energy.bound(with_upper_complexity, samples, target_bound, delta),
+        bound_without_diversity=energy.bound(without_diversity, samples, target_bound, delta),
         violations=violations,
     )

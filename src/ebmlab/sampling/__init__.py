@@ -1,4 +1,8 @@
-"""Samplers, `sampler(energy, x, generator=None) -> x`, the buffer that starts their chains, and AIS."""
+"""Samplers for exp(-E), a replay buffer that starts their chains, and an estimator of the partition function.
+
+A sampler is called as `sampler(energy, x, generator=None)`. It runs one chain from each row of `x`, and
+returns the chains' final states in a new tensor of the same shape, through which no gradient flows.
+"""
 
 from ebmlab.sampling.annealed import AnnealedLangevin
 from ebmlab.sampling.buffer import ReplayBuffer

@@ -1,89 +1,48 @@
-"""Reading an energy as a stack of layers by watching one forward pass, and wiring them for the kernel.
+"""Reading an energy as a stack of layers, by watching the operations of one forward pass.
 
-Watching the operations, not the module tree, means that a changed `forward` cannot be misread:
-any operation outside the short lists below makes the energy unsupported, and is not run.
-The pass is on a meta tensor of the batch's shape, which costs no arithmetic and has no values to branch on.
+The tracer looks at operations and not at the tree of modules, so it cannot misread a custom `forward`.
+Any operation outside the short lists below makes the energy unsupported, and is not run. The pass is on a
+meta tensor with the batch's shape, which costs no arithmetic and has no values that code could branch on.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ebmlab.accel.graphs import as_written, has_hooks
+from ebmlab.accel.graphs import compilation_disabled, has_hooks
 from ebmlab.energies import Energy, energy_values
-from ebmlab.sampling.native import library
+from ebmlab.sampling.native.library import IDENTITY, RELU, SILU
+from ebmlab.sampling.native.wiring import Geometry, Pair
 
-Pair = tuple[int, int]
-IDENTITY, RELU, SILU = range(3)
 _ACTIVATIONS = {"relu": RELU, "relu_": RELU, "silu": SILU}
 _RESHAPES = {"flatten", "view", "reshape", "squeeze", "unsqueeze", "unflatten", "contiguous"}
 _QUERIES = {"size", "dim", "__len__", "shape", "ndim", "dtype"}
-# What may compute a weight, as spectral and weight norm do. None is random or in place.
-_PURE = _RESHAPES | {"clone", "permute", "t", "T", "mv", "dot", "vdot", "mul", "div", "_weight_norm"}
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """A convolution's shape. A linear layer is one whose kernel covers its whole input."""
-
-    input: Pair
-    kernel: Pair
-    output: Pair = (1, 1)
-    stride: Pair = (1, 1)
-    padding: Pair = (0, 0)
-    dilation: Pair = (1, 1)
-
-
-@lru_cache(maxsize=256)
-def wire(geometry: Geometry) -> tuple[library.Wiring, library.Wiring]:
-    """The forward and the backward tables. Taps that fall on padding are left out."""
-    g = geometry
-    out_y, out_x, tap_y, tap_x = np.indices((*g.output, *g.kernel)).reshape(4, -1)
-    in_y = out_y * g.stride[0] - g.padding[0] + tap_y * g.dilation[0]
-    in_x = out_x * g.stride[1] - g.padding[1] + tap_x * g.dilation[1]
-    inside = (in_y >= 0) & (in_y < g.input[0]) & (in_x >= 0) & (in_x < g.input[1])
-    inputs = (in_y * g.input[1] + in_x)[inside]
-    outputs = (out_y * g.output[1] + out_x)[inside]
-    taps = (tap_y * g.kernel[1] + tap_x)[inside]
-
-    # Going back, neighbouring outputs reach an input through taps a stride apart, in falling order.
-    row, column = np.indices(g.kernel).reshape(2, -1)
-    backward_order = np.lexsort((-column, column % g.stride[1], row))
-    return (
-        _tables(g.output[0] * g.output[1], outputs, inputs, taps, np.arange(len(row))),
-        _tables(g.input[0] * g.input[1], inputs, outputs, taps, backward_order),
-    )
-
-
-def _tables(
-    positions: int, targets: NDArray, sources: NDArray, taps: NDArray, tap_of_slot: NDArray
-) -> library.Wiring:
-    order = np.lexsort((sources, targets))
-    targets, sources, slots = targets[order], sources[order], np.argsort(tap_of_slot)[taps[order]]
-    continues = np.zeros(len(order), bool)
-    continues[1:] = (np.diff(targets) == 0) & (np.diff(sources) == 1) & (np.diff(slots) == 1)
-    starts = np.flatnonzero(~continues)
-    runs = np.column_stack([sources[starts], slots[starts], np.diff(starts, append=len(order))])
-    first_run = np.searchsorted(targets[starts], np.arange(positions + 1))
-
-    arrays = [np.ascontiguousarray(table, np.int32) for table in (first_run, runs, tap_of_slot)]
-    wiring = library.Wiring(positions, *(array.ctypes.data for array in arrays))
-    wiring.arrays = arrays  # the structure holds only their addresses
-    return wiring
+# These may compute a weight from parameters, as spectral norm and weight norm do. None is random or in place.
+_WEIGHT_OPERATIONS = _RESHAPES | {
+    "clone",
+    "permute",
+    "t",
+    "T",
+    "mv",
+    "dot",
+    "vdot",
+    "mul",
+    "div",
+    "_weight_norm",
+}
 
 
 class UnsupportedEnergyError(Exception):
-    """The kernel cannot compute this energy."""
+    """The kernel cannot compute this energy. The message says why."""
 
 
 @dataclass
-class Layer:
+class TracedLayer:
+    """A convolution or a linear layer that the tracer has seen, with the activation that follows it."""
+
     geometry: Geometry
     in_channels: int
     weight: Tensor
@@ -93,97 +52,137 @@ class Layer:
 
 @dataclass
 class Network:
-    layers: list[Layer]
+    """An energy in the form that the kernel computes: `sign` times the output of a stack of layers."""
+
+    layers: list[TracedLayer]
     sign: float = 1.0
 
 
 def trace(energy: Energy, x: Tensor) -> Network:
     """Describe `energy` on inputs shaped like `x`, or raise `UnsupportedEnergyError`."""
-    if not _is_plain(x):
+    if not _is_plain_tensor(x):
         raise UnsupportedEnergyError(f"the chains are {x.dtype} on {x.device}, not float32 on the CPU")
     if has_hooks(energy):
         raise UnsupportedEnergyError("it has hooks")
-    with as_written(), torch.inference_mode(False), torch.enable_grad():
-        tracer = _Tracer(_blank(x.shape))
+    with compilation_disabled(), torch.inference_mode(False), torch.enable_grad():
+        tracer = _Tracer(_placeholder(x.shape))
         try:
             with tracer:
                 result = energy_values(energy, tracer.value)
-        except Exception as error:  # if the energy is at fault, the PyTorch path raises it again
-            raise UnsupportedEnergyError(tracer.objection or f"it raises {error!r}") from None
-    if tracer.objection:
-        raise UnsupportedEnergyError(tracer.objection)
+        except Exception as error:  # if the energy itself is at fault, the PyTorch backend raises this again
+            raise UnsupportedEnergyError(tracer.refusal or f"it raises {error!r}") from None
+    if tracer.refusal:
+        raise UnsupportedEnergyError(tracer.refusal)
     if not (tracer.is_current(result) and tracer.network.layers):
         raise UnsupportedEnergyError("it is not one stack of layers that ends in a number for each row")
     return tracer.network
 
 
 class _Tracer(TorchFunctionMode):
-    def __init__(self, probe: Tensor) -> None:
+    """Intercepts every PyTorch call, and builds a `Network` from those that act on the input.
+
+    Attributes:
+        network: The layers that have been seen so far.
+        value: The placeholder for the latest result. In a plain stack, each operation consumes this.
+        refusal: Why the energy is unsupported. It is stored in case the energy catches the exception.
+        last_output_shape: The `(channels, height, width)` of the last layer's output, or `()` at first.
+        pending_sigmoid: The placeholder for sigmoid(value), if that was the last operation. The kernel
+            supports it only as the first half of a Swish that is written as x * sigmoid(x).
+    """
+
+    def __init__(self, placeholder: Tensor) -> None:
         super().__init__()
         self.network = Network([])
-        self.objection = ""  # kept, in case the energy catches the exception
-        self.value = probe
-        self.written: tuple[int, ...] = ()  # (channels, height, width) of the last layer's output
-        self.gate: Tensor | None = None  # sigmoid(value), if Swish is spelt as a product
+        self.value = placeholder
+        self.refusal = ""
+        self.last_output_shape: tuple[int, ...] = ()
+        self.pending_sigmoid: Tensor | None = None
 
     def is_current(self, x: Any) -> bool:
-        # We change nothing in place, so a later version is the work of code that we cannot watch.
+        """Tell whether `x` is the latest result, and has not been modified."""
+        # The tracer changes nothing in place, so a later version is the work of code that it cannot see.
         return x is self.value and x._version == 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__, kwargs or {}
+        kwargs = kwargs or {}
+        # Reading a property, such as x.shape, arrives as a call of its descriptor's __get__.
+        name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
         if name == "device":
-            return torch.device("cpu")
-        from_input = any(isinstance(a, Tensor) and a.is_meta for a in (*args, *kwargs.values()))
-        if name in _QUERIES or (name in _PURE and not from_input and "out" not in kwargs):
+            return torch.device("cpu")  # where the real chains are, in case the energy branches on it
+        depends_on_input = any(isinstance(arg, Tensor) and arg.is_meta for arg in (*args, *kwargs.values()))
+        has_out_argument = "out" in kwargs
+        computes_a_weight = name in _WEIGHT_OPERATIONS and not depends_on_input and not has_out_argument
+        if name in _QUERIES or computes_a_weight:
             return func(*args, **kwargs)
-        # Gradients are off inside a custom autograd function, whose backward we cannot see.
-        watchable = args and torch.is_grad_enabled() and "out" not in kwargs
-        result = self._record(name, func, args, kwargs) if watchable else None
+
+        result = None
+        # Gradients are off inside a custom autograd function, whose backward pass the tracer cannot see.
+        if args and torch.is_grad_enabled() and not has_out_argument:
+            result = self._record(name, func, args, kwargs)
         if result is None or result.dtype != torch.float32 or result.shape[:1] != self.value.shape[:1]:
-            self.objection = self.objection or f"it uses {name} in a way that the kernel does not cover"
-            raise UnsupportedEnergyError(self.objection)
-        if result is not self.gate:
+            self.refusal = self.refusal or f"it uses {name} in a way that the kernel does not support"
+            raise UnsupportedEnergyError(self.refusal)
+        if result is not self.pending_sigmoid:
             self.value = result
         return result
 
     def _record(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
-        """A stand-in for the operation's result, or None if the kernel cannot do it."""
-        x, layers, gate, self.gate = self.value, self.network.layers, self.gate, None
-        if name == "mul" and gate is not None and {*map(id, args)} == {id(gate), id(x)} and not gate._version:
-            name, args = "silu", (x,)
+        """Add an operation to the network. Return a placeholder for its result, or None if unsupported."""
+        x = self.value
+        if name == "mul" and self._completes_swish(args):
+            name = "silu"
+            args = (x,)
+        self.pending_sigmoid = None
         if not self.is_current(args[0]):
             return None
-        if name in _RESHAPES or (name == "to" and len(args) == 1 and kwargs.keys() == {"memory_format"}):
+        only_changes_layout = name == "to" and len(args) == 1 and kwargs.keys() == {"memory_format"}
+        if name in _RESHAPES or only_changes_layout:
             return func(*args, **kwargs)
         if name.startswith("dropout") and kwargs.get("training") is False:
             return x
         if name == "sigmoid":
-            self.gate = _blank(x.shape)
-            return self.gate
+            self.pending_sigmoid = _placeholder(x.shape)
+            return self.pending_sigmoid
         if name in ("neg", "__neg__"):
             self.network.sign *= -1
-            return _blank(x.shape)
-        if self.network.sign < 0:
+            return _placeholder(x.shape)
+        if self.network.sign < 0:  # the kernel can negate only the final output
             return None
+        layers = self.network.layers
         if name in _ACTIVATIONS and layers and layers[-1].activation == IDENTITY:
             layers[-1].activation = _ACTIVATIONS[name]
-            return x if name == "relu_" or kwargs.get("inplace") else _blank(x.shape)
-        if name not in ("conv2d", "linear"):
-            return None
-        # On no rows, PyTorch checks the arguments and gives the shape and the dtype, which autocast changes.
-        empty = func(torch.empty(0, *x.shape[1:], dtype=x.dtype, device="cpu"), *args[1:], **kwargs)
-        describe = self._convolution if name == "conv2d" else self._linear
-        layer = describe(empty.shape[1:], *args, **kwargs)
+            in_place = name == "relu_" or kwargs.get("inplace")
+            return x if in_place else _placeholder(x.shape)
+        if name in ("conv2d", "linear"):
+            return self._record_layer(name, func, args, kwargs)
+        return None
+
+    def _completes_swish(self, factors: Any) -> bool:
+        """Tell whether the factors of a product are the latest result and its unmodified sigmoid."""
+        sigmoid = self.pending_sigmoid
+        if sigmoid is None:
+            return False
+        return {id(factor) for factor in factors} == {id(sigmoid), id(self.value)} and sigmoid._version == 0
+
+    def _record_layer(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
+        x = self.value
+        # On an empty batch, PyTorch checks the arguments and gives the output's shape, and also its dtype,
+        # which autocast may change.
+        empty_batch = torch.empty(0, *x.shape[1:], dtype=x.dtype, device="cpu")
+        output = func(empty_batch, *args[1:], **kwargs)
+        if name == "conv2d":
+            layer = self._describe_convolution(output.shape[2:], *args, **kwargs)
+        else:
+            layer = self._describe_linear(*args, **kwargs)
         if layer is None or not _has_plain_weights(layer):
             return None
-        layers.append(layer)
-        self.written = (len(layer.weight), *layer.geometry.output)
-        return _blank((len(x), *empty.shape[1:]), empty.dtype)
+        self.network.layers.append(layer)
+        self.last_output_shape = (len(layer.weight), *layer.geometry.output)
+        return _placeholder((len(x), *output.shape[1:]), output.dtype)
 
-    def _convolution(
+    def _describe_convolution(
         self,
-        output: torch.Size,
+        output_size: torch.Size,
         x: Tensor,
         weight: Tensor,
         bias: Tensor | None = None,
@@ -191,25 +190,37 @@ class _Tracer(TorchFunctionMode):
         padding: Any = 0,
         dilation: Any = 1,
         groups: int = 1,
-    ) -> Layer | None:
-        if x.ndim != 4 or groups != 1 or isinstance(padding, str) or self.written not in ((), x.shape[1:]):
+    ) -> TracedLayer | None:
+        """Describe a call of `conv2d`, whose arguments follow `output_size`. Return None if unsupported."""
+        if x.ndim != 4 or groups != 1 or isinstance(padding, str):
             return None
-        sizes = (x.shape[2:], weight.shape[2:], output[1:], stride, padding, dilation)
-        return Layer(Geometry(*map(_pair, sizes)), x.shape[1], weight, bias)
+        # The kernel cannot reshape feature maps between two convolutions.
+        if self.last_output_shape and self.last_output_shape != x.shape[1:]:
+            return None
+        geometry = Geometry(
+            input=_pair(x.shape[2:]),
+            kernel=_pair(weight.shape[2:]),
+            output=_pair(output_size),
+            stride=_pair(stride),
+            padding=_pair(padding),
+            dilation=_pair(dilation),
+        )
+        return TracedLayer(geometry, x.shape[1], weight, bias)
 
-    def _linear(self, _: torch.Size, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Layer | None:
+    def _describe_linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> TracedLayer | None:
+        """Describe a call of `linear` as a convolution over its whole input. Return None if unsupported."""
         if x.ndim != 2 or weight.ndim != 2:
             return None
-        channels, *extent = self.written or (x.shape[1], 1, 1)
-        return Layer(Geometry(_pair(extent), _pair(extent)), channels, weight, bias)
+        channels, height, width = self.last_output_shape or (x.shape[1], 1, 1)
+        return TracedLayer(Geometry(input=(height, width), kernel=(height, width)), channels, weight, bias)
 
 
-def _blank(shape: tuple[int, ...], dtype: torch.dtype = torch.float32) -> Tensor:
+def _placeholder(shape: tuple[int, ...], dtype: torch.dtype = torch.float32) -> Tensor:
     return torch.empty(shape, dtype=dtype, device="meta")
 
 
-def _is_plain(x: Tensor) -> bool:
-    """Whether the kernel can read its memory. A subclass may redefine any operation."""
+def _is_plain_tensor(x: Tensor) -> bool:
+    """Tell whether the kernel can read the tensor's memory. A subclass could redefine any operation."""
     return (
         type(x) in (Tensor, nn.Parameter)
         and x.is_cpu
@@ -218,15 +229,17 @@ def _is_plain(x: Tensor) -> bool:
     )
 
 
-def _has_plain_weights(layer: Layer) -> bool:
-    weight, bias, (height, width) = layer.weight, layer.bias, layer.geometry.kernel
-    plain_bias = bias is None or (_is_plain(bias) and bias.shape == weight.shape[:1])
-    return (
-        plain_bias
-        and _is_plain(weight)
-        and 0 < weight.numel() == len(weight) * layer.in_channels * height * width
-    )
+def _has_plain_weights(layer: TracedLayer) -> bool:
+    """Tell whether the weight and the bias are plain tensors of exactly the sizes that the kernel reads."""
+    weight = layer.weight
+    bias = layer.bias
+    if bias is not None and not (_is_plain_tensor(bias) and bias.shape == weight.shape[:1]):
+        return False
+    height, width = layer.geometry.kernel
+    expected_size = len(weight) * layer.in_channels * height * width
+    return _is_plain_tensor(weight) and expected_size > 0 and weight.numel() == expected_size
 
 
 def _pair(size: Any) -> Pair:
+    """Convert a size that PyTorch accepts as one number, or as a sequence of one or two, to a pair."""
     return (size, size) if isinstance(size, int) else (size[0], size[-1])

@@ -1,3 +1,4 @@
+/* The build for x86 processors with AVX2, whose vectors hold 8 floats. */
 #ifdef __x86_64__
 #include <immintrin.h>
 

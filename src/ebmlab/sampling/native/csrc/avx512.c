@@ -1,3 +1,4 @@
+/* The build for x86 processors with AVX-512, whose vectors hold 16 floats. */
 #ifdef __x86_64__
 #include <immintrin.h>
 

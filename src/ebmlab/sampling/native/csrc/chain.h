@@ -1,4 +1,11 @@
-/* The Langevin chain. Each instruction set includes this once, with its own SAMPLE, TARGET, WIDTH and TILE. */
+/* The Langevin chain. Read kernel.h for the terms, and then this file from the bottom up.
+ *
+ * The .c file of each instruction set includes this file once, after it has defined:
+ *   SAMPLE  the name of the entry point
+ *   TARGET  the function attribute that enables the instruction set
+ *   WIDTH   the number of floats in a vector
+ *   TILE    the number of output channels whose sums fit in registers
+ */
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +17,7 @@
 #include "layers.h"
 #include "workspace.h"
 
-/* Fold back from the walls if they reflect. Even then, rounding can leave a value just outside. */
+/* Bring x back within the bounds. Reflected values are clamped too, as rounding can leave them just outside. */
 INLINE vec confine(const Chain *chain, vec x) {
     if (chain->reflect) {
         const float period = 2 * (chain->high - chain->low);
@@ -21,7 +28,7 @@ INLINE vec confine(const Chain *chain, vec x) {
     return clamp(x, chain->low, chain->high);
 }
 
-/* The gradient of the energy at work->x, left in work->scratch[0]. */
+/* Compute the gradient of the energy at work->x, and leave it in work->scratch[0]. */
 static TARGET void differentiate(const Chain *chain, const Workspace *work) {
     const Stage *stages = work->stages;
     const int top = chain->depth - 1;
@@ -35,6 +42,8 @@ static TARGET void differentiate(const Chain *chain, const Workspace *work) {
                       work->scratch[0]);
 }
 
+/* Take all steps for the block of chains in work->x. `first` is the index of its first chain in the batch.
+ * `change` holds first a step's noise, and then its gradient. */
 static TARGET void run_block(const Chain chain, const Workspace *work, int64_t first) {
     const size_t count = work->size * VECTORS;
     vec *x = work->x, *change = work->scratch[0];
@@ -48,11 +57,12 @@ static TARGET void run_block(const Chain chain, const Workspace *work, int64_t f
         for (size_t i = 0; i < count; i++)
             x[i] = confine(&chain, x[i] - step_size * clamp(change[i], -chain.grad_clip, chain.grad_clip));
         share = share * chain.ratio + chain.increment;
-        if (share < 0) share = 0; /* by rounding */
+        if (share < 0) share = 0; /* rounding can take a linear schedule just below zero */
     }
 }
 
-/* Between the caller's [chain][channel][position] and the block's [position][channel][chain]. */
+/* Copy `count` chains between the caller's layout, [chain][channel][position], and the block's layout,
+ * [position][channel][chain]. */
 static void transpose(const Layer *input, float *rows, int count, float *block, int into_block) {
     for (int lane = 0; lane < count; lane++)
         for (size_t channel = 0; channel < (size_t)input->in_channels; channel++)
@@ -63,8 +73,10 @@ static void transpose(const Layer *input, float *rows, int count, float *block, 
             }
 }
 
+/* Claim the next block for this thread, and return the index of its first chain. */
 static int64_t take_block(Job *job) { return __atomic_fetch_add(&job->rows_taken, BLOCK, __ATOMIC_RELAXED); }
 
+/* This is the entry point. It runs blocks of chains until none is left. */
 void SAMPLE(Job *job) {
     const Chain *chain = job->chain;
     Workspace work;

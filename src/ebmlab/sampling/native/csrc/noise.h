@@ -1,6 +1,7 @@
-/* Standard normal noise as a function of (seed, step, chain, coordinate), so threads cannot change it. */
+/* Standard normal noise that is a function of (seed, step, chain, coordinate), and so does not depend on the
+ * number of threads. */
 
-/* Threefry-2x32 with 20 rounds (Salmon et al. 2011): turns a counter into 64 random bits. */
+/* Turn each counter (a, b) into 64 random bits in place, by Threefry-2x32 with 20 rounds (Salmon et al. 2011). */
 INLINE void threefry(uint32_t key0, uint32_t key1, uvec a[GROUP], uvec b[GROUP]) {
     const int rotations[8] = {13, 15, 26, 6, 17, 29, 16, 24};
     const uint32_t keys[3] = {key0, key1, key0 ^ key1 ^ 0x1bd11bda};
@@ -15,14 +16,14 @@ INLINE void threefry(uint32_t key0, uint32_t key1, uvec a[GROUP], uvec b[GROUP])
     }
 }
 
-/* Box-Muller: two independent normals from each 64 bits. */
+/* Turn each 64 random bits into two independent normal numbers, by the Box-Muller transform. */
 INLINE void normal_pairs(const uvec a[GROUP], const uvec b[GROUP], vec first[GROUP], vec second[GROUP]) {
     vec radius[GROUP];
     EACH radius[i] = (__builtin_convertvector((ivec)(a[i] >> 1), vec) + 0.5f) * 0x1p-31f;
     logarithms(radius);
     EACH radius[i] = square_root(-2.0f * radius[i]);
 
-    /* Short series suffice on a quarter of the circle; two spare bits pick the quarter. */
+    /* Short Taylor series suffice on a quarter of the circle. The two lowest bits of b choose the quarter. */
     EACH {
         vec t = __builtin_convertvector((ivec)b[i] >> 2, vec) * (0.785398163f * 0x1p-29f), t2 = t * t;
         vec sine = t * (1.0f + t2 * (-1.0f / 6 + t2 * (1.0f / 120 + t2 * (-1.0f / 5040))));
@@ -34,7 +35,8 @@ INLINE void normal_pairs(const uvec a[GROUP], const uvec b[GROUP], vec first[GRO
     }
 }
 
-/* Fill `noise` for one block, in whole groups, so up to 2 * GROUP coordinates past `size`. */
+/* Fill `noise` for one block. This works in whole groups, so it may write up to 2 * GROUP vectors past the
+ * `size` coordinates. */
 static TARGET void draw_noise(uint64_t seed, uint32_t step, uint32_t first_chain, size_t size, vec *noise) {
     uvec chains = {0};
     for (int lane = 0; lane < WIDTH; lane++) chains[lane] = first_chain + lane;

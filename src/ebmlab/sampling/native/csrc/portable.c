@@ -1,11 +1,11 @@
-/* 128-bit vectors, which the compiler maps to NEON or SSE2. */
+/* The build for any processor. It uses 128-bit vectors, which the compiler maps to NEON or SSE2. */
 #define SAMPLE ebmlab_sample_portable
 #define TARGET
 #define WIDTH 4
 #ifdef __SSE2__
 #include <emmintrin.h>
-#define TILE 2     /* 8 sums and 4 values, as each product needs a register too */
-#define WEIGHT vec /* SSE2 cannot spread a number over a vector while loading it */
+#define TILE 2     /* 8 sums and 4 values leave registers free for the products */
+#define WEIGHT vec /* SSE2 cannot broadcast a number while loading it, so weights are stored as vectors */
 #define X86(operation) _mm_##operation##_ps
 #else
 #define TILE 4

@@ -1,7 +1,7 @@
-/* Convolutions and linear layers, in either direction, as one product over a wiring table.
+/* One matrix product that follows a wiring table serves convolutions and linear layers, in both passes.
  *
- * Values are laid out [position][channel][chain]. The including file defines TILE, the number of
- * output channels whose sums fit in registers.
+ * Values are laid out as [position][channel][chain]. The output channels are computed in tiles of at most
+ * TILE channels, whose sums all fit in registers.
  */
 
 #ifndef WEIGHT
@@ -11,25 +11,28 @@
 typedef struct {
     const Wiring *wiring;
     size_t inputs, outputs, taps; /* inputs and outputs count channels */
-    const float *bias;            /* or NULL */
+    const float *bias;            /* NULL if there is none */
     WEIGHT *weights;              /* [tile][slot][input][channel within the tile] */
-    size_t width, wide_channels;  /* tiles have this width, but are one wider up to wide_channels */
+    size_t width, wide_channels;  /* tiles have `width` channels, or one more below channel `wide_channels` */
 } Product;
 
-/* The sums replace `out`, multiply it, or are each added to the coordinate that `targets` names, if any. */
+/* WRITE stores the sums in `out`, and SCALE multiplies `out` by them. SCATTER adds each sum to the coordinate
+ * of `out` that `targets` names, unless that is -1. */
 typedef enum { WRITE, SCALE, SCATTER } Use;
 
-/* One position that reads one position. */
+/* This is the wiring of a plain matrix product, in which one position reads one position. */
 static const Wiring POINTWISE = {1, (const int32_t[]){0, 1}, (const Run[]){{0, 0, 1}}, (const int32_t[]){0}};
 
-/* Even tiles: 16 channels go as 6 + 5 + 5, as a narrow last tile would wait on its own sums. */
+/* Split the output channels into tiles of nearly equal width, such as 16 into 6 + 5 + 5. A narrow last tile
+ * would have too few independent sums to keep the processor busy. */
 static void cut_tiles(Product *product) {
     const size_t tiles = (product->outputs + TILE - 1) / TILE;
     product->width = product->outputs / tiles;
     product->wide_channels = product->outputs % tiles * (product->width + 1);
 }
 
-/* The strides are those of `weight`. Outputs past `channels` go on to its next tap, as in a patch. */
+/* Copy `weight` into the order in which the product reads it. The strides are those of `weight`. If there are
+ * more outputs than `channels`, as in a patch, the later ones continue with the next tap. */
 static void pack_weights(const Product *product, const float *weight, size_t input_stride, size_t output_stride,
                          size_t channels) {
     WEIGHT *packed = product->weights;
@@ -51,15 +54,17 @@ static void pack_weights(const Product *product, const float *weight, size_t inp
 #define EACH_VECTOR UNROLL for (int v = 0; v < VECTORS; v++)
 #define EACH_SUM EACH_CHANNEL EACH_VECTOR
 
-/* Channels `start` to `stop`. `width` is a constant at every call, so the sums stay in registers. */
+/* Compute the output channels from `start` up to `stop`, in tiles of `width`. That is a compile-time constant at
+ * every call, so the sums stay in registers. */
 INLINE void multiply_tiles(int width, size_t start, size_t stop, const Product *product, int position,
                            const vec *in, vec *out, Use use, const int32_t *targets) {
     const size_t inputs = product->inputs;
-    const Wiring *wiring = use == SCATTER ? &POINTWISE : product->wiring; /* so that its loop folds away */
+    const Wiring *wiring = use == SCATTER ? &POINTWISE : product->wiring; /* a constant removes the loop over runs */
     const Run *runs = wiring->runs + wiring->first_run[position];
     const Run *end = wiring->runs + wiring->first_run[position + 1];
     for (; start < stop; start += width) {
         if (use == SCATTER) {
+            /* Skip a tile that lies wholly on padding: the sign bit survives only if every target is -1. */
             int32_t all = -1;
             EACH_CHANNEL all &= targets[start + j];
             if (all < 0) continue;
@@ -89,7 +94,7 @@ INLINE void multiply_tiles(int width, size_t start, size_t stop, const Product *
     }
 }
 
-/* All channels of one position. Its inputs stay in L1 while the weights stream past. */
+/* Compute all output channels of one position. Its inputs stay in the L1 cache while the weights stream past. */
 INLINE void multiply(const Product *product, int position, const vec *in, vec *out, Use use,
                      const int32_t *targets) {
     for (size_t start = 0, stop; start < product->outputs; start = stop) {

@@ -1,9 +1,10 @@
-/* Vector types and elementary functions. The including file defines WIDTH, TARGET and perhaps X86. */
+/* Vector types and elementary functions. The including file defines WIDTH and TARGET. On x86 it also defines
+ * X86(operation), which names the intrinsic for that operation. */
 
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #define UNROLL _Pragma("GCC unroll 16")
 
-/* Vectors that hold one value of every chain in a block. */
+/* It takes this many vectors to hold one value for every chain in a block. */
 #define VECTORS (BLOCK / WIDTH)
 
 /* In a long formula each operation waits for the last. Taking GROUP vectors through it
@@ -18,8 +19,10 @@ typedef float vec __attribute__((vector_size(4 * WIDTH)));
 typedef int32_t ivec __attribute__((vector_size(4 * WIDTH)));
 typedef uint32_t uvec __attribute__((vector_size(4 * WIDTH)));
 
+/* Broadcast a number to every lane. */
 INLINE vec splat(float value) { return value - (vec){0}; }
 
+/* Take each lane from `yes` where the mask is set, and from `no` elsewhere. */
 INLINE vec choose(ivec mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) | (~mask & (ivec)no)); }
 
 INLINE vec absolute(vec x) { return (vec)((ivec)x & INT32_MAX); }
@@ -43,7 +46,8 @@ INLINE vec square_root(vec x) {
 #endif
 }
 
-/* exp(-x) = 2^n 2^r with |r| <= 1/2, and a minimax polynomial gives 2^r to a relative 1e-7. */
+/* Compute 1 / (1 + exp(-x)). Here exp(-x) = 2^n 2^r, with an integer n and |r| <= 1/2, and a minimax polynomial
+ * gives 2^r with a relative error of 1e-7. */
 INLINE void sigmoids(const vec x[GROUP], vec result[GROUP]) {
     vec r[GROUP], n[GROUP], power[GROUP];
     EACH r[i] = clamp(x[i], -40.0f, 40.0f); /* keeps later products clear of slow subnormal numbers */
@@ -57,7 +61,8 @@ INLINE void sigmoids(const vec x[GROUP], vec result[GROUP]) {
     EACH result[i] = 1.0f / (1.0f + (vec)((uvec)power[i] + ((uvec)n[i] << 23)));
 }
 
-/* For normal x > 0: x = 2^e m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)). */
+/* Replace x by its natural logarithm. It must be positive and not subnormal. Here x = 2^e m with m near 1, and
+ * a series gives ln m = 2 atanh((m - 1) / (m + 1)). */
 INLINE void logarithms(vec x[GROUP]) {
     const int32_t root_half = 0x3f3504f3;
     ivec e[GROUP];

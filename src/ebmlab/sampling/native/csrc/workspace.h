@@ -1,14 +1,14 @@
-/* One thread's packed weights, and the values of one block. */
+/* The memory of one thread, which holds its own packed copy of the weights, and the values of one block. */
 
 typedef struct {
     Product forward, backward;
-    vec *slopes; /* of the activation; the backward pass leaves the gradient here */
+    vec *slopes; /* the activation's slopes, which the backward pass turns into the gradient */
 } Stage;
 
 typedef struct {
-    size_t size; /* coordinates of one chain */
+    size_t size; /* the number of coordinates of one chain */
     Stage *stages;
-    vec *x, *scratch[2]; /* layers write to the two in turn */
+    vec *x, *scratch[2]; /* the layers write to the two scratch arrays in turn */
     int32_t *targets;    /* [position][patch]: the coordinate that the first layer reads, or -1 on padding */
     int failed;
 } Workspace;
@@ -21,13 +21,14 @@ static void *allocate(Workspace *work, size_t bytes) {
     return NULL;
 }
 
-/* With `spare` vectors at the end, for loops that work in whole groups. */
+/* Allocate `count` zeros for each chain of a block, plus `spare` vectors for loops that work in whole groups. */
 static vec *allocate_values(Workspace *work, size_t count, size_t spare) {
     const size_t bytes = (count * VECTORS + spare) * sizeof(vec);
     vec *values = allocate(work, bytes);
     return values ? memset(values, 0, bytes) : NULL;
 }
 
+/* Return the product with its tiles cut and its weights packed. */
 static Product prepare(Workspace *work, Product product, const float *weight, size_t input_stride,
                        size_t output_stride, size_t channels) {
     cut_tiles(&product);
@@ -36,6 +37,7 @@ static Product prepare(Workspace *work, Product product, const float *weight, si
     return product;
 }
 
+/* Build the table `targets`, by which the first layer's backward pass adds each patch to the input's gradient. */
 static int32_t *find_targets(Workspace *work, const Layer *first) {
     const Wiring *wiring = &first->forward;
     const size_t channels = first->in_channels, patch = channels * first->taps;
@@ -57,7 +59,7 @@ static void close_workspace(const Chain *chain, Workspace *work) {
     free(work->stages), free(work->targets), free(work->x), free(work->scratch[0]), free(work->scratch[1]);
 }
 
-/* Returns 0 if memory ran out. */
+/* Allocate the workspace and pack the weights. Return 0 if memory ran out. */
 static int open_workspace(const Chain *chain, Workspace *work) {
     const Layer *first = chain->layers;
     *work = (Workspace){.size = (size_t)first->in_channels * first->backward.positions};
