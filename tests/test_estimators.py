@@ -1,3 +1,5 @@
+"""Tests that the estimator learns, and that it works wherever a scikit-learn classifier does."""
+
 import pickle
 import tracemalloc
 

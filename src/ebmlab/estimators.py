@@ -1,4 +1,4 @@
-"""Structured energies as a scikit-learn classifier."""
+"""A scikit-learn classifier that trains a structured energy, and tunes it by a grid search."""
 
 from collections.abc import Callable, Sequence
 from numbers import Integral, Real
@@ -23,10 +23,13 @@ from ebmlab.randomness import seeded
 
 __all__ = ["EnergyMultilabelClassifier"]
 
-PREDICTION_ROWS = 256
-MIN_STEPS, MIN_EPOCHS = 300, 10
+PREDICTION_BATCH_SIZE = 256
+# By default, training lasts for whichever of these two is longer.
+MIN_STEPS = 300
+MIN_EPOCHS = 10
 # A sparse argmax gives exact zeros and ones, which would make a log loss infinite.
 PROBABILITY_FLOOR = 1e-6
+# Each entry builds a model from the numbers of features and labels, the hidden width and the rank.
 ENERGIES: dict[str, Callable[[int, int, int, int], fy.StructuredEnergy]] = {
     "linear": lambda features, labels, hidden, rank: fy.LinearEnergy(features, labels),
     "unary": lambda features, labels, hidden, rank: fy.UnaryEnergy(features, labels, hidden),
@@ -43,17 +46,42 @@ LOSSES: dict[str, Callable[..., Tensor]] = {
 
 
 class EnergyMultilabelClassifier(ClassifierMixin, BaseEstimator):
-    """An energy network that standardises its features and tunes its own learning rate and L2.
+    """Classifies with an energy network, and tunes its learning rate and L2 penalty on held-out rows.
 
-    Columns of 0 and 1 are only centred, and others that are mostly zero are scaled by their nonzero values.
+    All pairs of `learning_rate` and `l2` train as one batched model. The pair that does best on held-out rows
+    is then fitted again on all rows. The `score` method gives subset accuracy, as elsewhere in scikit-learn.
 
-    `learning_rate` and `l2` are each a number or a list. All pairs train as one batched model,
-    and the best on `validation_fraction` of the rows is fitted again on all of them. y is a 0/1
-    matrix with a column a label, or a vector of classes. `rank` is the pairwise energy's, and
-    `hidden` is the width of every energy but the linear one. `steps` defaults to 300, or to 10
-    epochs if that is more.
+    Features are standardised, with two exceptions that stop the network from memorising rare ones. A column
+    of 0 and 1 is only centred, and another column that is mostly zero is scaled by its nonzero values.
 
-    Fitted attributes: `model_`, `best_params_`, `classes_`, `n_features_in_`, `feature_names_in_`.
+    Args:
+        energy: `pairwise`, `linear`, `unary`, `spen` or `concave_spen`.
+        loss: `fenchel_young`, `cross_entropy`, `perceptron` or `energy`.
+        random_state: The seed of the initial weights, the split and the batches.
+        hidden: The width of the hidden layer, which every energy but the linear one has.
+        rank: The rank of the pairwise energy's interactions.
+        learning_rate: Adam's learning rate, or a list of them to try.
+        l2: The L2 penalty on the weights, or a list of them to try.
+        steps: The number of steps in the search, and again in the refit. The default is 300, or 10 epochs if
+            that is more.
+        batch_size: The number of rows in each step.
+        validation_fraction: The fraction of the rows that is held out to choose the pair.
+
+    Attributes:
+        model_: The trained `StructuredEnergy`, in float64. It takes scaled features.
+        best_params_: The chosen `learning_rate` and `l2`.
+        classes_: The classes of a vector y, or the column numbers of a matrix y.
+        n_features_in_: The number of features.
+        feature_names_in_: The names of the features, if X was a data frame.
+
+    Example:
+        >>> import numpy as np
+        >>> from ebmlab.estimators import EnergyMultilabelClassifier
+        >>> X = np.random.default_rng(0).normal(size=(100, 5))
+        >>> y = (X[:, :3] > 0).astype(int)
+        >>> classifier = EnergyMultilabelClassifier(random_state=0, steps=20).fit(X, y)
+        >>> classifier.predict([[2, -2, 2, 0, 0]])
+        array([[1, 0, 1]])
     """
 
     def __init__(
@@ -82,18 +110,28 @@ class EnergyMultilabelClassifier(ClassifierMixin, BaseEstimator):
         self.validation_fraction = validation_fraction
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Choose the learning rate and the L2 penalty, and train on all rows.
+
+        Args:
+            X: Features without missing values, of shape `(N, features)`. It may be an array, a data frame or
+                a sparse matrix.
+            y: A matrix of 0 and 1 with shape `(N, labels)`, or a vector of classes with shape `(N,)`.
+
+        Returns:
+            The fitted classifier itself.
+        """
         self._check_parameters()
         x, y = validate_data(
             self, X, y, accept_sparse="csr", dtype=(np.float64, np.float32), multi_output=True
         )
-        targets = self._encode(y)
-        grid = self._grid(len(targets))
+        targets = self._encode_targets(y)
+        grid = self._build_grid(len(targets))
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         scaler = StandardScaler(with_mean=False).fit(x)
         scaler.scale_ = sparse_aware_scales(x, scaler.scale_)
         with seeded(seed, "initialisation"):
             model = ENERGIES[self.energy](x.shape[1], targets.shape[1], int(self.hidden), int(self.rank))
-        search = GridSearch(model, LOSSES[self.loss], _StandardRows(x, scaler), targets, grid, seed=seed)
+        search = GridSearch(model, LOSSES[self.loss], _StandardisedRows(x, scaler), targets, grid, seed=seed)
         # In float32, a row's prediction would change in its last digits with the size of its batch.
         self.model_ = search.fit().double().eval()
         self._scaler = scaler
@@ -101,19 +139,36 @@ class EnergyMultilabelClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
-        """The argmax p, kept just inside (0, 1): a column for each label, or for each class."""
+        """Predict the probability of each label or class. It is the argmax p, kept just inside (0, 1).
+
+        Args:
+            X: Features, of shape `(N, features)`.
+
+        Returns:
+            An array of shape `(N, labels)`. If y was a vector of classes, it has a column for each of
+            `classes_`, and each row sums to one.
+        """
         check_is_fitted(self, "model_")
         x = validate_data(self, X, accept_sparse="csr", dtype=(np.float64, np.float32), reset=False)
-        rows = _StandardRows(x, self._scaler)
-        batches = torch.arange(len(rows)).split(PREDICTION_ROWS)
+        rows = _StandardisedRows(x, self._scaler)
+        batches = torch.arange(len(rows)).split(PREDICTION_BATCH_SIZE)
         p = torch.cat([self.model_.predict(rows[batch]) for batch in batches]).numpy()
         p = p.clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR)
         return p if self._multilabel else p / p.sum(1, keepdims=True)
 
     def predict(self, X: ArrayLike) -> NDArray:
-        """A 0/1 matrix of the labels with p > 0.5, or the likeliest class."""
+        """Predict the labels whose probability is above 0.5, or the likeliest class.
+
+        Args:
+            X: Features, of shape `(N, features)`.
+
+        Returns:
+            A matrix of 0 and 1 with shape `(N, labels)`. If y was a vector, a vector of N classes.
+        """
         p = self.predict_proba(X)
-        return (p > 0.5).astype(self._label_dtype) if self._multilabel else self.classes_[p.argmax(1)]
+        if self._multilabel:
+            return (p > 0.5).astype(self._label_dtype)
+        return self.classes_[p.argmax(1)]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -122,51 +177,67 @@ class EnergyMultilabelClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _check_parameters(self) -> None:
-        for name, choices in (("energy", ENERGIES), ("loss", LOSSES)):
-            if getattr(self, name) not in list(choices):
-                raise InputError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
-        for name in ("hidden", "rank", "batch_size", *(() if self.steps is None else ("steps",))):
-            if not isinstance(value := getattr(self, name), Integral) or value < 1:
+        # The names are put in a list so that an unhashable value also gets our message.
+        if self.energy not in list(ENERGIES):
+            raise InputError(f"energy must be one of {', '.join(ENERGIES)}, not {self.energy!r}")
+        if self.loss not in list(LOSSES):
+            raise InputError(f"loss must be one of {', '.join(LOSSES)}, not {self.loss!r}")
+        counts = {"hidden": self.hidden, "rank": self.rank, "batch_size": self.batch_size}
+        if self.steps is not None:
+            counts["steps"] = self.steps
+        for name, value in counts.items():
+            if not isinstance(value, Integral) or value < 1:
                 raise InputError(f"{name} must be a positive integer, not {value!r}")
 
-    def _grid(self, rows: int) -> Grid:
+    def _build_grid(self, rows: int) -> Grid:
+        # Only these losses train p as a probability, for which the squared error is the finer measure.
+        trains_probabilities = self.loss in ("fenchel_young", "cross_entropy")
         return Grid(
-            _listed(self.learning_rate),
-            _listed(self.l2),
-            int(self.steps or max(MIN_STEPS, MIN_EPOCHS * rows // self.batch_size)),
-            int(self.batch_size),
+            learning_rates=_as_sequence(self.learning_rate),
+            l2_penalties=_as_sequence(self.l2),
+            steps=int(self.steps or max(MIN_STEPS, MIN_EPOCHS * rows // self.batch_size)),
+            batch_size=int(self.batch_size),
             validation_fraction=self.validation_fraction,
-            select_by="squared_error" if self.loss in ("fenchel_young", "cross_entropy") else "accuracy",
+            select_by="squared_error" if trains_probabilities else "accuracy",
         )
 
-    def _encode(self, y: Any) -> Tensor:
-        y = y.toarray() if sparse.issparse(y) else y
-        self._multilabel, self._label_dtype = y.ndim == 2 and y.shape[1] > 1, y.dtype
+    def _encode_targets(self, y: Any) -> Tensor:
+        """Return y as a boolean matrix, one-hot for classes, and record how to decode predictions."""
+        if sparse.issparse(y):
+            y = y.toarray()
+        self._multilabel = y.ndim == 2 and y.shape[1] > 1
+        self._label_dtype = y.dtype
         if self._multilabel:
-            if not (binary := np.isin(y, (0, 1))).all():
-                raise InputError(f"a matrix y must hold only 0 and 1, but it has {y[~binary].tolist()[0]!r}")
+            is_binary = np.isin(y, (0, 1))
+            if not is_binary.all():
+                raise InputError(
+                    f"a matrix y must hold only 0 and 1, but it has {y[~is_binary].tolist()[0]!r}"
+                )
             self.classes_ = np.arange(y.shape[1])
             return torch.from_numpy(y.astype(bool))
         y = column_or_1d(y, warn=True)
         check_classification_targets(y)
-        self.classes_, members = np.unique(y, return_inverse=True)
-        return torch.from_numpy(members[:, None] == np.arange(len(self.classes_)))
+        self.classes_, class_of_row = np.unique(y, return_inverse=True)
+        return torch.from_numpy(class_of_row[:, None] == np.arange(len(self.classes_)))
 
 
-class _StandardRows:
-    """Standardises a batch at a time, so that a sparse matrix is never dense as a whole."""
+class _StandardisedRows:
+    """Standardises the rows one batch at a time, so that a sparse matrix is never dense as a whole."""
 
     def __init__(self, x: Any, scaler: StandardScaler) -> None:
-        self.x, self.scaler = x, scaler
+        self.x = x
+        self.scaler = scaler
 
     def __len__(self) -> int:
         return self.x.shape[0]
 
     def __getitem__(self, rows: Tensor) -> Tensor:
         batch = self.x[rows.numpy()]
-        batch = batch.toarray() if sparse.issparse(batch) else batch
+        if sparse.issparse(batch):
+            batch = batch.toarray()
         return torch.from_numpy((batch - self.scaler.mean_) / self.scaler.scale_)
 
 
-def _listed(values: Any) -> Sequence[float]:
+def _as_sequence(values: Any) -> Sequence[float]:
+    """Wrap a single number in a tuple. `Grid` checks anything else."""
     return (float(values),) if isinstance(values, Real) else values

@@ -1,3 +1,5 @@
+"""Defines the `case` fixture, which runs a test on every coupling with random inputs that suit it."""
+
 import itertools
 from dataclasses import dataclass
 
@@ -7,7 +9,8 @@ import torch
 from ebmlab import fenchel_young as fy
 from ebmlab.randomness import seeded
 
-ROWS, K = 24, 4
+ROWS = 24
+K = 4  # This is the length of v, and for most couplings of p.
 
 
 def normal(*shape):
@@ -36,7 +39,8 @@ def vector():
     return normal(ROWS, K)
 
 
-ENERGIES = {
+# Each entry has a function that builds the coupling, and one that draws an input v for it.
+COUPLINGS = {
     "bilinear": (fy.Bilinear, vector),
     "quadratic": (fy.Quadratic, quadratic_input),
     "rank one": (fy.Pairwise, lambda: (vector(), normal(ROWS, K, 1))),
@@ -54,6 +58,8 @@ ENERGIES = {
 
 @dataclass
 class Case:
+    """Holds a coupling, a function that draws its inputs, and the domain of its predictions."""
+
     name: str
     phi: object
     draw: object
@@ -63,7 +69,7 @@ class Case:
         return fy.Argmax(self.phi, omega or fy.Gini(self.domain), solver)
 
     def points(self, v):
-        """Random points of the domain, about half of whose coordinates are on its boundary."""
+        """Draw random points of the domain, about half of whose coordinates are on its boundary."""
         return self.domain.project(0.7 * normal(*self.argmax().solve(v).p.shape) + 0.5)
 
 
@@ -73,7 +79,8 @@ def fixed_draws():
         yield
 
 
-@pytest.fixture(params=ENERGIES)
+@pytest.fixture(params=COUPLINGS)
 def case(request, fixed_draws):
-    phi, draw = ENERGIES[request.param]
-    return Case(request.param, phi(), draw, fy.Simplex() if request.param == "probabilistic" else fy.Box())
+    build_phi, draw = COUPLINGS[request.param]
+    domain = fy.Simplex() if request.param == "probabilistic" else fy.Box()
+    return Case(request.param, build_phi(), draw, domain)

@@ -1,4 +1,4 @@
-"""A user's Ω whose derivatives are infinite on the boundary, against entmax and closed forms."""
+"""Tests a user's Ω with infinite derivatives on the boundary, against closed forms and the entmax package."""
 
 import math
 
@@ -25,6 +25,7 @@ def entropy(p):
     return (p * p.log()).sum(-1)
 
 
+# Each entry has an Ω, and an independent implementation of its argmax.
 ORACLES = {
     **{
         f"entmax {alpha}": (tsallis(alpha, fy.Simplex()), entmax.EntmaxBisect(alpha, n_iter=60))
@@ -50,11 +51,15 @@ def v(request):
 
 
 def assert_agree(ours, theirs, v):
-    """In value and in gradient. `theirs` is given v in float64."""
-    found, expected = ours(v), theirs(v.double()).to(v.dtype)
-    weights, close = torch.randn_like(found), 3e-4 if v.dtype == torch.float32 else 1e-7
+    """Check that two functions agree at v in value and in gradient. `theirs` is given v in float64."""
+    found = ours(v)
+    expected = theirs(v.double()).to(v.dtype)
+    weights = torch.randn_like(found)
+    tolerance = 3e-4 if v.dtype == torch.float32 else 1e-7
     gradients = [torch.autograd.grad(values, v, weights) for values in (found, expected)]
-    torch.testing.assert_close((found, gradients[0]), (expected, gradients[1]), atol=close, rtol=close)
+    torch.testing.assert_close(
+        (found, gradients[0]), (expected, gradients[1]), atol=tolerance, rtol=tolerance
+    )
 
 
 @pytest.mark.parametrize(("omega", "oracle"), ORACLES.values(), ids=ORACLES)
@@ -67,8 +72,9 @@ def test_the_argmax_and_its_gradient(omega, oracle, v):
 
 @pytest.mark.parametrize("alpha", [1.25, 1.5, 2.0])
 @pytest.mark.parametrize("masked", [0, 5])
-def test_the_tsallis_loss_is_entmaxs(alpha, masked, v):
-    argmax, classes = fy.Argmax(fy.Bilinear(), tsallis(alpha, fy.Simplex())), torch.randint(15, (12,))
+def test_the_tsallis_loss_matches_the_entmax_package(alpha, masked, v):
+    argmax = fy.Argmax(fy.Bilinear(), tsallis(alpha, fy.Simplex()))
+    classes = torch.randint(15, (12,))
     v.data[:, 20 - masked :] = -math.inf
     assert_agree(
         lambda v: LOSS(argmax, v, functional.one_hot(classes, 20)),
@@ -78,7 +84,8 @@ def test_the_tsallis_loss_is_entmaxs(alpha, masked, v):
 
 
 def test_an_entropy_written_plainly_gives_cross_entropy(v):
-    argmax, classes = fy.Argmax(fy.Bilinear(), ORACLES["softmax"][0]), torch.randint(20, (12,))
+    argmax = fy.Argmax(fy.Bilinear(), ORACLES["softmax"][0])
+    classes = torch.randint(20, (12,))
     assert_agree(
         lambda v: LOSS(argmax, 20 * v, functional.one_hot(classes, 20)),
         lambda v: functional.cross_entropy(20 * v, classes, reduction="none"),
@@ -103,7 +110,7 @@ def test_gradients_reach_the_parameters_of_omega(v):
 
 
 @pytest.mark.parametrize("domain", [fy.Box(), fy.Simplex()], ids=repr)
-def test_a_coupling_may_be_singular_there_too(domain):
+def test_a_coupling_may_be_singular_on_the_boundary(domain):
     def phi(v, p):
         return (v * p - p.pow(1.5)).sum(-1)
 
@@ -125,12 +132,10 @@ def test_unrolled_steps_have_the_same_gradient():
 
 
 def test_at_a_tie_sparsemax_has_the_jacobian_of_its_own_support(v):
-    # A point of the simplex, shifted: its zeros are exactly on the threshold, up to rounding.
+    # These scores are a shifted point of the simplex, so its zeros lie on the threshold, up to rounding.
     scores = entmax.sparsemax(torch.randn(200, 6, dtype=v.dtype) / 2) + torch.randn(200, 1, dtype=v.dtype)
-    p, weights = (
-        fy.Argmax(fy.Bilinear(), fy.Gini(fy.Simplex(), 0.5))(scores.requires_grad_()),
-        torch.arange(6),
-    )
+    p = fy.Argmax(fy.Bilinear(), fy.Gini(fy.Simplex(), 0.5))(scores.requires_grad_())
+    weights = torch.arange(6)
     mean = (weights * p.sign()).sum(-1, keepdim=True) / p.sign().sum(-1, keepdim=True)
     torch.testing.assert_close(
         torch.autograd.grad((p * weights).sum(), scores)[0], (weights - mean) * p.sign()

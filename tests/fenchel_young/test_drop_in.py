@@ -1,4 +1,4 @@
-"""Sparsemax, entmax and the loss modules, against entmax, cross_entropy and finite differences."""
+"""Tests sparsemax, entmax and their losses against the entmax package, PyTorch and finite differences."""
 
 import math
 from functools import partial
@@ -20,38 +20,43 @@ def normal(*shape):
     return torch.randn(shape, dtype=torch.float64, requires_grad=True)
 
 
-def assert_agree(found, expected, leaves, close=1e-9, gradient_close=None):
+def assert_agree(found, expected, leaves, tolerance=1e-9, gradient_tolerance=None):
+    """Check that two results agree in value, and in their gradients with respect to `leaves`."""
+    gradient_tolerance = gradient_tolerance or tolerance
     weights = torch.randn_like(found)
-    torch.testing.assert_close(found, expected.to(found), atol=close, rtol=close)
+    torch.testing.assert_close(found, expected.to(found), atol=tolerance, rtol=tolerance)
     gradients = [torch.autograd.grad(values, leaves, weights.to(values)) for values in (found, expected)]
-    torch.testing.assert_close(*gradients, atol=gradient_close or close, rtol=gradient_close or close)
+    torch.testing.assert_close(*gradients, atol=gradient_tolerance, rtol=gradient_tolerance)
 
 
 @pytest.mark.parametrize("alpha", ALPHAS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-@pytest.mark.parametrize("shape", [(9, 1), (3, 4, 7), (3, 400), (16, 2100)], ids=str)  # one for each solver
-def test_the_mapping_is_the_entmax_packages(alpha, dtype, shape):
+@pytest.mark.parametrize("shape", [(9, 1), (3, 4, 7), (3, 400), (16, 2100)], ids=str)
+def test_the_mapping_matches_the_entmax_package(alpha, dtype, shape):
+    """Between them, these shapes reach every solver."""
     scales = torch.logspace(-2, 1, shape[-2])[:, None]
     scores = (scales * torch.randn(shape, dtype=dtype) + 3).requires_grad_()
     expected = PEERS.get(alpha, entmax.EntmaxBisect(alpha, n_iter=60))(scores.double())
-    closeness = (2e-6, 1e-3) if dtype == torch.float32 else (1e-10, 1e-7)
-    assert_agree(fy.Entmax(alpha)(scores), expected, scores, *closeness)
+    tolerances = (2e-6, 1e-3) if dtype == torch.float32 else (1e-10, 1e-7)
+    assert_agree(fy.Entmax(alpha)(scores), expected, scores, *tolerances)
 
 
 @pytest.mark.parametrize("alpha", [1.5, 2, 2.5])
 def test_a_batch_solved_in_blocks_equals_its_rows(alpha, monkeypatch):
-    monkeypatch.setattr("ebmlab.fenchel_young.thresholds.CACHED", 300)
+    monkeypatch.setattr("ebmlab.fenchel_young.thresholds.CACHED_ENTRIES", 300)
     scores = normal(50, 40, 3)
     rows = torch.stack([fy.entmax(row.T, alpha).T for row in scores])
-    assert_agree(p := fy.entmax(scores, alpha, dim=1), rows, scores)
+    p = fy.entmax(scores, alpha, dim=1)
+    assert_agree(p, rows, scores)
     assert p.is_contiguous()
 
 
 @pytest.mark.parametrize("alpha", [1.0001, 4, 8])
 def test_an_extreme_alpha_finds_the_p_that_made_the_scores(alpha):
-    # Bisection on the threshold cannot, for a large α.
+    """The entmax package is no oracle here, because its bisection is inexact for a large α."""
     p = torch.tensor([[0.7, 0.29, 0.01, 0], [0.25] * 4], dtype=torch.float64)
-    scores = ((p ** (alpha - 1) - int(alpha < 2)) / (alpha - 1)).masked_fill(p == 0, -1e5).float()
+    shift = 1 if alpha < 2 else 0  # This keeps the scores small enough for float32.
+    scores = ((p ** (alpha - 1) - shift) / (alpha - 1)).masked_fill(p == 0, -1e5).float()
     found = fy.entmax(scores.requires_grad_(), alpha)
     torch.testing.assert_close(found, p.float(), atol=1e-5, rtol=0)
     assert torch.autograd.grad(found[0, 0], scores)[0].isfinite().all()
@@ -59,7 +64,9 @@ def test_an_extreme_alpha_finds_the_p_that_made_the_scores(alpha):
 
 @pytest.mark.parametrize("alpha", [1, 1.25, 1.5, 2, 3])
 def test_first_and_second_derivatives(alpha):
-    scores, classes, y = normal(3, 4), torch.tensor([0, -100, 3]), normal(3, 4)
+    scores = normal(3, 4)
+    classes = torch.tensor([0, -100, 3])
+    y = normal(3, 4)
     loss = fy.EntmaxLoss(alpha, reduction="none")
     for function, inputs in [
         (fy.Entmax(alpha), scores),
@@ -71,7 +78,8 @@ def test_first_and_second_derivatives(alpha):
 
 
 def test_each_head_learns_its_own_alpha():
-    scores, alphas = normal(2, 4, 6, 3), torch.tensor([1.1, 1.5, 2, 2.7]).double().view(4, 1, 1)
+    scores = normal(2, 4, 6, 3)
+    alphas = torch.tensor([1.1, 1.5, 2, 2.7]).double().view(4, 1, 1)
     layer = fy.Entmax(torch.nn.Parameter(alphas), dim=2)
     expected = entmax.entmax_bisect(scores, layer.alpha, dim=2, n_iter=60)
     assert_agree(layer(scores), expected, (scores, *layer.parameters()), 1e-7)
@@ -80,7 +88,8 @@ def test_each_head_learns_its_own_alpha():
 @pytest.mark.parametrize("alpha", ALPHAS)
 @pytest.mark.parametrize("size", [6, 400, 11_000])
 def test_masked_classes_are_as_if_absent_and_a_nan_is_not_hidden(alpha, size):
-    scores, mask = normal(3, size), (torch.arange(size) % 2 == 0) & torch.tensor([[True], [True], [False]])
+    scores = normal(3, size)
+    mask = (torch.arange(size) % 2 == 0) & torch.tensor([[True], [True], [False]])
     p = fy.entmax(scores, alpha, mask=mask)
     assert not p[~mask].any()
     assert not torch.autograd.grad(p.log().sum(), scores, retain_graph=True)[0][~mask].any()
@@ -91,11 +100,13 @@ def test_masked_classes_are_as_if_absent_and_a_nan_is_not_hidden(alpha, size):
 
 
 @pytest.mark.parametrize("alpha", ALPHAS[1:])
-def test_the_loss_is_the_entmax_packages_and_the_general_one(alpha):
-    scores, classes = normal(12, 7), torch.randint(7, (12,))
+def test_the_loss_matches_the_entmax_package_and_the_general_loss(alpha):
+    scores = normal(12, 7)
+    classes = torch.randint(7, (12,))
     loss = fy.SparsemaxLoss(reduction="none") if alpha == 2 else fy.EntmaxLoss(alpha, reduction="none")
     assert_agree(loss(scores, classes), entmax.entmax_bisect_loss(scores, classes, alpha, 60), scores, 1e-7)
-    y, argmax = fy.sparsemax(normal(12, 7)).detach(), fy.Argmax(fy.Bilinear(), fy.Tsallis(alpha, 0.5))
+    y = fy.sparsemax(normal(12, 7)).detach()
+    argmax = fy.Argmax(fy.Bilinear(), fy.Tsallis(alpha, 0.5))
     general = fy.FenchelYoungLoss()(argmax, scores, y)
     assert_agree(fy.ClassificationLoss(argmax, reduction="none")(scores, y), general, scores)
     assert loss(scores, fy.entmax(scores, alpha)).abs().max() < 1e-12
@@ -106,8 +117,10 @@ def test_the_loss_is_the_entmax_packages_and_the_general_one(alpha):
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize("weight", [None, torch.tensor([1, 2, 0.5, 0, 3]).double()], ids=["", "weighted"])
 def test_with_entropy_it_is_cross_entropy(omega, shape, reduction, weight):
-    scores, axis = normal(*shape), int(len(shape) > 1)
-    classes, y = torch.randn(shape).argmax(axis), torch.randn(shape).double().softmax(axis)
+    scores = normal(*shape)
+    axis = 1 if len(shape) > 1 else 0
+    classes = torch.randn(shape).argmax(axis)
+    y = torch.randn(shape).double().softmax(axis)
     classes.view(-1)[0] = 2 if axis else 1
     for target, options in [
         (classes, {"ignore_index": 2}),
@@ -117,7 +130,7 @@ def test_with_entropy_it_is_cross_entropy(omega, shape, reduction, weight):
         options |= {"reduction": reduction, "weight": weight}
         found = fy.ClassificationLoss(omega, **options)(scores, target)
         expected = functional.cross_entropy(scores, target, **options)
-        if "label_smoothing" in options:  # it is less by the target's entropy, a constant
+        if "label_smoothing" in options:  # Ours is lower by the target's entropy, a constant.
             expected = expected + (found - expected).detach()
         assert_agree(found, expected, scores)
     divergence = functional.kl_div(scores.log_softmax(axis), y, reduction="sum")
@@ -125,7 +138,9 @@ def test_with_entropy_it_is_cross_entropy(omega, shape, reduction, weight):
 
 
 def test_on_the_box_it_is_binary_cross_entropy():
-    scores, labels, known = normal(4, 3, 2), torch.randint(2, (4, 3, 2)), torch.rand(4, 3, 2) > 0.4
+    scores = normal(4, 3, 2)
+    labels = torch.randint(2, (4, 3, 2))
+    known = torch.rand(4, 3, 2) > 0.4
     found = fy.ClassificationLoss(fy.Shannon(), reduction="sum")(scores, labels, known)
     each = functional.binary_cross_entropy_with_logits(scores, labels.double(), reduction="none")
     assert_agree(found, each[known].sum(), scores)
@@ -134,8 +149,10 @@ def test_on_the_box_it_is_binary_cross_entropy():
 @pytest.mark.parametrize("omega", [fy.Tsallis(), fy.Gini(fy.Simplex())], ids=repr)
 @pytest.mark.parametrize("dense", [False, True])
 def test_masks_of_positions_and_of_classes(omega, dense):
-    loss, scores = fy.ClassificationLoss(omega, label_smoothing=0.1 * dense), normal(2, 5, 3)
-    classes, kept = torch.randint(3, (2, 3)), torch.tensor([[True, True, False], [True, False, False]])
+    loss = fy.ClassificationLoss(omega, label_smoothing=0.1 if dense else 0.0)
+    scores = normal(2, 5, 3)
+    classes = torch.randint(3, (2, 3))
+    kept = torch.tensor([[True, True, False], [True, False, False]])
     target = functional.one_hot(classes, 5).movedim(-1, 1) if dense else classes
     padded = target.where(kept[:, None] if dense else kept, 99)
     assert_agree(loss(scores, padded, kept), loss(scores.movedim(1, -1)[kept], classes[kept]), scores)
@@ -143,13 +160,16 @@ def test_masks_of_positions_and_of_classes(omega, dense):
     assert_agree(loss(scores, target, allowed), loss(scores[:, :3], classes), scores)
     assert_agree(loss(scores.where(allowed, -math.inf), target), loss(scores[:, :3], classes), scores)
     assert loss(scores, target, ~allowed) == math.inf
-    assert_agree(loss(scores, padded, kept & False), 0 * scores.sum(), scores)
+    assert_agree(loss(scores, padded, torch.zeros_like(kept)), 0 * scores.sum(), scores)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_half_precision_and_autocast_give_the_result_in_float32(dtype):
-    layer, x, classes = torch.nn.Linear(3, 6), 30 * torch.randn(8, 3), torch.randint(6, (8,))
-    spen, prior = fy.Argmax(fy.Spen(True), fy.Tsallis()), (torch.randn(2, 6), torch.randn(2), torch.randn(2))
+    layer = torch.nn.Linear(3, 6)
+    x = 30 * torch.randn(8, 3)
+    classes = torch.randint(6, (8,))
+    spen = fy.Argmax(fy.Spen(True), fy.Tsallis())
+    prior = (torch.randn(2, 6), torch.randn(2), torch.randn(2))
     soft = torch.randn(8, 6).softmax(-1).to(dtype)
     for loss in [
         lambda s: fy.EntmaxLoss()(s, classes),
@@ -158,7 +178,8 @@ def test_half_precision_and_autocast_give_the_result_in_float32(dtype):
         lambda s: spen((s / 32, *prior)).square().sum(),
     ]:
         with torch.autocast("cpu", dtype):
-            found = loss(scores := layer(x))
+            scores = layer(x)
+            found = loss(scores)
             assert found.dtype == torch.float32
         assert_agree(found, loss(scores.float()), scores, 1e-6, 1e-2)
     assert fy.sparsemax(scores).equal(fy.sparsemax(scores.float()).to(dtype))
@@ -166,7 +187,7 @@ def test_half_precision_and_autocast_give_the_result_in_float32(dtype):
 
 @pytest.mark.parametrize("rank", [1, 2])
 @pytest.mark.parametrize("alpha", [1.25, 1.5, 2])
-def test_tsallis_serves_other_couplings_as_its_formula_does(rank, alpha):
+def test_tsallis_matches_its_plain_formula_with_a_pairwise_coupling(rank, alpha):
     formula = fy.Omega(lambda p: (p.abs().pow(alpha).sum(-1) - 1) / (alpha * (alpha - 1)), fy.Simplex())
     v = normal(6, 5), normal(6, 5, rank)
     v[0].data[0, 0] = -math.inf
@@ -178,7 +199,8 @@ def test_tsallis_serves_other_couplings_as_its_formula_does(rank, alpha):
     assert ours.unconverged_calls == 0
 
 
-SCORES, CLASSES = torch.zeros(2, 3), torch.tensor([0, 2])
+SCORES = torch.zeros(2, 3)
+CLASSES = torch.tensor([0, 2])
 
 
 @pytest.mark.parametrize(

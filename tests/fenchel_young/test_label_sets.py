@@ -1,3 +1,5 @@
+"""Tests the exact likelihood and the likeliest label set against brute force."""
+
 import math
 from itertools import product
 
@@ -27,8 +29,11 @@ def normal(*shape, seed=0):
 
 @pytest.mark.parametrize("dense", [False, True])
 def test_the_likelihood_and_the_likeliest_set_are_those_of_brute_force(dense):
-    u, factor = normal(3, 5, 4), normal(3, 5, 4, 2, seed=1)  # a grid of 3, with 5 rows
-    matrix, y = -factor @ factor.mT, SETS[:5]
+    # This is a grid of 3 models and 5 rows.
+    u = normal(3, 5, 4)
+    factor = normal(3, 5, 4, 2, seed=1)
+    matrix = -factor @ factor.mT
+    y = SETS[:5]
     argmax = Argmax(Quadratic() if dense else Pairwise(), Gini())
     v = u, matrix if dense else factor
     scores = torch.stack([u @ s + s @ matrix @ s / 2 for s in SETS], -1)
@@ -39,7 +44,9 @@ def test_the_likelihood_and_the_likeliest_set_are_those_of_brute_force(dense):
 
 
 def test_without_couplings_it_is_logistic_regression_and_masks_hold():
-    u, y, argmax = normal(16, 4), SETS, Argmax(Bilinear(), Gini())
+    u = normal(16, 4)
+    y = SETS
+    argmax = Argmax(Bilinear(), Gini())
     each = binary_cross_entropy_with_logits(u, y, reduction="none")
     torch.testing.assert_close(LikelihoodLoss()(argmax, u, y), each.sum(1))
     u[:, 0] = -math.inf
@@ -50,23 +57,25 @@ def test_without_couplings_it_is_logistic_regression_and_masks_hold():
 
 
 def test_the_fenchel_young_loss_charges_for_any_coupling_along_which_the_labels_vary():
-    """At the best u it is aᵀ Cov(y) a / 2 - Ω(E y). So it prefers a = 0 even to the true coupling."""
-    fields, a = normal(4), 1.5 * normal(4, 1, seed=1)
-    chances = (SETS @ fields - (SETS @ a)[:, 0] ** 2 / 2).softmax(0)
-    mean, argmax = chances @ SETS, Argmax(Pairwise(), Gini())
-    covariance = SETS.T.cov(aweights=chances, correction=0)
+    """At the best u, the expected loss is aᵀ Cov(y) a / 2 - Ω(E y), so a = 0 beats even the true a."""
+    fields = normal(4)
+    a = 1.5 * normal(4, 1, seed=1)
+    probabilities = (SETS @ fields - (SETS @ a)[:, 0] ** 2 / 2).softmax(0)
+    mean = probabilities @ SETS
+    argmax = Argmax(Pairwise(), Gini())
+    covariance = SETS.T.cov(aweights=probabilities, correction=0)
 
     def expected(loss, u, a):
-        return chances @ loss(argmax, (u.expand(16, 4), a.expand(16, 4, 1)), SETS)
+        return probabilities @ loss(argmax, (u.expand(16, 4), a.expand(16, 4, 1)), SETS)
 
-    least = []
+    minima = []
     for factor in (0 * a, a):
         u = (2 * mean - 1 + factor @ (factor.T @ mean)).requires_grad_()
-        least.append(expected(FenchelYoungLoss(), u, factor))
-        assert torch.autograd.grad(least[-1], u)[0].abs().max() < 1e-4  # and it is convex in u
+        minima.append(expected(FenchelYoungLoss(), u, factor))
+        assert torch.autograd.grad(minima[-1], u)[0].abs().max() < 1e-4  # The loss is convex in u.
         formula = (factor.T @ covariance @ factor).item() / 2 + (mean * (1 - mean)).sum().item()
-        assert least[-1].item() == pytest.approx(formula)
-    assert least[0] < least[1]
+        assert minima[-1].item() == pytest.approx(formula)
+    assert minima[0] < minima[1]
     truth = fields.requires_grad_(), a.requires_grad_()
     assert all(g.abs().max() < 1e-12 for g in torch.autograd.grad(expected(LikelihoodLoss(), *truth), truth))
 

@@ -1,3 +1,5 @@
+"""Tests that the losses reduce to the well-known ones in special cases, and that they refuse bad input."""
+
 import itertools
 
 import entmax
@@ -23,7 +25,8 @@ def v(request):
 
 @pytest.mark.parametrize("loss", [LOSS, fy.CrossEntropyLoss(epsilon=1e-12)])
 def test_shannon_gives_cross_entropy_and_the_logistic_loss(loss, v):
-    classes, labels = torch.randint(5, (20,)), torch.randint(2, (20, 5)).to(v.dtype)
+    classes = torch.randint(5, (20,))
+    labels = torch.randint(2, (20, 5)).to(v.dtype)
     softmax, sigmoid = (fy.Argmax(fy.Bilinear(), fy.Shannon(domain)) for domain in (fy.Simplex(), fy.Box()))
     expected = functional.cross_entropy(v, classes, reduction="none")
     assert_same_loss(loss(softmax, v, functional.one_hot(classes, 5)), expected, v)
@@ -32,13 +35,15 @@ def test_shannon_gives_cross_entropy_and_the_logistic_loss(loss, v):
 
 
 def test_gini_gives_sparsemax(v):
-    argmax, classes = fy.Argmax(fy.Bilinear(), fy.Gini(fy.Simplex(), 0.5)), torch.randint(5, (20,))
+    argmax = fy.Argmax(fy.Bilinear(), fy.Gini(fy.Simplex(), 0.5))
+    classes = torch.randint(5, (20,))
     assert_same_loss(argmax(v).square(), entmax.sparsemax(v).square(), v)
     assert_same_loss(LOSS(argmax, v, functional.one_hot(classes, 5)), entmax.sparsemax_loss(v, classes), v)
 
 
 def test_squared_norm_gives_least_squares(v):
-    argmax, y = fy.Argmax(fy.Bilinear(), fy.SquaredNorm()), torch.randn_like(v)
+    argmax = fy.Argmax(fy.Bilinear(), fy.SquaredNorm())
+    y = torch.randn_like(v)
     assert_same_loss(LOSS(argmax, v, y), (v - y).square().sum(-1) / 2, v)
 
 
@@ -54,7 +59,8 @@ def test_probabilistic_gives_a_conditional_random_field(v):
 
 
 def test_unary_baseline_losses(v):
-    argmax, y = fy.Argmax(fy.Bilinear(), fy.Gini()), torch.randint(2, v.shape)
+    argmax = fy.Argmax(fy.Bilinear(), fy.Gini())
+    y = torch.randint(2, v.shape)
     assert_same_loss(fy.PerceptronLoss()(argmax, v, y), (-(2 * y - 1) * v).relu().sum(-1), v)
     assert_same_loss(fy.EnergyLoss()(argmax, v, y), -(v * y).sum(-1), v)
     assert_same_loss(fy.SquaredErrorLoss(project=False)(argmax, v, y), ((v + 1) / 2 - y).square().sum(-1), v)
@@ -62,7 +68,8 @@ def test_unary_baseline_losses(v):
 
 
 def test_continuous_targets_give_squared_error_inside_the_box(v):
-    argmax, y = fy.Argmax(fy.Bilinear(), fy.Gini()), torch.rand_like(v)
+    argmax = fy.Argmax(fy.Bilinear(), fy.Gini())
+    y = torch.rand_like(v)
     assert_same_loss(LOSS(argmax, v.tanh(), y), ((v.tanh() + 1) / 2 - y).square().sum(-1), v)
 
 
@@ -72,7 +79,8 @@ def test_cross_entropy_is_finite_where_the_prediction_is_exactly_wrong():
 
 
 def test_bilinear_bregman_divergence_is_the_usual_one(v):
-    p, q = v.softmax(-1), torch.randn_like(v).softmax(-1)
+    p = v.softmax(-1)
+    q = torch.randn_like(v).softmax(-1)
     divergence = fy.Argmax(fy.Bilinear(), fy.Shannon(fy.Simplex())).bregman(p, q)
     assert_same_loss(divergence, (v.softmax(-1) * (v.log_softmax(-1) - q.log())).sum(-1), v)
 
@@ -88,8 +96,8 @@ def test_bilinear_bregman_divergence_is_the_usual_one(v):
         (lambda a, v: fy.Argmax(fy.Pairwise(), a.omega)((v, v)), "rank"),
         (lambda a, v: fy.Argmax(fy.Bilinear, a.omega), "such as Bilinear"),
         (lambda a, v: fy.Argmax(a.phi, torch.sum), "Omega"),
-        (lambda a, v: fy.Argmax(lambda v, p: (v * p).sum(), a.omega)(v), "one value a row"),
-        (lambda a, v: fy.Argmax(a.phi, fy.Omega(lambda p: p.square()[:, :1]))(v), "omega must give one"),
+        (lambda a, v: fy.Argmax(lambda v, p: (v * p).sum(), a.omega)(v), "one value for each row"),
+        (lambda a, v: fy.Argmax(a.phi, fy.Omega(lambda p: p.square()[:, :1]))(v), "omega must return one"),
         (lambda a, v: fy.Argmax(fy.Maxout(), a.omega).bregman(v, v), "needs a v"),
         (lambda a, v: fy.Argmax(a.phi, fy.NoOmega(fy.Reals()))(v), "no known maximum"),
         (lambda a, v: fy.Argmax(a.phi, a.omega, fy.RankOneRoot())(v), "rank one"),

@@ -1,4 +1,4 @@
-"""A class whose score is -inf, against the same problem with that class cut out."""
+"""Tests that a class whose score is -inf behaves as if it had been removed from the problem."""
 
 import math
 
@@ -42,7 +42,7 @@ OMEGAS = {
     ]
     for domain in domains
 }
-# Each makes its v from the scores u and a factor with a row for each class.
+# Each entry has a coupling, and a function that makes its v from scores u and a factor with a row per class.
 COUPLINGS = {
     "bilinear": (fy.Bilinear(), lambda u, a: u),
     "rank one": (fy.Pairwise(), lambda u, a: (u, a[..., :1])),
@@ -58,12 +58,15 @@ def inputs(dtype=torch.float32):
 
 
 def cut(tensor):
+    """Remove the masked classes, which leaves three in each row."""
     return tensor[~MASKED].unflatten(0, (3, 3))
 
 
 def assert_as_if_absent(argmax, make, dtype):
+    """Check that masking and removing classes give the same predictions, losses and gradients."""
     u, a = inputs(dtype)
-    domain, weights = argmax.omega.domain, torch.randn(3, 3, dtype=dtype)
+    domain = argmax.omega.domain
+    weights = torch.randn(3, 3, dtype=dtype)
     y = torch.zeros_like(u).masked_scatter(~MASKED, domain.project(torch.randn(3, 3, dtype=dtype)))
     losses = [LOSS, fy.EnergyLoss()]
     if domain in SETS and isinstance(argmax.omega, fy.Gini):
@@ -79,8 +82,8 @@ def assert_as_if_absent(argmax, make, dtype):
         ]
         options = {"retain_graph": True, "materialize_grads": True}
         results.append([(value, torch.autograd.grad(value.sum(), (u, a), **options)) for value in values])
-    close = 1e-3 if dtype == torch.float32 else 1e-7
-    torch.testing.assert_close(*results, atol=close, rtol=close)
+    tolerance = 1e-3 if dtype == torch.float32 else 1e-7
+    torch.testing.assert_close(*results, atol=tolerance, rtol=tolerance)
     assert not any(gradient[MASKED].any() for _, gradients in results[0] for gradient in gradients)
 
 
@@ -101,13 +104,16 @@ def test_a_masked_class_is_as_if_absent(coupling, omega, dtype):
 
 @pytest.mark.parametrize("name", ["rank three", "quadratic"])
 @pytest.mark.parametrize("domain", [fy.Box(), fy.Reals()], ids=repr)
-def test_under_coordinate_ascent_too(name, domain):
+def test_a_masked_class_is_as_if_absent_under_coordinate_ascent(name, domain):
     phi, make = COUPLINGS[name]
     assert_as_if_absent(fy.Argmax(phi, fy.Gini(domain), fy.CoordinateAscent()), make, torch.float64)
 
 
-def test_in_a_spen_too():
-    u, weight, rest, kept = inputs()[0][0], torch.randn(4, 5), torch.randn(2, 4), ~MASKED[0]
+def test_a_masked_class_is_as_if_absent_in_a_spen():
+    u = inputs()[0][0]
+    weight = torch.randn(4, 5)
+    rest = torch.randn(2, 4)
+    kept = ~MASKED[0]
     argmax = fy.Argmax(fy.Spen(concave=True), fy.Gini())
     whole, part = (argmax.conjugate((u[k], weight[:, k], *rest)) for k in (slice(None), kept))
     torch.testing.assert_close((whole, torch.autograd.grad(whole, u)), (part, torch.autograd.grad(part, u)))
@@ -126,11 +132,15 @@ def test_a_target_on_a_masked_class_has_an_infinite_loss_and_no_gradient(loss):
 @pytest.mark.parametrize("omega", [name for name, omega in OMEGAS.items() if omega.domain in SETS])
 @pytest.mark.parametrize("coupling", ["bilinear", "rank one", "rank three"])
 def test_a_row_with_every_class_masked_predicts_zeros_and_spoils_no_other(coupling, omega):
-    (phi, make), (u, a) = COUPLINGS[coupling], inputs()
-    argmax, on_box = fy.Argmax(phi, OMEGAS[omega]), OMEGAS[omega].domain == fy.Box()
+    phi, make = COUPLINGS[coupling]
+    u, a = inputs()
+    argmax = fy.Argmax(phi, OMEGAS[omega])
+    on_box = OMEGAS[omega].domain == fy.Box()
     others = argmax(make(u, a))[1:]
     u.data[0] = -math.inf
-    p, conjugate = argmax(v := make(u, a)), argmax.conjugate(v)
+    v = make(u, a)
+    p = argmax(v)
+    conjugate = argmax.conjugate(v)
     loss = LOSS(argmax, v, torch.zeros(5) if on_box else torch.eye(5)[3])
     torch.testing.assert_close(p, torch.cat([torch.zeros(1, 5), others]))
     assert [conjugate[0].item(), loss[0].item()] == ([0, 0] if on_box else [-math.inf, math.inf])
@@ -152,7 +162,8 @@ def test_an_enumerated_output_can_be_forbidden():
 
 @pytest.mark.parametrize("phi", [fy.Maxout(), fy.LogSumExp()], ids=repr)
 def test_a_pooled_score_leaves_masked_entries_out(phi):
-    argmax, (u, _) = fy.Argmax(phi, fy.Shannon()), inputs()
+    argmax = fy.Argmax(phi, fy.Shannon())
+    u, _ = inputs()
     torch.testing.assert_close(argmax.conjugate(u), argmax.conjugate(cut(u)))
     u.data[0] = -math.inf
     assert torch.autograd.grad(LOSS(argmax, u, torch.zeros(1)).sum(), u)[0][0].tolist() == [0] * 5
@@ -164,8 +175,10 @@ def test_an_infinity_that_phi_absorbs_is_no_mask():
 
 
 def test_plain_regression_and_the_divergence_leave_masked_classes_out():
-    (u, a), y = inputs(torch.float64), (~MASKED) / 3
-    argmax, loss = fy.Argmax(fy.Bilinear(), fy.Gini()), fy.SquaredErrorLoss(project=False)
+    u, a = inputs(torch.float64)
+    y = (~MASKED) / 3
+    argmax = fy.Argmax(fy.Bilinear(), fy.Gini())
+    loss = fy.SquaredErrorLoss(project=False)
     torch.testing.assert_close(loss(argmax, u, y), loss(argmax, cut(u), cut(y)))
     argmax = fy.Argmax(fy.Pairwise(), fy.Gini())
     torch.testing.assert_close(argmax.bregman(y, argmax.solve((u, a)).p, (u, a)), LOSS(argmax, (u, a), y))
@@ -174,7 +187,8 @@ def test_plain_regression_and_the_divergence_leave_masked_classes_out():
 
 @pytest.mark.parametrize("omega", ["Gini Simplex", "Shannon Simplex", "Gini Reals"])
 def test_the_closed_forms_still_run_under_vmap(omega):
-    argmax, (u, _) = fy.Argmax(fy.Bilinear(), OMEGAS[omega]), inputs()
+    argmax = fy.Argmax(fy.Bilinear(), OMEGAS[omega])
+    u, _ = inputs()
     mapped, plain = (torch.autograd.grad(f(u).square().sum(), u) for f in (torch.vmap(argmax), argmax))
     torch.testing.assert_close(mapped, plain)
 

@@ -1,4 +1,4 @@
-"""The statements of Blondel et al., on each energy that meets their assumptions."""
+"""Tests the propositions of Blondel et al. on each coupling that meets their assumptions."""
 
 import itertools
 import math
@@ -33,11 +33,13 @@ OMEGAS = {
 each_omega = pytest.mark.parametrize("omega", OMEGAS.values(), ids=OMEGAS)
 
 
-def on(names):
+def on_couplings(names):
+    """Restrict the `case` fixture to the named couplings."""
     return pytest.mark.parametrize("case", names, indirect=True)
 
 
 def shifted(v, direction, size):
+    """Return v + size · direction, for a tensor or a tuple of them."""
     moved = tuple(a + size * b for a, b in zip(tensors(v), tensors(direction), strict=True))
     return moved[0] if isinstance(v, torch.Tensor) else moved
 
@@ -54,7 +56,7 @@ def assert_gradient_matches_finite_differences(function, v):
 
 
 def strong_concavity(case, v):
-    """A modulus for Φ - Ω with Gini: 2, less the most that a SPEN's negative weights can undo."""
+    """Return the strong concavity of Φ - Ω with Gini: 2, minus what a SPEN's negative weights can undo."""
     if case.name != "spen":
         return 2
     _, weight, _, output = v
@@ -63,18 +65,22 @@ def strong_concavity(case, v):
 
 @each_omega
 def test_loss_is_positive_except_at_the_argmax(case, omega):
-    argmax, v = case.argmax(omega(case.domain)), case.draw()
-    solution, y = argmax.solve(v), case.points(v)
+    argmax = case.argmax(omega(case.domain))
+    v = case.draw()
+    solution = argmax.solve(v)
+    y = case.points(v)
     assert solution.converged.all()
     assert LOSS(argmax, v, solution.p).abs().max() < SLACK
-    loss, elsewhere = LOSS(argmax, v, y), (y - solution.p).norm(dim=-1) > 1e-3
+    loss = LOSS(argmax, v, y)
+    elsewhere = (y - solution.p).norm(dim=-1) > 1e-3
     assert loss.min() > -SLACK
     assert loss[elsewhere].min() > 1e-7
 
 
 @each_omega
 def test_envelope_gradient(case, omega):
-    argmax, v = case.argmax(omega(case.domain)), case.draw()
+    argmax = case.argmax(omega(case.domain))
+    v = case.draw()
     y = case.points(v)
     assert_gradient_matches_finite_differences(lambda v: LOSS(argmax, v, y), v)
 
@@ -87,8 +93,10 @@ def test_implicit_gradient(case, omega):
 
 @pytest.mark.parametrize("omega", [fy.Gini, fy.Shannon])
 def test_implicit_and_unrolled_cross_entropy_agree(case, omega):
-    argmax, v = case.argmax(omega(case.domain)), map_tensors(torch.Tensor.requires_grad_, case.draw())
-    y, inputs = case.points(v), [*tensors(v), *argmax.parameters()]
+    argmax = case.argmax(omega(case.domain))
+    v = map_tensors(torch.Tensor.requires_grad_, case.draw())
+    y = case.points(v)
+    inputs = [*tensors(v), *argmax.parameters()]
     implicit, unrolled = (
         torch.autograd.grad(loss(argmax, v, y).sum(), inputs, materialize_grads=True)
         for loss in (fy.CrossEntropyLoss(), fy.CrossEntropyLoss(unrolled_steps=60, step_size=0.25))
@@ -97,53 +105,65 @@ def test_implicit_and_unrolled_cross_entropy_agree(case, omega):
 
 
 def test_envelope_gradient_equals_the_gradient_through_the_argmax(case):
-    argmax, v = case.argmax(), map_tensors(torch.Tensor.requires_grad_, case.draw())
+    argmax = case.argmax()
+    v = map_tensors(torch.Tensor.requires_grad_, case.draw())
     inputs = [*tensors(v), *argmax.parameters()]
     envelope = torch.autograd.grad(argmax.conjugate(v).sum(), inputs)
     torch.testing.assert_close(envelope, torch.autograd.grad(argmax.objective(v, argmax(v)).sum(), inputs))
 
 
 def test_lower_bound(case):
-    argmax, v = case.argmax(), case.draw()
-    y, gamma = case.points(v), strong_concavity(case, v)
+    argmax = case.argmax()
+    v = case.draw()
+    y = case.points(v)
+    gamma = strong_concavity(case, v)
     assert gamma > 0
     assert (LOSS(argmax, v, y) >= gamma / 2 * (y - argmax(v)).square().sum(-1) - SLACK).all()
 
 
-@on(CONCAVE_IN_P)
+@on_couplings(CONCAVE_IN_P)
 @each_omega
 def test_upper_bound(case, omega):
-    argmax, v = case.argmax(omega(case.domain)), case.draw()
+    argmax = case.argmax(omega(case.domain))
+    v = case.draw()
     y = case.points(v).requires_grad_()
     (scores,) = torch.autograd.grad(case.phi(v, y).sum(), y)
     ordinary = LOSS(fy.Argmax(fy.Bilinear(), argmax.omega), scores, y)
     assert (LOSS(argmax, v, y) <= ordinary + SLACK).all()
 
 
-@on(CONVEX_IN_V)
+@on_couplings(CONVEX_IN_V)
 @pytest.mark.parametrize("omega", [fy.Gini, fy.Shannon])
 def test_conjugate_is_convex(case, omega):
-    conjugate, a, b = case.argmax(omega(case.domain)).conjugate, case.draw(), case.draw()
+    conjugate = case.argmax(omega(case.domain)).conjugate
+    a = case.draw()
+    b = case.draw()
     for share in (0.2, 0.5):
         mixture = shifted(a, shifted(b, a, -1), share)
         assert (conjugate(mixture) <= (1 - share) * conjugate(a) + share * conjugate(b) + SLACK).all()
 
 
-@on(["bilinear", "quadratic"])
+@on_couplings(["bilinear", "quadratic"])
 def test_loss_is_convex_when_phi_is_linear_in_v(case):
-    argmax, a, b = case.argmax(), case.draw(), case.draw()
-    y, middle = case.points(a), shifted(a, shifted(b, a, -1), 0.5)
+    argmax = case.argmax()
+    a = case.draw()
+    b = case.draw()
+    y = case.points(a)
+    middle = shifted(a, shifted(b, a, -1), 0.5)
     assert (2 * LOSS(argmax, middle, y) <= LOSS(argmax, a, y) + LOSS(argmax, b, y) + SLACK).all()
 
 
 def test_loss_is_not_convex_in_a_factor():
-    argmax, u, y = fy.Argmax(fy.Pairwise(), fy.Gini()), torch.ones(1), torch.zeros(1)
+    argmax = fy.Argmax(fy.Pairwise(), fy.Gini())
+    u = torch.ones(1)
+    y = torch.zeros(1)
     assert LOSS(argmax, (u, torch.zeros(1, 1)), y) > LOSS(argmax, (u, torch.ones(1, 1)), y)
     assert LOSS(argmax, (u, torch.zeros(1, 1)), y) > LOSS(argmax, (u, -torch.ones(1, 1)), y)
 
 
 def test_conjugate_reverses_order(case):
-    v, domain = case.draw(), case.domain
+    v = case.draw()
+    domain = case.domain
     # On the box and the simplex, each of these is at most the next.
     omegas = [fy.Shannon(domain, 2), fy.Gini(domain, 2), fy.Gini(domain), fy.SquaredNorm(domain, 2)]
     conjugates = torch.stack([case.argmax(omega).conjugate(v) for omega in omegas])
@@ -152,16 +172,19 @@ def test_conjugate_reverses_order(case):
 
 
 def test_conjugate_is_as_continuous_as_phi(case):
-    argmax, a = case.argmax(), case.draw()
+    argmax = case.argmax()
+    a = case.draw()
     b = shifted(a, shifted(case.draw(), a, -1), 0.1)
     points = [argmax(a), argmax(b), *(case.points(a) for _ in range(5))]
     changes = torch.stack([case.phi(a, p) - case.phi(b, p) for p in points])
     assert ((argmax.conjugate(a) - argmax.conjugate(b)).abs() <= changes.abs().amax(0) + SLACK).all()
 
 
-@on(SMOOTH)
+@on_couplings(SMOOTH)
 def test_smoothness(case):
-    argmax, gamma, whole = case.argmax(), 2, case.draw()
+    argmax = case.argmax()
+    gamma = 2
+    whole = case.draw()
     parts = [tensor[0] if len(tensor) == len(tensors(whole)[0]) else tensor for tensor in tensors(whole)]
     a = torch.cat([part.flatten() for part in parts])
 
@@ -179,7 +202,8 @@ def test_smoothness(case):
 
     # Most of these Φ are smooth only on bounded sets, so β is measured where the two points are.
     for b in a + 0.05 * torch.randn(3, len(a), dtype=a.dtype):
-        (p, gradient_a), (q, gradient_b) = state(a), state(b)
+        p, gradient_a = state(a)
+        q, gradient_b = state(b)
         corners = [torch.cat(pair) for pair in itertools.product((a, b), (p, q))]
         hessians = [torch.autograd.functional.hessian(joint, z, vectorize=True) for z in corners]
         beta = torch.linalg.matrix_norm(torch.stack(hessians), 2).max()
@@ -187,9 +211,10 @@ def test_smoothness(case):
         assert (gradient_a - gradient_b).norm() <= (beta + beta**2 / gamma) * (a - b).norm() + SLACK
 
 
-@on(["bilinear", "quadratic"])
+@on_couplings(["bilinear", "quadratic"])
 def test_hamming_calibration_by_enumeration(case):
-    argmax, v = case.argmax(), case.draw()
+    argmax = case.argmax()
+    v = case.draw()
     rows, k = tensors(v)[0].shape
     labels = torch.tensor(list(itertools.product((0.0, 1.0), repeat=k)), dtype=torch.float64)
     law = (2 * torch.randn(rows, len(labels), dtype=torch.float64)).softmax(-1)
@@ -211,19 +236,24 @@ def test_hamming_calibration_by_enumeration(case):
     assert (excess_hamming.square() / (8 * sigma**2 * smoothness) <= risk(v) - risk(best)).all()
 
 
-@on(["bilinear", "quadratic", "rank one", "log-sum-exp", "input-convex", "concave spen"])
+@on_couplings(["bilinear", "quadratic", "rank one", "log-sum-exp", "input-convex", "concave spen"])
 def test_bregman_divergence_is_the_loss_at_the_input_that_predicts_q(case):
-    argmax, v = case.argmax(), case.draw()
-    p, q = case.points(v), argmax.solve(v).p
+    argmax = case.argmax()
+    v = case.draw()
+    p = case.points(v)
+    q = argmax.solve(v).p
     torch.testing.assert_close(argmax.bregman(p, q, v), LOSS(argmax, v, p))
     assert argmax.bregman(q, q, v).abs().max() < SLACK
 
 
-@on(["bilinear", "rank one", "log-sum-exp"])
+@on_couplings(["bilinear", "rank one", "log-sum-exp"])
 def test_bregman_divergence_finds_that_input(case):
-    argmax, v = case.argmax(), case.draw()
-    p, q = case.points(v), 0.1 + 0.8 * case.points(v)
-    divergence, squared = argmax.bregman(p, q, v), (p - q).square().sum(-1)
+    argmax = case.argmax()
+    v = case.draw()
+    p = case.points(v)
+    q = 0.1 + 0.8 * case.points(v)
+    divergence = argmax.bregman(p, q, v)
+    squared = (p - q).square().sum(-1)
     assert (divergence >= squared - 1e-4).all()
     if case.name != "rank one":
         torch.testing.assert_close(divergence, squared, atol=1e-4, rtol=0)

@@ -1,10 +1,12 @@
+"""Tests the compiled rank-one solver against the one that is written in PyTorch."""
+
 import shutil
 
 import pytest
 import torch
 
 from ebmlab import fenchel_young as fy
-from ebmlab.fenchel_young import solvers
+from ebmlab.fenchel_young import rank_one
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="no compiler, so no compiled solver")
 
@@ -20,7 +22,7 @@ def problem(labels, scale):
 def test_the_compiled_solver_equals_the_plain_one(omega, labels, scale):
     u, a = problem(labels, scale)
     exact = fy.Argmax(fy.Pairwise(), omega).solve((u.double(), a.double()[..., None]))
-    solution = solvers.solve_compiled(omega, u, a, 1e-5, 100)
+    solution = rank_one.solve_compiled(omega, u, a, 1e-5, 100)
     assert solution.converged.all()
     torch.testing.assert_close(solution.p.double(), exact.p, rtol=0, atol=2e-5)
 
@@ -30,7 +32,7 @@ def test_it_reports_the_plain_residual_when_cut_short(monkeypatch):
     a[0, 0, 5] = torch.nan
     argmax = fy.Argmax(fy.Pairwise(), fy.Gini(), fy.RankOneRoot(iterations=2))
     compiled = argmax.solve((u.mT.contiguous().mT, a[..., None]))
-    monkeypatch.setattr(solvers, "load_compiled", lambda _: None)
+    monkeypatch.setattr(rank_one, "load_compiled", lambda _: None)
     plain = argmax.solve((u, a[..., None]))
     assert not plain.converged.all()
     assert torch.equal(compiled.converged, plain.converged)
@@ -43,4 +45,4 @@ def test_other_cases_are_left_to_pytorch():
 
     u, a = problem(3, 1.0)
     for omega, v in [(Shifted(), u), (fy.Gini(fy.Simplex()), u), (fy.Shannon(), u), (fy.Gini(), u.double())]:
-        assert solvers.solve_compiled(omega, v, a, 1e-5, 100) is None
+        assert rank_one.solve_compiled(omega, v, a, 1e-5, 100) is None

@@ -1,3 +1,5 @@
+"""Tests the solvers against each other, SciPy and brute force."""
+
 import itertools
 
 import pytest
@@ -18,7 +20,8 @@ def pairwise_input(rows, k, rank=1, scale=1.0):
 
 
 def test_argmax_beats_every_point_of_a_mesh(case):
-    argmax, v = case.argmax(), case.draw()
+    argmax = case.argmax()
+    v = case.draw()
     p = argmax.solve(v).p
     for point in itertools.product((0, 0.4, 1), repeat=p.shape[-1]):
         y = case.domain.project(torch.tensor(point, dtype=p.dtype)).expand_as(p)
@@ -26,7 +29,8 @@ def test_argmax_beats_every_point_of_a_mesh(case):
 
 
 def test_hand_written_gradients_match_autograd(case):
-    phi, v = case.argmax().phi, case.draw()
+    phi = case.argmax().phi
+    v = case.draw()
     p = case.points(v)
     torch.testing.assert_close(phi.value_and_gradient(v, p), fy.Coupling.value_and_gradient(phi, v, p))
     torch.testing.assert_close(phi.difference(v, p, p.flip(0)), phi(v, p) - phi(v, p.flip(0)))
@@ -34,7 +38,8 @@ def test_hand_written_gradients_match_autograd(case):
 
 @pytest.mark.parametrize("omega", [fy.Gini, fy.Shannon])
 def test_float32_under_inference_mode_matches_float64(case, omega):
-    argmax, v = case.argmax(omega(case.domain)), case.draw()
+    argmax = case.argmax(omega(case.domain))
+    v = case.draw()
     expected = argmax.solve(v).p
     argmax.float()
     with torch.inference_mode():
@@ -59,7 +64,8 @@ def test_exact_solvers_match_projected_gradient(omega, scale):
 
 @pytest.mark.parametrize("omega", [fy.Gini(), fy.Shannon(), fy.NoOmega()], ids=repr)
 def test_root_copes_with_many_labels_and_large_factors_in_float32(omega):
-    v, argmax = pairwise_input(40, 2000, scale=5), fy.Argmax(fy.Pairwise(), omega)
+    v = pairwise_input(40, 2000, scale=5)
+    argmax = fy.Argmax(fy.Pairwise(), omega)
     single = argmax.solve(map_tensors(torch.Tensor.float, v))
     assert single.converged.all()
     assert single.iterations < 40
@@ -87,7 +93,8 @@ def test_coordinate_ascent_matches_scipy(omega):
 @pytest.mark.parametrize("scale", [0, 0.1, 3])
 def test_hard_rank_one_argmax_has_no_duality_gap(domain, scale):
     u, factor = pairwise_input(200, 12, scale=scale)
-    u[100:], factor[100:] = u[100:].round(), factor[100:].round()
+    u[100:] = u[100:].round()
+    factor[100:] = factor[100:].round()
     solution = fy.Argmax(fy.Pairwise(), fy.NoOmega(domain)).solve((u, factor))
     gradient = fy.Pairwise().value_and_gradient((u, factor), solution.p)[1]
     best = gradient.relu().sum(-1) if domain == fy.Box() else gradient.amax(-1)
@@ -100,7 +107,8 @@ def test_own_domain_and_own_size():
         def project(self, p):
             return p.clamp(-2, 3)
 
-    weight, v = torch.randn(4, 2, dtype=torch.float64), torch.randn(4, dtype=torch.float64)
+    weight = torch.randn(4, 2, dtype=torch.float64)
+    v = torch.randn(4, dtype=torch.float64)
     p = fy.Argmax(lambda v, p: (v @ weight * p).sum(-1), fy.NoOmega(Cube()), size=2)(v)
     assert p.numpy() == pytest.approx(linprog(-(v @ weight).numpy(), bounds=(-2, 3)).x)
 
@@ -119,7 +127,8 @@ def test_rows_are_independent_even_of_a_broken_row(solver):
 
 @pytest.mark.parametrize("solver", [fy.RankOneRoot, fy.ProjectedGradient, fy.CoordinateAscent])
 def test_non_convergence_is_logged_without_flooding(solver, caplog):
-    argmax, v = fy.Argmax(fy.Pairwise(), fy.Gini(), solver(iterations=1)), pairwise_input(30, 9)
+    argmax = fy.Argmax(fy.Pairwise(), fy.Gini(), solver(iterations=1))
+    v = pairwise_input(30, 9)
     for _ in range(12):
         solution = argmax.solve(v)
     assert solution.residual[~solution.converged].min() > 1e-10
@@ -136,11 +145,13 @@ def test_backtracking_climbs_a_rugged_spen():
 
 
 def hard_maximum(u, a, domain):
-    """By brute force: the best point of every segment between two vertices."""
+    """Maximise a rank-one Φ by brute force, over every segment between two vertices."""
     k = u.shape[-1]
     corners = torch.tensor([*itertools.product((0, 1), repeat=k)]) if domain == fy.Box() else torch.eye(k)
-    linear, loading = u @ corners.double().T, a @ corners.double().T
-    rise, span = linear[:, None] - linear[..., None], loading[:, None] - loading[..., None]
+    linear = u @ corners.double().T
+    loading = a @ corners.double().T
+    rise = linear[:, None] - linear[..., None]
+    span = loading[:, None] - loading[..., None]
     share = ((rise - loading[..., None] * span) / span.square()).nan_to_num().clamp(0, 1)
     return (linear[..., None] + share * rise - (loading[..., None] + share * span).square() / 2).amax((1, 2))
 
@@ -172,7 +183,8 @@ def test_a_huge_negative_score_is_as_if_its_class_were_absent(solver, omega, sco
     u, factor = pairwise_input(100, 8)
     u[:, 5:] = score
     solution = fy.Argmax(fy.Pairwise(), omega, solver(100, 1e-4)).solve((u.float(), factor.float()))
-    exact, absent = fy.Argmax(fy.Pairwise(), omega), (u[:, :5], factor[:, :5])
+    exact = fy.Argmax(fy.Pairwise(), omega)
+    absent = (u[:, :5], factor[:, :5])
     usual = fy.Argmax(fy.Pairwise(), omega, solver(100, 1e-4)).solve(map_tensors(torch.Tensor.float, absent))
     assert solution.converged.sum() >= usual.converged.sum() - 2
     assert not solution.p[:, 5:].any()

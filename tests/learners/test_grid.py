@@ -1,3 +1,5 @@
+"""Tests the batched grid search against plain training of one setting at a time."""
+
 import io
 from dataclasses import replace
 from functools import partial
@@ -9,7 +11,7 @@ from ebmlab import fenchel_young as fy
 from ebmlab.diversity import theta
 from ebmlab.errors import DivergenceError, InputError
 from ebmlab.learners import Grid, GridSearch
-from ebmlab.learners.grid import holdout
+from ebmlab.learners.holdout import holdout
 from ebmlab.randomness import batch_indices, seeded, stream
 
 LOSS = fy.FenchelYoungLoss()
@@ -35,6 +37,7 @@ def build(energy=fy.PairwiseEnergy):
 
 
 def advance(search, optimiser, steps):
+    """Run some steps of a search, as a user's own training loop would."""
     for step in steps:
         optimiser.zero_grad()
         search.loss(step)[0].backward()
@@ -42,6 +45,7 @@ def advance(search, optimiser, steps):
 
 
 def plain_training(model, loss, rows, purpose, rate, l2, beta):
+    """Train one setting with PyTorch's Adam, and with the penalty and regulariser written out."""
     optimiser = torch.optim.Adam(model.parameters(), rate)
     for step in range(GRID.steps):
         optimiser.param_groups[0]["lr"] = rate * (1 - step / GRID.steps)
@@ -122,7 +126,8 @@ def test_a_grid_of_one_setting_is_validated_too(validation):
 @pytest.mark.parametrize("stop", [3, 6, 7])
 def test_resuming_is_bit_identical(stop):
     whole, first, second = (GridSearch(build(), LOSS, X, Y, GRID) for _ in range(3))
-    optimiser, checkpoint = first.optimiser(), io.BytesIO()
+    optimiser = first.optimiser()
+    checkpoint = io.BytesIO()
     advance(first, optimiser, range(stop))
     torch.save((first.state_dict(), optimiser.state_dict()), checkpoint)
     weights, moments = torch.load(io.BytesIO(checkpoint.getvalue()), weights_only=True)
@@ -135,7 +140,8 @@ def test_resuming_is_bit_identical(stop):
 
 
 def test_beta_raises_diversity_and_is_diagnosed():
-    grid, diversities = Grid((0.02,), (0.01,), steps=30), []
+    grid = Grid((0.02,), (0.01,), steps=30)
+    diversities = []
     for beta in (0, 1e-3):
         search = GridSearch(build(partial(fy.PairwiseEnergy, hidden=8)), LOSS, X, Y, grid, beta=beta)
         diversities.append(theta(search.fit().unary[:2](X)))
@@ -145,13 +151,14 @@ def test_beta_raises_diversity_and_is_diagnosed():
 
 @pytest.mark.parametrize("energy", [fy.UnaryEnergy, fy.PairwiseEnergy])
 def test_continuous_targets_are_learnt(energy):
-    y, model = X[:, :3].sigmoid(), build(partial(energy, hidden=16))
+    y = X[:, :3].sigmoid()
+    model = build(partial(energy, hidden=16))
     grid = Grid((0.03,), (1e-4, 1.0), steps=60, select_by="squared_error")
     GridSearch(model, LOSS, X, y, grid, groups=torch.arange(80) // 10).fit()
     assert (model.predict(X) - y).square().mean() < 0.05 * y.var()
 
 
-def test_a_model_that_ran_away_does_not_predict():
+def test_a_model_that_diverged_does_not_predict():
     model = build()
     torch.nn.init.constant_(model.factor.weight, torch.inf)
     with pytest.raises(DivergenceError, match="not finite"):

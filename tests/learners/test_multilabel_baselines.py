@@ -1,3 +1,5 @@
+"""Tests the multilabel baselines on a small synthetic task, and against scikit-learn."""
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression

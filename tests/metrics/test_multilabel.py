@@ -1,3 +1,5 @@
+"""Tests the multilabel metrics against scikit-learn, and against small cases with known answers."""
+
 import numpy as np
 import pytest
 from sklearn import metrics

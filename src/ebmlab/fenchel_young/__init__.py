@@ -1,6 +1,11 @@
 """Generalized Fenchel-Young losses (Blondel et al., 2022).
 
-`Argmax(phi, omega)` predicts the p that maximises Φ(v, p) - Ω(p); `loss(argmax, v, y)` trains it.
+A network computes an input v. A coupling Φ(v, p) scores a prediction p against it, and a regulariser Ω(p)
+keeps p well behaved on a convex domain. `Argmax(phi, omega)` predicts the p that maximises Φ(v, p) - Ω(p),
+and a loss, called as `loss(argmax, v, y)`, trains the network towards the targets y.
+
+In all shapes, k is the length of one prediction, and `...` stands for any batch axes. A row is one entry of
+the batch.
 """
 
 from ebmlab.fenchel_young.argmax import Argmax
@@ -18,6 +23,7 @@ from ebmlab.fenchel_young.couplings import (
     Spen,
 )
 from ebmlab.fenchel_young.criteria import ClassificationLoss, EntmaxLoss, SparsemaxLoss
+from ebmlab.fenchel_young.domains import Box, Domain, Reals, Simplex
 from ebmlab.fenchel_young.label_sets import LikelihoodLoss, likeliest_labels
 from ebmlab.fenchel_young.losses import (
     CrossEntropyLoss,
@@ -35,26 +41,10 @@ from ebmlab.fenchel_young.models import (
     StructuredEnergy,
     UnaryEnergy,
 )
-from ebmlab.fenchel_young.omegas import (
-    Box,
-    Domain,
-    Gini,
-    NoOmega,
-    Omega,
-    Reals,
-    Shannon,
-    Simplex,
-    SquaredNorm,
-    Tsallis,
-)
-from ebmlab.fenchel_young.solvers import (
-    AutoSolver,
-    ClosedForm,
-    CoordinateAscent,
-    ProjectedGradient,
-    RankOneRoot,
-    Solution,
-)
+from ebmlab.fenchel_young.omegas import Gini, NoOmega, Omega, Shannon, SquaredNorm, Tsallis
+from ebmlab.fenchel_young.rank_one import RankOneRoot
+from ebmlab.fenchel_young.solver_base import Solution
+from ebmlab.fenchel_young.solvers import AutoSolver, ClosedForm, CoordinateAscent, ProjectedGradient
 
 __all__ = [
     "Argmax",

@@ -1,4 +1,8 @@
-"""Fenchel-Young losses as modules that are called like `nn.CrossEntropyLoss`."""
+"""Fenchel-Young losses as modules that replace `nn.CrossEntropyLoss`.
+
+As in PyTorch, scores have the shape `(C,)`, `(N, C)` or `(N, C, d1, ...)`, where C counts the classes. A
+position is one entry of the other axes, such as one example or one token.
+"""
 
 from typing import Any, Literal
 
@@ -7,24 +11,39 @@ from torch import Tensor, nn
 
 from ebmlab.errors import InputError
 from ebmlab.fenchel_young.argmax import Argmax
-from ebmlab.fenchel_young.calculus import Input, dot, tensors, widened
+from ebmlab.fenchel_young.calculus import Input, at_least_float32, dot, tensors
 from ebmlab.fenchel_young.couplings import Bilinear
+from ebmlab.fenchel_young.domains import Simplex
 from ebmlab.fenchel_young.losses import FenchelYoungLoss
-from ebmlab.fenchel_young.mappings import entmax, masked, shifted
-from ebmlab.fenchel_young.omegas import Omega, Simplex, Tsallis
-from ebmlab.fenchel_young.thresholds import solve
+from ebmlab.fenchel_young.mappings import apply_mask, entmax, subtract_maximum
+from ebmlab.fenchel_young.omegas import Omega, Tsallis
+from ebmlab.fenchel_young.thresholds import solve_entmax
 
 Reduction = Literal["mean", "sum", "none"]
-TARGET_ROUNDING = 0.02  # of the sum of probabilities, which may have been through bfloat16
+# Target probabilities may miss a sum of 1 by this much, because they may have been through bfloat16.
+TARGET_SUM_TOLERANCE = 0.02
 
 
 class ClassificationLoss(nn.Module):
-    """`loss(scores, target, mask=None)`: the Fenchel-Young loss of an Ω, or of a whole `Argmax`.
+    """Computes the Fenchel-Young loss of any Ω, with the interface of `nn.CrossEntropyLoss`.
 
-    Scores are `(C,)`, `(N, C)` or `(N, C, d1, ...)`; an argmax may take a tuple that starts with `(N, C)`.
-    The target is class indices, or has the scores' shape: probabilities on the simplex, labels on the box.
-    `mask` is True for what is kept: positions if it has no class axis, and otherwise classes.
-    Half-precision scores give a float32 loss. The mean of no positions is 0.
+        L(scores, y) = max over p of [<scores, p> - Ω(p)] + Ω(y) - <scores, y>
+
+    Args:
+        omega: The regulariser Ω. Or a whole `Argmax`, whose Φ then takes the place of <scores, p>.
+        weight: A weight for each class, of shape `(C,)`. It needs an Ω on the simplex.
+        ignore_index: The class index that marks a position to leave out, such as padding.
+        reduction: `mean`, `sum` or `none`. The mean is weighted as in `nn.CrossEntropyLoss`, except that
+            the mean of no positions is 0.
+        label_smoothing: The share of the target, from 0 to 1, that is spread evenly over the classes that
+            are not masked. It needs an Ω on the simplex.
+
+    Example:
+        >>> import torch
+        >>> from ebmlab import fenchel_young as fy
+        >>> criterion = fy.ClassificationLoss(fy.Shannon(fy.Simplex()))  # this is cross-entropy
+        >>> criterion(torch.zeros(3, 2), torch.tensor([0, 1, 1]))
+        tensor(0.6931)
     """
 
     weight: Tensor | None
@@ -40,124 +59,199 @@ class ClassificationLoss(nn.Module):
     ) -> None:
         super().__init__()
         self.argmax = omega if isinstance(omega, Argmax) else Argmax(Bilinear(), omega)
-        self._one_class = isinstance(self.argmax.omega.domain, Simplex)
-        self._is_entmax = type(self.argmax.omega) is Tsallis and type(self.argmax.phi) is Bilinear
         self._omega = self.argmax.omega
-        if reduction not in ("mean", "sum", "none", "elementwise_mean"):  # the last is the entmax package's
+        self._is_entmax = type(self._omega) is Tsallis and type(self.argmax.phi) is Bilinear
+        # The entmax package calls the mean "elementwise_mean".
+        if reduction not in ("mean", "sum", "none", "elementwise_mean"):
             raise InputError(f"reduction must be mean, sum or none, not {reduction!r}")
         if not 0 <= label_smoothing <= 1:
             raise InputError(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
-        if (weight is not None or label_smoothing) and not self._one_class:
+        if (weight is not None or label_smoothing) and not self._on_simplex:
             raise InputError("weight and label_smoothing need an omega on Simplex()")
-        if weight is not None and not (
-            isinstance(weight, Tensor) and weight.dim() == 1 and (weight >= 0).all()
-        ):
-            raise InputError("weight must be a tensor with a number for each class, none negative")
+        if weight is not None and not _is_class_weight(weight):
+            raise InputError("weight must be a tensor with one non-negative number for each class")
         self.register_buffer("weight", weight)
-        self.ignore_index, self.reduction, self.label_smoothing = ignore_index, reduction, label_smoothing
+        self.ignore_index = ignore_index
+        self.reduction = reduction
+        self.label_smoothing = label_smoothing
 
     def forward(self, scores: Input, target: Tensor, mask: Tensor | None = None) -> Tensor:
-        first, *others = self._checked(scores, target)
-        is_dense, weight = target.shape == first.shape, self.weight
-        first, kept = widened(first), None if is_dense else target.long() != self.ignore_index
+        """Compute the loss.
+
+        Args:
+            scores: A tensor of shape `(C,)`, `(N, C)` or `(N, C, d1, ...)`. If the loss was given an
+                `Argmax` whose v is a tuple, pass that tuple, with a first tensor of shape `(C,)` or `(N, C)`.
+            target: Class indices, whose shape is that of the scores without the class axis. Or a tensor of
+                the scores' own shape, which holds probabilities on the simplex, and labels on the box.
+            mask: Booleans that are True for what is kept. Without the class axis, it selects positions. With
+                as many axes as the scores, it selects classes, and may broadcast.
+
+        Returns:
+            A scalar, or with `reduction="none"` the loss of each position. Half-precision scores give a
+            float32 loss.
+        """
+        scores, *other_inputs = self._check_inputs(scores, target)
+        scores = at_least_float32(scores)
+        target_is_indices = target.shape != scores.shape
+
+        # `kept` flags the positions that count, and is None if all do.
+        kept = target.long() != self.ignore_index if target_is_indices else None
         if mask is not None:
-            first, open_rows = _masked(first, mask)
-            kept = open_rows if kept is None else kept & open_rows
-        if first.dim() > 2:
-            first, target = first.movedim(1, -1), target.movedim(1, -1) if is_dense else target
-        if weight is not None and len(weight) != first.shape[-1]:
-            raise InputError(f"weight has {len(weight)} entries, but there are {first.shape[-1]} classes")
+            scores, has_a_class = _mask_scores(scores, mask)
+            kept = has_a_class if kept is None else kept & has_a_class
 
-        shares = kept  # of each position in the mean
-        if is_dense:
-            target = self._probabilities(target.to(first.dtype), first, kept)
-        else:
+        # From here on, the classes are the last axis.
+        if scores.dim() > 2:
+            scores = scores.movedim(1, -1)
+            if not target_is_indices:
+                target = target.movedim(1, -1)
+        classes = scores.shape[-1]
+        weight = self.weight
+        if weight is not None and len(weight) != classes:
+            raise InputError(f"weight has {len(weight)} entries, but there are {classes} classes")
+
+        position_weights = kept
+        if target_is_indices:
             assert kept is not None
-            target = self._indices(target.long() * kept, first.shape[-1])
-            shares = kept if weight is None else weight.to(first)[target] * kept
-        if self._is_entmax and not (is_dense or self.label_smoothing):
-            losses = _Entmax.apply(first, target.unsqueeze(-1), self._omega)
-            losses = losses if weight is None else losses * shares
+            # Class 0 stands in at the positions that are left out.
+            target = target.long().where(kept, 0)
+            self._check_indices(target, classes)
+            if weight is not None:
+                position_weights = weight.to(scores)[target] * kept
         else:
-            y = target if is_dense else torch.zeros_like(first).scatter_(-1, target.unsqueeze(-1), 1)
-            losses = self._dense(first, others, y, mask is not None and not self._one_class)
-        losses = losses if kept is None else losses.where(kept, 0)
+            target = self._dense_target(target.to(scores.dtype), scores, kept)
 
+        if self._is_entmax and target_is_indices and not self.label_smoothing:
+            # This fast path never builds the one-hot targets.
+            losses = _EntmaxConjugate.apply(scores, target.unsqueeze(-1), self._omega)
+            if weight is not None:
+                losses = losses * position_weights
+        else:
+            if target_is_indices:
+                target = torch.zeros_like(scores).scatter_(-1, target.unsqueeze(-1), 1)
+            if mask is not None and not self._on_simplex:
+                # On the box, a masked label is one whose value is unknown, so it must not count as on.
+                target = target.masked_fill(scores.isneginf(), 0)
+            losses = self._smoothed_and_weighted_losses(scores, other_inputs, target)
+        if kept is not None:
+            losses = losses.where(kept, 0)
+        return self._reduce(losses, position_weights)
+
+    @property
+    def _on_simplex(self) -> bool:
+        return isinstance(self._omega.domain, Simplex)
+
+    def _smoothed_and_weighted_losses(self, scores: Tensor, other_inputs: list[Tensor], y: Tensor) -> Tensor:
+        """Apply label smoothing and class weights to targets of the scores' shape, and return the losses."""
+        if self.label_smoothing:
+            masked = scores.isneginf()
+            allowed = ~masked | masked.all(-1, keepdim=True)
+            y = y.lerp(allowed.to(y) / allowed.sum(-1, keepdim=True), self.label_smoothing)
+        if self.weight is None:
+            return self._losses(scores, other_inputs, y)
+        # Each class pulls in proportion to its weight, as it does in `cross_entropy`. The weighted target is
+        # scaled back onto the simplex, and its total multiplies the loss instead.
+        weighted = y * self.weight.to(y)
+        total = weighted.sum(-1, keepdim=True)
+        y = (weighted / total.masked_fill(total == 0, 1)).where(total > 0, y)
+        return self._losses(scores, other_inputs, y) * total.squeeze(-1)
+
+    def _losses(self, scores: Tensor, other_inputs: list[Tensor], y: Tensor) -> Tensor:
+        """Return the Fenchel-Young loss of each position, for targets y in the domain."""
+        if self._is_entmax:
+            scores = subtract_maximum(scores)
+            target_score = _expected_score(y, scores)
+            return _EntmaxConjugate.apply(scores, None, self._omega) + self._omega(y) - target_score
+        v = (scores, *other_inputs) if other_inputs else scores
+        return FenchelYoungLoss()(self.argmax, v, y)
+
+    def _reduce(self, losses: Tensor, position_weights: Tensor | None) -> Tensor:
+        """Apply the reduction. A mean divides by the total of `position_weights`, which are 1 if None."""
         if self.reduction == "none":
             return losses
         if self.reduction == "sum":
             return losses.sum()
-        if shares is None:
+        if position_weights is None:
             return losses.sum() / max(losses.numel(), 1)
-        total = shares.sum()
-        return losses.sum() / (total.clamp_(min=1) if weight is None else total.masked_fill(total == 0, 1))
+        total = position_weights.sum()
+        if self.weight is None:
+            return losses.sum() / total.clamp_(min=1)
+        return losses.sum() / total.masked_fill(total == 0, 1)
 
-    def _dense(self, first: Tensor, others: list[Tensor], y: Tensor, drops_labels: bool) -> Tensor:
-        total = None
-        if drops_labels:
-            y = y.masked_fill(first.isneginf(), 0)
-        if self.label_smoothing:
-            allowed = ~(closed := first.isneginf()) | closed.all(-1, keepdim=True)
-            y = y.lerp(allowed.to(y) / allowed.sum(-1, keepdim=True), self.label_smoothing)
-        if self.weight is not None:
-            # Each class pulls in proportion to its weight, as it does in `cross_entropy`.
-            weighted = y * self.weight.to(y)
-            total = weighted.sum(-1, keepdim=True)
-            y = (weighted / total.masked_fill(total == 0, 1)).where(total > 0, y)
-        if isinstance(omega := self._omega, Tsallis) and self._is_entmax:
-            first = shifted(first)
-            pull = dot(y, first.masked_fill((y == 0) & first.isneginf(), 0))
-            losses = _Entmax.apply(first, None, omega) + omega(y) - pull
-        else:
-            losses = FenchelYoungLoss()(self.argmax, (first, *others) if others else first, y)
-        return losses if total is None else losses * total.squeeze(-1)
-
-    def _probabilities(self, y: Tensor, scores: Tensor, kept: Tensor | None) -> Tensor:
-        if kept is not None:  # padding may hold anything
+    def _dense_target(self, y: Tensor, scores: Tensor, kept: Tensor | None) -> Tensor:
+        """Prepare a target of the scores' shape. On the simplex, check it and make it sum to exactly one."""
+        if kept is not None:
+            # The target of a padded position may hold anything, so replace it by a valid one.
             y = y.where(kept.unsqueeze(-1), self._omega.domain.centre(scores))
-        if not self._one_class:
+        if not self._on_simplex:
             return y
         sums = y.detach().sum(-1, keepdim=True)
-        if not ((y >= 0).all() & ((sums - 1).abs() <= TARGET_ROUNDING).all()):
+        if not ((y >= 0).all() & ((sums - 1).abs() <= TARGET_SUM_TOLERANCE).all()):
             raise InputError(
                 "a target of the scores' shape must be probabilities that sum to 1 over the classes"
             )
         return y / sums
 
-    def _indices(self, target: Tensor, classes: int) -> Tensor:
-        # An accelerator checks them as it reads them, and we do not wait for it.
-        if target.is_cpu and target.numel():
-            least, most = map(int, target.aminmax())
-            if least < 0 or most >= classes:
-                raise InputError(
-                    f"target has the class {least if least < 0 else most}, but the classes are 0 to "
-                    f"{classes - 1}, and ignore_index is {self.ignore_index}"
-                )
-        return target
-
-    def _checked(self, scores: Input, target: Tensor) -> tuple[Tensor, ...]:
-        parts = tensors(scores) if isinstance(scores, Tensor | tuple | list) else ()
-        if not (parts and isinstance(first := parts[0], Tensor) and first.is_floating_point()):
-            raise InputError("scores must be a floating-point tensor")
-        shape, axis = first.shape, min(first.dim() - 1, 1)
-        if not shape or not shape[axis] or (len(parts) > 1 and (len(shape) > 2 or self._is_entmax)):
+    def _check_indices(self, target: Tensor, classes: int) -> None:
+        # An accelerator checks the indices when it uses them, and reading them here would wait for it.
+        if not target.is_cpu or not target.numel():
+            return
+        smallest, largest = map(int, target.aminmax())
+        if smallest < 0 or largest >= classes:
             raise InputError(
-                f"scores must be (C,), (N, C) or, if one tensor, (N, C, d1, ...), not {tuple(shape)}"
+                f"target has the class {smallest if smallest < 0 else largest}, but the classes are 0 to "
+                f"{classes - 1}, and ignore_index is {self.ignore_index}"
+            )
+
+    def _check_inputs(self, scores: Input, target: Tensor) -> tuple[Tensor, ...]:
+        """Check the types and shapes of the arguments, and return the scores as a tuple of tensors."""
+        inputs = tensors(scores) if isinstance(scores, Tensor | tuple | list) else ()
+        if not inputs or not isinstance(inputs[0], Tensor) or not inputs[0].is_floating_point():
+            raise InputError("scores must be a floating-point tensor")
+        shape = inputs[0].shape
+        if not shape or not shape[_class_axis(shape)]:
+            raise InputError(
+                f"scores must have shape (C,), (N, C) or (N, C, d1, ...) with C ≥ 1, not {tuple(shape)}"
+            )
+        if len(inputs) > 1 and self._is_entmax:
+            raise InputError(f"scores must be one tensor for an entmax loss, not a tuple of {len(inputs)}")
+        if len(inputs) > 1 and len(shape) > 2:
+            raise InputError(
+                f"the first tensor of a tuple of scores must have shape (C,) or (N, C), not {tuple(shape)}"
             )
         if not isinstance(target, Tensor):
             raise InputError(f"target must be a tensor, not {type(target).__name__}")
-        positions = shape[:axis] + shape[axis + 1 :]
+        positions = _positions_shape(shape)
         if target.shape != shape and (target.shape != positions or target.is_floating_point()):
             raise InputError(
                 f"scores of shape {tuple(shape)} need integer classes of shape {tuple(positions)}, or a "
                 f"target of their own shape, not {target.dtype} of shape {tuple(target.shape)}. "
-                f"Classes are axis {axis}"
+                f"The classes are on axis {_class_axis(shape)}"
             )
-        return parts
+        return inputs
 
 
 class EntmaxLoss(ClassificationLoss):
-    """The loss whose gradient is `entmax(scores, alpha)` less the target. At α = 1 it is cross-entropy."""
+    """Computes the loss that goes with `entmax`, as cross-entropy goes with softmax.
+
+    It is the Fenchel-Young loss of `Tsallis(alpha)`, so its gradient is `entmax(scores, alpha)` minus the
+    target. At α = 1 it equals cross-entropy, minus the entropy of a soft target.
+
+    Args:
+        alpha: A number of at least 1.
+        weight: A weight for each class, of shape `(C,)`.
+        ignore_index: The class index that marks a position to leave out, such as padding.
+        reduction: `mean`, `sum` or `none`.
+        label_smoothing: The share of the target, from 0 to 1, that is spread evenly over the classes.
+
+    Example:
+        >>> import torch
+        >>> from ebmlab import fenchel_young as fy
+        >>> scores = torch.tensor([[1.0, 0.5, -1.0]], requires_grad=True)
+        >>> fy.EntmaxLoss(alpha=1.5)(scores, torch.tensor([0])).backward()
+        >>> scores.grad
+        tensor([[-0.3260,  0.3260,  0.0000]])
+    """
 
     def __init__(
         self,
@@ -178,7 +272,23 @@ class EntmaxLoss(ClassificationLoss):
 
 
 class SparsemaxLoss(EntmaxLoss):
-    """`EntmaxLoss` at α = 2."""
+    """Computes the loss that goes with `sparsemax`, which is `EntmaxLoss` at α = 2.
+
+    The loss is exactly zero once the target's score leads every other by at least 1.
+
+    Args:
+        weight: A weight for each class, of shape `(C,)`.
+        ignore_index: The class index that marks a position to leave out, such as padding.
+        reduction: `mean`, `sum` or `none`.
+        label_smoothing: The share of the target, from 0 to 1, that is spread evenly over the classes.
+
+    Example:
+        >>> import torch
+        >>> from ebmlab import fenchel_young as fy
+        >>> scores = torch.tensor([[0.0, 0.0], [1.0, 0.0]])
+        >>> fy.SparsemaxLoss(reduction="none")(scores, torch.tensor([0, 0]))
+        tensor([0.2500, 0.0000])
+    """
 
     def __init__(
         self,
@@ -193,36 +303,65 @@ class SparsemaxLoss(EntmaxLoss):
         )
 
 
-class _Entmax(torch.autograd.Function):
-    """Ω's conjugate less the score of each row's class or, with no classes, less the largest score."""
+class _EntmaxConjugate(torch.autograd.Function):
+    """Computes the conjugate of a Tsallis Ω, minus the score of each row's class, which gives the loss.
+
+    With `classes=None` it computes the conjugate alone, and the scores must have a maximum of 0 in each row.
+    """
 
     @staticmethod
     def forward(ctx: Any, scores: Tensor, classes: Tensor | None, omega: Tsallis) -> Tensor:
-        gaps = shifted(scores)
-        p = solve(gaps if omega.scale == 1 else gaps / omega.scale, omega.alpha)
-        own = 0 if classes is None else gaps.gather(-1, classes).squeeze(-1)
-        losses = gaps.clamp_(min=torch.finfo(gaps.dtype).min).mul_(p).sum(-1).sub_(omega(p)).sub_(own)
+        shifted = subtract_maximum(scores)
+        p = solve_entmax(shifted if omega.scale == 1 else shifted / omega.scale, omega.alpha)
+        target_score = 0 if classes is None else shifted.gather(-1, classes).squeeze(-1)
+        # The clamp stops a masked class from giving -inf times 0.
+        expected_score = shifted.clamp_(min=torch.finfo(shifted.dtype).min).mul_(p).sum(-1)
         ctx.omega = omega
         ctx.save_for_backward(scores, p, classes)
-        return losses
+        return expected_score.sub_(omega(p)).sub_(target_score)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         scores, p, classes = ctx.saved_tensors
-        if torch.is_grad_enabled():  # for a second derivative
+        if torch.is_grad_enabled():
+            # A second derivative is wanted, so compute p again with a graph.
             p = entmax(scores / ctx.omega.scale, ctx.omega.alpha)
-        result = p * (gradient := gradient.unsqueeze(-1))
-        return result if classes is None else result.scatter_add_(-1, classes, -gradient), None, None
+        gradient = gradient.unsqueeze(-1)
+        scores_gradient = p * gradient
+        if classes is not None:
+            scores_gradient.scatter_add_(-1, classes, -gradient)
+        return scores_gradient, None, None
 
 
-def _masked(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """The scores with -inf where the mask is False, and the positions that have a class left."""
-    axis = min(scores.dim() - 1, 1)
+def _expected_score(p: Tensor, scores: Tensor) -> Tensor:
+    """Return <p, scores>, to which a masked class adds nothing as long as its p is 0."""
+    return dot(p, scores.masked_fill((p == 0) & scores.isneginf(), 0))
+
+
+def _is_class_weight(weight: object) -> bool:
+    return isinstance(weight, Tensor) and weight.dim() == 1 and bool((weight >= 0).all())
+
+
+def _class_axis(shape: torch.Size) -> int:
+    return 0 if len(shape) == 1 else 1
+
+
+def _positions_shape(shape: torch.Size) -> tuple[int, ...]:
+    """Return the shape of the scores without the class axis."""
+    axis = _class_axis(shape)
+    return shape[:axis] + shape[axis + 1 :]
+
+
+def _mask_scores(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the scores with -inf where the mask is False, and flags for the positions with a class left."""
+    axis = _class_axis(scores.shape)
     if isinstance(mask, Tensor) and mask.dim() != scores.dim():
-        if mask.shape != (positions := scores.shape[:axis] + scores.shape[axis + 1 :]):
+        positions = _positions_shape(scores.shape)
+        if mask.shape != positions:
             raise InputError(
-                f"mask must have the shape {tuple(positions)} for positions, or broadcast to "
-                f"{tuple(scores.shape)} with as many axes for classes, not {tuple(mask.shape)}"
+                f"mask has shape {tuple(mask.shape)}, but it must have shape {tuple(positions)} for "
+                f"positions. For classes, it must have {scores.dim()} axes, and broadcast to "
+                f"{tuple(scores.shape)}"
             )
         mask = mask.unsqueeze(axis)
-    return masked(scores, mask), mask.expand_as(scores).any(axis)
+    return apply_mask(scores, mask), mask.expand_as(scores).any(axis)

@@ -1,21 +1,26 @@
-/* The rank-one argmax for a quadratic Omega on the box. It is RankOneRoot's Newton method a row at a
- * time, as with few labels PyTorch's calls cost far more than the arithmetic. */
+/* This file maximises <u, p> - <a, p>^2 / 2 - Omega(p) over the box [0, 1]^k, for the quadratic
+ * Omega(p) = curvature / 2 * |p|^2 + slope * sum(p).
+ *
+ * With t = <a, p>, the maximiser is p(t) = clamp((u - t a - slope) / curvature, 0, 1), so it is enough to
+ * find the root of gap(t) = t - <a, p(t)>. This is the Newton method of RankOneRoot in rank_one.py, run on
+ * one row at a time. It is in C because, with few labels, PyTorch's calls cost far more than the arithmetic. */
 #include <float.h>
 #include <math.h>
 #include <stdint.h>
 
+/* The layout must match _CompiledSettings in rank_one.py. */
 typedef struct {
     float curvature, slope, tolerance;
     int32_t iterations;
 } Settings;
 
-/* A NaN passes through. */
+/* Clamp x to [0, 1]. A NaN stays a NaN, so that a broken row is reported as unconverged. */
 static inline float unit_clamp(float x) {
     x = x < 0 ? 0 : x;
     return x > 1 ? 1 : x;
 }
 
-/* Write p(t). Return t - <a, p(t)>, and its derivative in `steepness`. */
+/* Return gap(t) for one row. Also write p(t) to `p`, and the derivative of the gap to `steepness`. */
 static float gap_at(float t, const Settings *s, int64_t k, const float *u, const float *a, float *p,
                     float *steepness) {
     const float slope = s->slope, inverse = 1 / s->curvature;
@@ -31,7 +36,8 @@ static float gap_at(float t, const Settings *s, int64_t k, const float *u, const
     return t - total;
 }
 
-/* Solve each row, and return the most iterations that one took. */
+/* Solve every row, and return the largest number of iterations that a row took.
+ * u, a and p are contiguous (rows, k) arrays. `residual` and `converged` get one entry for each row. */
 int32_t ebmlab_rank_one_box(const Settings *s, int64_t rows, int64_t k, const float *u, const float *a, float *p,
                             float *residual, uint8_t *converged) {
     int32_t most = 0;
@@ -39,10 +45,11 @@ int32_t ebmlab_rank_one_box(const Settings *s, int64_t rows, int64_t k, const fl
         float largest = 0, steepness, t = 0;
 #pragma omp simd reduction(max : largest)
         for (int64_t j = 0; j < k; j++) largest = fabsf(a[j]) > largest ? fabsf(a[j]) : largest;
+        /* A gap below `enough` moves no coordinate of p by more than half the tolerance. */
         const float enough = s->tolerance * s->curvature / (2 * largest);
 
         float gap = gap_at(t, s, k, u, a, p, &steepness);
-        /* The steepness is at least one, so the root is within |gap| of t. */
+        /* The derivative is at least one, so the root is within |gap| of t. [low, high] brackets it. */
         float low = -2 * fabsf(gap), high = 2 * fabsf(gap), moved = 4 * fabsf(gap);
         int32_t used = 0, active;
         for (;; used++) {
@@ -50,6 +57,7 @@ int32_t ebmlab_rank_one_box(const Settings *s, int64_t rows, int64_t k, const fl
             active = fabsf(gap) > enough && fabsf(step) > rounding && high - low > rounding;
             if (!active || used == s->iterations) break;
             *(gap > 0 ? &high : &low) = t;
+            /* Take the Newton step if it stays in the bracket and the steps shrink fast. Otherwise bisect. */
             float next = t - step;
             if (!(next > low && next < high && fabsf(step) < moved / 2)) next = (low + high) / 2;
             moved = fmaxf(0.7f * moved, fabsf(next - t));
@@ -58,6 +66,7 @@ int32_t ebmlab_rank_one_box(const Settings *s, int64_t rows, int64_t k, const fl
         }
         if (used > most) most = used;
 
+        /* The residual is the largest move of a coordinate under one full ascent step from p. */
         const float total = t - gap, slope = s->slope, inverse = 1 / s->curvature;
         float worst = 0;
 #pragma omp simd reduction(max : worst)

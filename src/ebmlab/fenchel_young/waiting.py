@@ -1,4 +1,8 @@
-"""Deciding on a tensor's values without waiting for the accelerator that holds them."""
+"""Helpers that let the solvers run on a GPU without synchronising with it.
+
+Python code that branches on the value of a GPU tensor must wait until the GPU has computed that value.
+The helpers here skip or delay such reads, in ways that do not change any result.
+"""
 
 from collections import deque
 from collections.abc import Iterator
@@ -13,9 +17,10 @@ _unattended = ContextVar("unattended", default=False)
 
 @contextmanager
 def unattended(enabled: bool = True) -> Iterator[None]:
-    """Within it no value is read from an accelerator, and the results are the same.
+    """Stop this package from reading values from an accelerator, for the duration of the context.
 
-    So the caller must have checked the targets, and unconverged calls are counted but not logged.
+    The results stay the same, but the checks that need a value are skipped. The caller must therefore have
+    checked the targets already, and calls that do not converge are counted but not logged.
     """
     token = _unattended.set(enabled)
     try:
@@ -24,33 +29,45 @@ def unattended(enabled: bool = True) -> Iterator[None]:
         _unattended.reset(token)
 
 
-def out_of_sight(tensor: Tensor) -> bool:
-    return not tensor.is_cpu and _unattended.get()
+def can_read(tensor: Tensor) -> bool:
+    """Return whether we may branch on the tensor's values: on the CPU, or outside `unattended`."""
+    return tensor.is_cpu or not _unattended.get()
 
 
-def possibly(flags: Tensor) -> bool:
-    """Whether any flag may be set. What follows must be right if none is."""
-    return out_of_sight(flags) or bool(flags.any())
+def may_have_any(flags: Tensor) -> bool:
+    """Return True if any flag is set, or if the flags cannot be read.
+
+    The branch that this guards must therefore also give the right result when no flag is set.
+    """
+    return not can_read(flags) or bool(flags.any())
 
 
 class Finish:
-    """Tells a loop that no row is active any more, which on an accelerator it may hear late or never.
+    """Tells a solver's loop when no row is active any more. Make one for each loop, and call it in each pass.
 
-    Further iterations must leave such rows as they are, so that the result does not depend on when.
+    On CUDA the answer may arrive some iterations late, and while a CUDA graph is captured it never does.
+    The loop must leave inactive rows unchanged, so that its result does not depend on when it stops.
     """
 
     def __init__(self) -> None:
-        self._sent: deque[tuple[torch.cuda.Event, Tensor]] = deque()
+        # Each entry is a CUDA event, and the flag whose copy to the CPU is complete once the event is.
+        self._pending: deque[tuple[torch.cuda.Event, Tensor]] = deque()
 
     def __call__(self, active: Tensor) -> bool:
-        if active.is_cpu or active.is_mps:  # where one wait costs less than all remaining iterations
+        """Return True if it is known that none of the `active` flags is set."""
+        # On Apple's GPUs, one wait costs less than running all the remaining iterations.
+        if active.is_cpu or active.is_mps:
             return not active.any()
         if not active.is_cuda or torch.cuda.is_current_stream_capturing():
             return False
         # This copy goes to pinned memory in the background, and is read only once it has arrived.
-        flag = active.any().to("cpu", non_blocking=True)
-        self._sent.append((torch.cuda.current_stream(active.device).record_event(), flag))
-        while self._sent and self._sent[0][0].query():
-            if not self._sent.popleft()[1]:
+        any_active = active.any().to("cpu", non_blocking=True)
+        self._pending.append((torch.cuda.current_stream(active.device).record_event(), any_active))
+        while self._pending:
+            copied, any_active = self._pending[0]
+            if not copied.query():
+                break
+            self._pending.popleft()
+            if not any_active:
                 return True
         return False

@@ -1,4 +1,4 @@
-"""Batched grids and baselines."""
+"""A grid search that trains all its settings as one batched model, and baselines for multilabel data."""
 
 from ebmlab.learners.grid import Grid, GridSearch
 from ebmlab.learners.multilabel_baselines import ConstantBaseline, ExtraTreesBaseline, LogisticBaseline

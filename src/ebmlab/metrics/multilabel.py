@@ -1,4 +1,4 @@
-"""Scores of label matrices, all in %."""
+"""Metrics that compare predicted labels with the true ones. All scores are percentages."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -7,63 +7,117 @@ from ebmlab.errors import InputError
 
 
 def row_accuracy(truth: ArrayLike, predicted: ArrayLike) -> NDArray[np.float64]:
-    """The share of each row's labels that are right: `(n, k) -> (n,)`. Its mean is `accuracy`."""
-    truth, predicted = _labels(truth, predicted)
+    """Return the percentage of each row's labels that are right.
+
+    Args:
+        truth: The true labels, as a matrix of 0 and 1 with shape `(N, k)`.
+        predicted: The predicted labels, in the same form.
+
+    Returns:
+        An array of shape `(N,)`. Its mean is the `accuracy` of `multilabel_scores`.
+
+    Example:
+        >>> from ebmlab.metrics import row_accuracy
+        >>> row_accuracy([[1, 0], [1, 1]], [[1, 0], [0, 1]])
+        array([100.,  50.])
+    """
+    truth, predicted = _as_boolean_matrices(truth, predicted)
     return 100 * (truth == predicted).mean(1)
 
 
 def multilabel_scores(truth: ArrayLike, predicted: ArrayLike) -> dict[str, float]:
-    """`accuracy` (per label), `micro_f1`, `macro_f1` and `subset_accuracy` (whole rows).
+    """Score predicted labels by accuracy and F1, in %.
 
-    An F1 of 0/0, where nothing is on and nothing is predicted, is 100: no mistake was made. So a
-    label that is absent from the truth adds 100 to `macro_f1`'s mean unless it is predicted.
+        F1 = 2 · true positives / (labels that are on + labels that are predicted)
+
+    An F1 of 0/0, where nothing is on and nothing is predicted, counts as 100.
+
+    Args:
+        truth: The true labels, as a matrix of 0 and 1 with shape `(N, k)`.
+        predicted: The predicted labels, in the same form.
+
+    Returns:
+        A dict of four scores. `accuracy` counts the entries that are right, and `subset_accuracy` the rows
+        that are wholly right. `micro_f1` is the F1 of all entries together, and `macro_f1` is the mean of
+        the labels' own F1.
+
+    Example:
+        >>> from ebmlab.metrics import multilabel_scores
+        >>> multilabel_scores([[1, 0], [1, 1]], [[1, 0], [1, 0]])
+        {'accuracy': 75.0, 'micro_f1': 80.0, 'macro_f1': 50.0, 'subset_accuracy': 50.0}
     """
-    truth, predicted = _labels(truth, predicted)
-    right = truth == predicted
-    hits, sizes = 2 * (truth & predicted).sum(0), truth.sum(0) + predicted.sum(0)
-    shares = {
-        "accuracy": right.mean(),
-        "micro_f1": hits.sum() / sizes.sum() if sizes.any() else 1,
-        "macro_f1": _share(hits, sizes).mean(),
-        "subset_accuracy": right.all(1).mean(),
+    truth, predicted = _as_boolean_matrices(truth, predicted)
+    correct = truth == predicted
+    numerators = 2 * (truth & predicted).sum(0)
+    denominators = truth.sum(0) + predicted.sum(0)
+    fractions = {
+        "accuracy": correct.mean(),
+        "micro_f1": numerators.sum() / denominators.sum() if denominators.any() else 1,
+        "macro_f1": _divide(numerators, denominators, if_zero=1.0).mean(),
+        "subset_accuracy": correct.all(1).mean(),
     }
-    return {name: 100 * float(share) for name, share in shares.items()}
+    return {name: 100 * float(fraction) for name, fraction in fractions.items()}
 
 
 def label_scores(truth: ArrayLike, probabilities: ArrayLike) -> dict[str, NDArray[np.float64]]:
-    """For each label: its count of `positives`, and `accuracy`, `precision`, `recall` and `f1` at p > 0.5.
+    """Score each label on its own, in %. A label is predicted where its probability is above 0.5.
 
-    `average_precision` is scikit-learn's, and its mean is mAP. What is undefined is NaN, as it is for a
-    label with no positives, but an F1 of 0/0 is 100.
+    Args:
+        truth: The true labels, as a matrix of 0 and 1 with shape `(N, k)`.
+        probabilities: The predicted probabilities, in [0, 1] and of shape `(N, k)`.
+
+    Returns:
+        A dict of arrays of shape `(k,)`. `positives` counts the rows in which the label is on. The others are
+        `accuracy`, `precision`, `recall`, `f1` and scikit-learn's `average_precision`, whose mean is mAP.
+        A score that is undefined is NaN, such as the recall of a label that is never on. An F1 of 0/0 is 100.
+
+    Example:
+        >>> from ebmlab.metrics import label_scores
+        >>> label_scores([[1, 0], [1, 0]], [[0.9, 0.1], [0.2, 0.3]])["recall"]
+        array([50., nan])
     """
-    from sklearn.metrics import average_precision_score  # slow to import
+    from sklearn.metrics import average_precision_score  # This is slow to import.
 
     p = np.asarray(probabilities, np.float64)
     if not ((p >= 0) & (p <= 1)).all():
-        raise InputError("probabilities must lie in [0, 1]")
-    truth, predicted = _labels(truth, p > 0.5)
-    hits, positives, guesses = (truth & predicted).sum(0), truth.sum(0), predicted.sum(0)
-    columns = zip(truth.T, p.T, strict=True)
-    shares = {
+        raise InputError("probabilities must lie in [0, 1], and must not be NaN")
+    truth, predicted = _as_boolean_matrices(truth, p > 0.5)
+    true_positives = (truth & predicted).sum(0)
+    positives = truth.sum(0)
+    predicted_positives = predicted.sum(0)
+    average_precision = np.full(len(positives), np.nan)
+    for label in np.flatnonzero(positives):
+        average_precision[label] = average_precision_score(truth[:, label], p[:, label])
+    fractions = {
         "accuracy": (truth == predicted).mean(0),
-        "precision": _share(hits, guesses, np.nan),
-        "recall": _share(hits, positives, np.nan),
-        "f1": _share(2 * hits, positives + guesses),
-        "average_precision": np.array(
-            [average_precision_score(y, q) if y.any() else np.nan for y, q in columns]
-        ),
+        "precision": _divide(true_positives, predicted_positives, if_zero=np.nan),
+        "recall": _divide(true_positives, positives, if_zero=np.nan),
+        "f1": _divide(2 * true_positives, positives + predicted_positives, if_zero=1.0),
+        "average_precision": average_precision,
     }
-    return {"positives": positives} | {name: 100 * share for name, share in shares.items()}
+    return {"positives": positives} | {name: 100 * fraction for name, fraction in fractions.items()}
 
 
-def _share(parts: NDArray[np.int64], wholes: NDArray[np.int64], empty: float = 1.0) -> NDArray[np.float64]:
-    return np.divide(parts, wholes, out=np.full(len(wholes), empty), where=wholes > 0)
+def _divide(
+    numerators: NDArray[np.int64], denominators: NDArray[np.int64], if_zero: float
+) -> NDArray[np.float64]:
+    """Divide counts, and give `if_zero` wherever the denominator is zero."""
+    return np.divide(
+        numerators, denominators, out=np.full(len(denominators), if_zero), where=denominators > 0
+    )
 
 
-def _labels(truth: ArrayLike, predicted: ArrayLike) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    truth, predicted = np.asarray(truth), np.asarray(predicted)
+def _as_boolean_matrices(
+    truth: ArrayLike, predicted: ArrayLike
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Convert both arguments, and raise `InputError` unless they are matrices of 0 and 1 with one shape."""
+    truth = np.asarray(truth)
+    predicted = np.asarray(predicted)
     if truth.ndim != 2 or truth.shape != predicted.shape or not truth.size:
-        raise InputError(f"need two non-empty matrices of one shape, not {truth.shape} and {predicted.shape}")
+        raise InputError(
+            "the true and the predicted labels must be non-empty matrices of one shape, "
+            f"but their shapes are {truth.shape} and {predicted.shape}"
+        )
     if not (np.isin(truth, (0, 1)).all() and np.isin(predicted, (0, 1)).all()):
         raise InputError("labels must be 0 or 1: threshold probabilities first, as in p > 0.5")
     return truth.astype(bool), predicted.astype(bool)
