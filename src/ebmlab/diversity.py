@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ebmlab.accel.deferred_checks import require_within
+from ebmlab.accel.gradient_norms import gradient_norm
 from ebmlab.errors import InputError, require_non_negative, require_positive
 
 __all__ = [
@@ -168,7 +169,7 @@ def regularise(
             it is called once for each model.
         beta: The regulariser's weight β. If it is 0, the regulariser is not called.
         parameters: The weights that are being trained. Pass them to get a diagnosis, which costs two more
-            backward passes and leaves every `.grad` as it is.
+            backward passes (eight under float16) and leaves every `.grad` as it is.
 
     Returns:
         The total, with the shape of `loss`, and the diagnosis. That is empty without `parameters`, and
@@ -177,6 +178,8 @@ def regularise(
         - "diversity" is ϑ at τ = 0.95, averaged over the models.
         - "gradient_ratio" is the norm of the added term's gradient divided by the norm of the loss's
           gradient, each taken over all models together. Below about 1e-7, float32 rounds the term away.
+          The ratio is measured without underflow or overflow in mixed precision too. If a `GradScaler` has
+          already scaled the loss, multiply `beta` by the same scale.
 
     Example:
         >>> features = torch.tensor([[1.0, 3.0]], requires_grad=True)
@@ -188,26 +191,23 @@ def regularise(
         >>> diagnosis
         {'diversity': 2.0, 'gradient_ratio': 2.0}
     """
-    term = None
+    penalty = None
+    total = loss
     if beta:
         penalty = apply_regulariser(regulariser, features)
         if loss.ndim == 0 and features.ndim > 2:
             penalty = penalty.sum()
-        term = beta * penalty
-    total = loss if term is None else loss + term
+        total = loss + beta * penalty
     if parameters is None:
         return total, {}
-    trained = [parameter for parameter in parameters if parameter.requires_grad]
-    ratio = 0.0 if term is None else float(_gradient_norm(term, trained) / _gradient_norm(loss, trained))
-    return total, {"diversity": float(theta(features.detach()).mean()), "gradient_ratio": ratio}
 
-
-def _gradient_norm(value: Tensor, parameters: list[Tensor]) -> Tensor:
-    if not value.requires_grad:
-        return torch.zeros((), dtype=torch.float64)
-    gradients = torch.autograd.grad(value.sum(), parameters, retain_graph=True, materialize_grads=True)
-    # The squares of a tiny β's gradient underflow in float32.
-    return torch.stack([gradient.cpu().double().norm() for gradient in gradients]).norm()
+    ratio = 0.0
+    if penalty is not None:
+        trained = [parameter for parameter in parameters if parameter.requires_grad]
+        # β stays out of the backward pass, where it would make the gradient underflow. The norms are float64.
+        ratio = float(abs(beta) * gradient_norm(penalty, trained) / gradient_norm(loss, trained))
+    precise_features = features.detach().to(torch.promote_types(features.dtype, torch.float32))
+    return total, {"diversity": float(theta(precise_features).mean()), "gradient_ratio": ratio}
 
 
 def require_bounded(features: Tensor, energies: Tensor | None = None) -> None:

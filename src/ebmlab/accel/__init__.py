@@ -1,1 +1,1 @@
-"""Private support for speed: compiled code, threads, CUDA graphs, prefetching and deferred checks."""
+"""Private support for speed: C code, threads, CUDA graphs, prefetching, deferred checks and float16."""
