@@ -219,7 +219,9 @@ CLASSES = torch.tensor([0, 2])
         (lambda: fy.sparsemax(SCORES, mask=SCORES), "boolean"),
         (lambda: fy.sparsemax(CLASSES), "floating-point"),
         (lambda: fy.sparsemax(SCORES, dim=2), "dim"),
-        (lambda: fy.entmax(SCORES, torch.ones(2, 1)), "above 1"),
+        (lambda: fy.entmax(SCORES, torch.full((2, 1), 0.999)), "at least 1"),
+        (lambda: fy.EntmaxLoss(torch.tensor(0.999)), "at least 1"),
+        (lambda: fy.EntmaxLoss(torch.full((2,), 1.5)), "single alpha"),
         (lambda: fy.entmax(SCORES, torch.full((3,), 1.5)), "broadcast"),
     ],
 )

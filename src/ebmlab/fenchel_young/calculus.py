@@ -1,5 +1,6 @@
 """Helpers for row-wise products and derivatives, where the input v is a tensor or a tuple of tensors."""
 
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import wraps
@@ -18,6 +19,19 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def dot(a: Tensor, b: Tensor) -> Tensor:
     """Return the dot product along the last axis: `(..., k), (..., k) -> (...)`."""
     return (a * b).sum(-1)
+
+
+def exp_remainder(x: Tensor) -> Tensor:
+    """Return (exp(x) - 1 - x) / x², which is 1/2 at zero. Its value and derivative stay accurate there."""
+    # Near zero the subtraction cancels, so sum the series of x^n / (n + 2)! until it is exact in float64.
+    is_small = x.abs() < 0.1
+    # Each formula gets a harmless stand-in where the other applies, because a NaN would reach the gradient.
+    small = x.where(is_small, 0)
+    large = x.where(~is_small, 1)
+    series = torch.zeros_like(x)
+    for n in reversed(range(9)):
+        series = series * small + 1 / math.factorial(n + 2)
+    return torch.where(is_small, series, (large.expm1() - large) / large.square())
 
 
 def require_row_values(name: str, value: Tensor, p: Tensor) -> Tensor:

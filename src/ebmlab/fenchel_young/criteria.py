@@ -11,11 +11,11 @@ from torch import Tensor, nn
 
 from ebmlab.errors import InputError
 from ebmlab.fenchel_young.argmax import Argmax
-from ebmlab.fenchel_young.calculus import Input, at_least_float32, dot, tensors
+from ebmlab.fenchel_young.calculus import Input, at_least_float32, dot, exp_remainder, tensors
 from ebmlab.fenchel_young.couplings import Bilinear
 from ebmlab.fenchel_young.domains import Simplex
 from ebmlab.fenchel_young.losses import FenchelYoungLoss
-from ebmlab.fenchel_young.mappings import apply_mask, entmax, subtract_maximum
+from ebmlab.fenchel_young.mappings import apply_mask, entmax, log_on_support, store_alpha, subtract_maximum
 from ebmlab.fenchel_young.omegas import Omega, Tsallis
 from ebmlab.fenchel_young.thresholds import solve_entmax
 
@@ -121,7 +121,8 @@ class ClassificationLoss(nn.Module):
         else:
             target = self._dense_target(target.to(scores.dtype), scores, kept)
 
-        if self._is_entmax and target_is_indices and not self.label_smoothing:
+        has_fixed_alpha = self._is_entmax and self._tensor_alpha is None
+        if has_fixed_alpha and target_is_indices and not self.label_smoothing:
             # This fast path never builds the one-hot targets.
             losses = _EntmaxConjugate.apply(scores, target.unsqueeze(-1), self._omega)
             if weight is not None:
@@ -141,6 +142,11 @@ class ClassificationLoss(nn.Module):
     def _on_simplex(self) -> bool:
         return isinstance(self._omega.domain, Simplex)
 
+    @property
+    def _tensor_alpha(self) -> Tensor | None:
+        """Return the α of an `EntmaxLoss` that was given a tensor, and otherwise None."""
+        return None
+
     def _smoothed_and_weighted_losses(self, scores: Tensor, other_inputs: list[Tensor], y: Tensor) -> Tensor:
         """Apply label smoothing and class weights to targets of the scores' shape, and return the losses."""
         if self.label_smoothing:
@@ -158,6 +164,8 @@ class ClassificationLoss(nn.Module):
 
     def _losses(self, scores: Tensor, other_inputs: list[Tensor], y: Tensor) -> Tensor:
         """Return the Fenchel-Young loss of each position, for targets y in the domain."""
+        if self._tensor_alpha is not None:
+            return _entmax_losses_by_autograd(scores, y, self._tensor_alpha)
         if self._is_entmax:
             scores = subtract_maximum(scores)
             target_score = _expected_score(y, scores)
@@ -238,7 +246,9 @@ class EntmaxLoss(ClassificationLoss):
     target. At α = 1 it equals cross-entropy, minus the entropy of a soft target.
 
     Args:
-        alpha: A number of at least 1.
+        alpha: A number of at least 1, or a tensor that holds one such number. Pass an `nn.Parameter` to give
+            it a gradient. With class indices as targets, the loss never rises with α, so keep a learnt α
+            bounded.
         weight: A weight for each class, of shape `(C,)`.
         ignore_index: The class index that marks a position to leave out, such as padding.
         reduction: `mean`, `sum` or `none`.
@@ -255,20 +265,29 @@ class EntmaxLoss(ClassificationLoss):
 
     def __init__(
         self,
-        alpha: float = 1.5,
+        alpha: float | Tensor = 1.5,
         *,
         weight: Tensor | None = None,
         ignore_index: int = -100,
         reduction: Reduction = "mean",
         label_smoothing: float = 0.0,
     ) -> None:
+        if isinstance(alpha, Tensor) and alpha.numel() != 1:
+            raise InputError(f"a loss takes a single alpha, not a tensor of shape {tuple(alpha.shape)}")
         super().__init__(
-            Tsallis(alpha),
+            # With a tensor α, this Ω only checks the first value and supplies the domain.
+            Tsallis(alpha.item() if isinstance(alpha, Tensor) else alpha),
             weight=weight,
             ignore_index=ignore_index,
             reduction=reduction,
             label_smoothing=label_smoothing,
         )
+        if isinstance(alpha, Tensor):
+            self.alpha = store_alpha(alpha)
+
+    @property
+    def _tensor_alpha(self) -> Tensor | None:
+        return getattr(self, "alpha", None)
 
 
 class SparsemaxLoss(EntmaxLoss):
@@ -331,6 +350,23 @@ class _EntmaxConjugate(torch.autograd.Function):
         if classes is not None:
             scores_gradient.scatter_add_(-1, classes, -gradient)
         return scores_gradient, None, None
+
+
+def _entmax_losses_by_autograd(scores: Tensor, y: Tensor, alpha: Tensor) -> Tensor:
+    """Return the entmax loss of each position in a form that autograd can also differentiate in α."""
+    alpha = alpha.to(scores).reshape(())
+    scores = subtract_maximum(scores)
+    p = entmax(scores, alpha)
+    conjugate = _expected_score(p, scores) - _tsallis(p, alpha)
+    return conjugate + _tsallis(y, alpha) - _expected_score(y, scores)
+
+
+def _tsallis(p: Tensor, alpha: Tensor) -> Tensor:
+    """Return (Σ p^α - 1) / (α (α - 1)), in a form whose value and derivatives stay accurate down to α = 1."""
+    log_p = log_on_support(p)
+    x = (alpha - 1) * log_p
+    # Since p sums to one, Σ p^α - 1 = Σ p (exp(x) - 1), and exp(x) - 1 = x (1 + x · exp_remainder(x)).
+    return dot(p, log_p * (1 + x * exp_remainder(x))) / alpha
 
 
 def _expected_score(p: Tensor, scores: Tensor) -> Tensor:

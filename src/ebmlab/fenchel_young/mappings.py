@@ -12,11 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from ebmlab.errors import InputError
-from ebmlab.fenchel_young.calculus import at_least_float32
+from ebmlab.fenchel_young.calculus import at_least_float32, exp_remainder
 from ebmlab.fenchel_young.thresholds import power, solve_entmax
+from ebmlab.fenchel_young.waiting import may_have_any
 
 # For α > 2, the slope p^(2 - α) of a tiny p could overflow without this limit.
 MAX_SLOPE = 1e18
+# Below this α, the usual formula for the derivative in α loses too many digits.
+SMALL_ALPHA = 1.25
 
 
 def entmax(
@@ -31,8 +34,8 @@ def entmax(
 
     Args:
         scores: A floating-point tensor of any shape. A score of -inf masks its class.
-        alpha: A number of at least 1, or a tensor above 1, which may be learnt. A tensor must broadcast
-            against `scores` and have one entry along `dim`, as with one α for each attention head.
+        alpha: A number of at least 1, or a tensor of such numbers, which may be learnt. A tensor must
+            broadcast against `scores` and have one entry along `dim`, as with one α for each attention head.
         dim: The axis of the classes.
         mask: Booleans that broadcast against `scores`, and are True for the classes to keep.
 
@@ -99,10 +102,10 @@ class Entmax(nn.Module):
 
     def __init__(self, alpha: float | Tensor = 1.5, dim: int = -1) -> None:
         super().__init__()
-        if not isinstance(alpha, Tensor):
+        if isinstance(alpha, Tensor):
+            alpha = store_alpha(alpha)
+        else:
             require_alpha(alpha)
-        elif not isinstance(alpha, nn.Parameter) and not alpha.requires_grad:
-            alpha = nn.Buffer(alpha)  # A buffer is saved with the layer, and follows it to a device.
         self.alpha = alpha
         self.dim = dim
 
@@ -161,10 +164,37 @@ class _EntmaxFunction(torch.autograd.Function):
         scores_gradient = torch.addcmul(weighted, slopes, mean, value=-1)
         if not ctx.needs_input_grad[1]:
             return scores_gradient, None
-        # The derivative in α is from Correia et al. (2019), Adaptively sparse transformers.
-        a = alpha - 1
-        weights = p * (1 - a * p.masked_fill(p == 0, 1).log())
-        return scores_gradient, (weights * (gradient - mean)).sum(-1, keepdim=True) / a.square()
+        return scores_gradient, (_alpha_weights(p, alpha) * (gradient - mean)).sum(-1, keepdim=True)
+
+
+def _alpha_weights(p: Tensor, alpha: Tensor) -> Tensor:
+    """Return the weights w with which the gradient of α is Σ w · (gradient - mean).
+
+    With a = α - 1, Correia et al. (2019, Adaptively sparse transformers) give w = p (1 - a log p) / a². Near
+    α = 1 these are huge, and the sum cancels. The mean is weighted by the slopes, so subtracting slopes / a²
+    from w leaves the sum as it is. What remains is -p log²p · exp_remainder(-a log p), which stays bounded.
+    """
+    log_p = log_on_support(p)
+    is_small = alpha < SMALL_ALPHA
+    # Each formula gets a harmless stand-in where the other applies, so that second derivatives stay finite.
+    a = (alpha - 1).where(~is_small, 1)
+    weights = p * (1 - a * log_p) / a.square()
+    if not may_have_any(is_small):
+        return weights
+    a = (alpha - 1).where(is_small, 0)
+    return torch.where(is_small, -p * log_p.square() * exp_remainder(-a * log_p), weights)
+
+
+def log_on_support(p: Tensor) -> Tensor:
+    """Return log p where p > 0, and 0 where p is 0."""
+    return p.masked_fill(p == 0, 1).log()
+
+
+def store_alpha(alpha: Tensor) -> Tensor:
+    """Prepare a tensor α to be an attribute of a module. One that is not learnt becomes a buffer."""
+    if isinstance(alpha, nn.Parameter) or alpha.requires_grad:
+        return alpha
+    return nn.Buffer(alpha)
 
 
 def subtract_maximum(scores: Tensor) -> Tensor:
@@ -198,8 +228,10 @@ def _alpha_for_each_row(alpha: Tensor, scores: Tensor, dim: int) -> Tensor:
     if not _broadcasts_to(alpha, shape):
         raise InputError(f"alpha has shape {tuple(alpha.shape)}, which does not broadcast to {tuple(shape)}")
     alpha = alpha.to(scores)
-    if not ((alpha > 1) & alpha.isfinite()).all():
-        raise InputError("a tensor alpha must be finite and above 1: learn it as 1.01 + sigmoid(parameter)")
+    if not ((alpha >= 1) & alpha.isfinite()).all():
+        raise InputError(
+            "alpha must be finite and at least 1. To keep it so, learn it as 1 + sigmoid(parameter)"
+        )
     return alpha.expand(shape).movedim(dim, -1)
 
 

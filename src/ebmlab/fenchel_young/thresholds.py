@@ -20,7 +20,7 @@ CACHED_ENTRIES = 2**18
 TOP_SCORES = 128
 # Newton's method usually takes about 8 iterations, so this limit is only a safeguard.
 MAX_ITERATIONS = 100
-# Below this α, the power 1/a magnifies float32's rounding error too much.
+# Below this α, the power 1/a magnifies rounding errors too much, so we work with logarithms.
 NEAR_SOFTMAX = 1.05
 
 
@@ -37,9 +37,6 @@ def solve_entmax(scores: Tensor, alpha: float | Tensor) -> Tensor:
                 return p
         min_alpha = max_alpha = alpha
 
-    if min_alpha < NEAR_SOFTMAX and scores.dtype != torch.float64 and not scores.is_mps:
-        double_alpha = alpha.double() if isinstance(alpha, Tensor) else alpha
-        return solve_entmax(scores.double(), double_alpha).to(scores.dtype)
     if min_alpha <= 2 < max_alpha:
         # The rows need different solvers. Run both, with a stand-in α for the rows that a solver cannot take.
         assert isinstance(alpha, Tensor)
@@ -47,7 +44,12 @@ def solve_entmax(scores: Tensor, alpha: float | Tensor) -> Tensor:
         above_two = solve_entmax(scores, alpha.where(alpha > 2, 3))
         return torch.where(alpha <= 2, up_to_two, above_two)
 
-    solver = _solve_for_threshold if max_alpha <= 2 else _solve_for_smallest_p
+    if min_alpha < NEAR_SOFTMAX:
+        solver = _solve_near_softmax
+    elif max_alpha <= 2:
+        solver = _solve_for_threshold
+    else:
+        solver = _solve_for_smallest_p
     if isinstance(alpha, Tensor) or not scores.is_cpu or scores.numel() <= CACHED_ENTRIES:
         return solver(scores, alpha - 1)
 
@@ -136,6 +138,30 @@ def _solve_for_threshold(scores: Tensor, a: float | Tensor) -> Tensor:
             break
         threshold += step.where(active, 0)
     return p.div_(mass.clamp_(min=torch.finfo(z.dtype).tiny))
+
+
+def _solve_near_softmax(scores: Tensor, a: float | Tensor) -> Tensor:
+    """Compute p for α ≤ 2 as `_solve_for_threshold` does, in a form that stays accurate as α tends to 1.
+
+    With τ = a · shift - 1, we have log p = log1p(a · (scores - shift)) / a. That tends to scores - shift,
+    which is the logarithm of softmax.
+    """
+    precision = torch.finfo(scores.dtype)
+    if isinstance(a, Tensor):
+        a = a.clamp(min=precision.eps**2)  # This avoids 0/0 at α = 1, and changes p by less than rounding.
+    shift = scores.new_zeros((*scores.shape[:-1], 1))
+    finished = Finish()
+    for _ in range(MAX_ITERATIONS):
+        p = (scores - shift).mul_(a).clamp_(min=-1).log1p_().div_(a).exp_()
+        mass = p.sum(-1, keepdim=True)
+        slope = power(p, 1 - a).sum(-1, keepdim=True)
+        # This is (mass - mass^(1 - a)) / (a · slope), without the cancellation.
+        step = -mass * (-a * mass.log()).expm1() / (a * slope)
+        active = step > 2 * precision.eps * (1 + shift)
+        if finished(active):
+            break
+        shift += step.where(active, 0)
+    return _normalise_(p)
 
 
 def _solve_for_smallest_p(scores: Tensor, a: float | Tensor) -> Tensor:
