@@ -30,7 +30,9 @@ def multilabel_scores(truth: ArrayLike, predicted: ArrayLike) -> dict[str, float
 
         F1 = 2 · true positives / (labels that are on + labels that are predicted)
 
-    An F1 of 0/0, where nothing is on and nothing is predicted, counts as 100.
+    A label that is neither on nor predicted in any row has no F1, and `macro_f1` leaves it out, as
+    scikit-learn does with `zero_division=np.nan`. If that is true of every label, the prediction is exactly
+    right, and both F1 scores are 100.
 
     Args:
         truth: The true labels, as a matrix of 0 and 1 with shape `(N, k)`.
@@ -50,10 +52,15 @@ def multilabel_scores(truth: ArrayLike, predicted: ArrayLike) -> dict[str, float
     correct = truth == predicted
     numerators = 2 * (truth & predicted).sum(0)
     denominators = truth.sum(0) + predicted.sum(0)
+    if denominators.any():
+        micro_f1 = numerators.sum() / denominators.sum()
+        macro_f1 = float(np.nanmean(_divide(numerators, denominators)))
+    else:
+        micro_f1 = macro_f1 = 1.0
     fractions = {
         "accuracy": correct.mean(),
-        "micro_f1": numerators.sum() / denominators.sum() if denominators.any() else 1,
-        "macro_f1": _divide(numerators, denominators, if_zero=1.0).mean(),
+        "micro_f1": micro_f1,
+        "macro_f1": macro_f1,
         "subset_accuracy": correct.all(1).mean(),
     }
     return {name: 100 * float(fraction) for name, fraction in fractions.items()}
@@ -69,7 +76,8 @@ def label_scores(truth: ArrayLike, probabilities: ArrayLike) -> dict[str, NDArra
     Returns:
         A dict of arrays of shape `(k,)`. `positives` counts the rows in which the label is on. The others are
         `accuracy`, `precision`, `recall`, `f1` and scikit-learn's `average_precision`, whose mean is mAP.
-        A score that is undefined is NaN, such as the recall of a label that is never on. An F1 of 0/0 is 100.
+        An undefined score is NaN: the precision of a label that is never predicted, and the recall and
+        average precision of one that is never on. The F1 of one that is neither predicted nor on is 100.
 
     Example:
         >>> from ebmlab.metrics import label_scores
@@ -90,21 +98,17 @@ def label_scores(truth: ArrayLike, probabilities: ArrayLike) -> dict[str, NDArra
         average_precision[label] = average_precision_score(truth[:, label], p[:, label])
     fractions = {
         "accuracy": (truth == predicted).mean(0),
-        "precision": _divide(true_positives, predicted_positives, if_zero=np.nan),
-        "recall": _divide(true_positives, positives, if_zero=np.nan),
-        "f1": _divide(2 * true_positives, positives + predicted_positives, if_zero=1.0),
+        "precision": _divide(true_positives, predicted_positives),
+        "recall": _divide(true_positives, positives),
+        "f1": np.nan_to_num(_divide(2 * true_positives, positives + predicted_positives), nan=1.0),
         "average_precision": average_precision,
     }
     return {"positives": positives} | {name: 100 * fraction for name, fraction in fractions.items()}
 
 
-def _divide(
-    numerators: NDArray[np.int64], denominators: NDArray[np.int64], if_zero: float
-) -> NDArray[np.float64]:
-    """Divide counts, and give `if_zero` wherever the denominator is zero."""
-    return np.divide(
-        numerators, denominators, out=np.full(len(denominators), if_zero), where=denominators > 0
-    )
+def _divide(numerators: NDArray[np.int64], denominators: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Divide counts, and give NaN without a warning wherever the denominator is zero."""
+    return np.divide(numerators, denominators, out=np.full(len(denominators), np.nan), where=denominators > 0)
 
 
 def _as_boolean_matrices(
