@@ -31,6 +31,19 @@ class OwnEnergy(fy.StructuredEnergy):
         return self.unary(x)
 
 
+class SharedHeadEnergy(fy.StructuredEnergy):
+    """Scores every label with one head, whose input therefore has shape (B, labels, D)."""
+
+    def __init__(self, features, outputs):
+        super().__init__()
+        self.embed = torch.nn.Linear(features, outputs * 4)
+        self.head = torch.nn.Linear(4, 1)
+        self.argmax = fy.Argmax(fy.Bilinear(), fy.Gini())
+
+    def forward(self, x):
+        return self.head(self.embed(x).unflatten(-1, (-1, 4))).squeeze(-1)
+
+
 def build(energy=fy.PairwiseEnergy):
     with seeded(0, "initialisation"):
         return energy(9, 3).double()
@@ -139,6 +152,30 @@ def test_resuming_is_bit_identical(stop):
     torch.testing.assert_close(second.state_dict(), whole.state_dict(), atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("energy", [fy.PairwiseEnergy, OwnEnergy])
+def test_a_users_regulariser_sees_one_model_at_a_time(energy):
+    shapes = set()
+
+    def variance_over_examples(features):
+        shapes.add(tuple(features.shape[:-1]))
+        return -features.var(0).mean()
+
+    def train(grid):
+        search = GridSearch(build(energy), LOSS, X, Y, grid, beta=0.5, regulariser=variance_over_examples)
+        search.fit()
+        return search
+
+    search = train(GRID)
+    search.loss(search.steps - 1, diagnose=True)
+    assert shapes == {(GRID.batch_size,)}
+    # The first copy must not depend on which other settings share its grid.
+    smaller = train(replace(GRID, learning_rates=GRID.learning_rates[:1]))
+    torch.testing.assert_close(
+        [copies[0] for copies in search.candidates.copies],
+        [copies[0] for copies in smaller.candidates.copies],
+    )
+
+
 def test_beta_raises_diversity_and_is_diagnosed():
     grid = Grid((0.02,), (0.01,), steps=30)
     diversities = []
@@ -184,6 +221,7 @@ def test_holdout_keeps_groups_whole():
         ({"y": Y / 2, "grid": Grid()}, "select_by"),
         ({"groups": [0] * 80}, "2 groups"),
         ({"model": build(fy.LinearEnergy), "beta": 1e-3}, "no effect"),
+        ({"model": build(SharedHeadEnergy), "beta": 1e-3}, "have 3 axes"),
         ({"grid": Grid([0.1] * 2000, [0.1] * 2000)}, "limit"),
     ],
 )

@@ -122,8 +122,8 @@ class GridSearch(nn.Module):
         groups: The group of each row, such as its episode, of shape `(N,)`. A group is held out whole.
         validation: A separate pair (x, y) on which to compare the settings. No row is then held out.
         beta: The weight of the diversity regulariser. At 0, the regulariser is not used.
-        regulariser: A function from hidden features of shape `(B, D)` to a scalar. The default is
-            `SpreadRegulariser()`.
+        regulariser: A function from hidden features of shape `(B, D)` to a scalar. The search calls it
+            once for each copy of the model. The default is `SpreadRegulariser()`.
 
     Attributes:
         steps: The number of steps in both stages together.
@@ -474,6 +474,12 @@ class GridSearch(nn.Module):
             raise InputError(f"y must be finite and lie in the model's domain, {domain}")
         if self.beta and not features.requires_grad:
             raise InputError(f"beta has no effect on {name}, which has no learnt features")
+        if self.beta and features.dim() != 2:
+            # `regularise` would take the extra axes for the models of a grid.
+            raise InputError(
+                f"the regulariser needs features of shape (B, D), but those of {name} have "
+                f"{features.dim()} axes. Set its feature_layer to a layer whose input has one row per example"
+            )
 
 
 def _forget_best(search: GridSearch, _: object) -> None:
