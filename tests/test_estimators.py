@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn import metrics
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -95,6 +96,41 @@ def test_grid_search_over_a_pipeline():
     search = GridSearchCV(make_pipeline(SimpleImputer(), small()), losses, scoring="f1_micro", cv=2).fit(x, Y)
     assert search.best_estimator_[-1].loss == "fenchel_young"
     assert search.best_score_ > 0.85
+
+
+@pytest.mark.filterwarnings("ignore:.*(sum to one|column-vector)")
+@pytest.mark.parametrize("y", [Y[:, 0], Y[:, :1], Y[:, :2], Y], ids=["vector", "one", "two", "three"])
+def test_scorers_get_the_probabilities_of_every_label(y):
+    model = make_pipeline(SimpleImputer(), small(steps=3)).fit(X, y)
+    p = model.predict_proba(X)
+    if y.size == len(y):  # A single label is a binary task, which is scored on the positive class.
+        p = p[:, 1]
+    expected = {
+        "roc_auc": metrics.roc_auc_score(y, p),
+        "average_precision": metrics.average_precision_score(y, p),
+        "neg_log_loss": -metrics.log_loss(y, p),
+        "neg_brier_score": -metrics.brier_score_loss(y, p),
+        "f1_macro": metrics.f1_score(y, p > 0.5, average="macro"),
+        "accuracy": metrics.accuracy_score(y, p > 0.5),
+    }
+    assert metrics.check_scoring(model, list(expected))(model, X, y) == pytest.approx(expected)
+
+
+def test_a_ranking_scorer_works_with_two_labels():
+    y = Y[:, :2]
+    model = small(steps=3).fit(X, y)
+    scorer = metrics.make_scorer(
+        metrics.label_ranking_loss, response_method=("decision_function", "predict_proba")
+    )
+    assert scorer(model, X, y) == metrics.label_ranking_loss(y, model.predict_proba(X))
+
+
+@pytest.mark.parametrize("method", ["predict", "predict_proba"])
+@pytest.mark.parametrize("y", [Y[:, 0], Y[:, :2], Y], ids=["vector", "two", "three"])
+def test_cross_val_predict_equals_fitting_each_fold(y, method):
+    folds = [getattr(small(steps=3).fit(X[fit], y[fit]), method)(X[held]) for fit, held in KFold(2).split(X)]
+    found = cross_val_predict(small(steps=3), X, y, cv=KFold(2), method=method)
+    np.testing.assert_array_equal(found, np.concatenate(folds))
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,8 @@ class EnergyMultilabelClassifier(ClassifierMixin, BaseEstimator):
     Attributes:
         model_: The trained `StructuredEnergy`, in float64. It takes scaled features.
         best_params_: The chosen `learning_rate` and `l2`.
-        classes_: The classes of a vector y, or the column numbers of a matrix y.
+        classes_: The classes of a vector y, or the column numbers of a matrix y. With exactly two labels it
+            is `[[0, 1], [0, 1]]`, the values of each label, which tells scikit-learn that y is not binary.
         n_features_in_: The number of features.
         feature_names_in_: The names of the features, if X was a data frame.
 
@@ -115,7 +116,8 @@ class EnergyMultilabelClassifier(ClassifierMixin, BaseEstimator):
         Args:
             X: Features without missing values, of shape `(N, features)`. It may be an array, a data frame or
                 a sparse matrix.
-            y: A matrix of 0 and 1 with shape `(N, labels)`, or a vector of classes with shape `(N,)`.
+            y: A matrix of 0 and 1 with shape `(N, labels)`, or a vector of classes with shape `(N,)`. As
+                elsewhere in scikit-learn, a matrix with one column is taken for a vector.
 
         Returns:
             The fitted classifier itself.
@@ -213,7 +215,9 @@ class EnergyMultilabelClassifier(ClassifierMixin, BaseEstimator):
                 raise InputError(
                     f"a matrix y must hold only 0 and 1, but it has {y[~is_binary].tolist()[0]!r}"
                 )
-            self.classes_ = np.arange(y.shape[1])
+            # scikit-learn's scorers infer the kind of task from `classes_`. They would take [0, 1] for a
+            # binary task, and score only the last column of the probabilities.
+            self.classes_ = np.array([[0, 1], [0, 1]]) if y.shape[1] == 2 else np.arange(y.shape[1])
             return torch.from_numpy(y.astype(bool))
         y = column_or_1d(y, warn=True)
         check_classification_targets(y)
