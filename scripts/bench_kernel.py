@@ -24,7 +24,7 @@ from torch import Tensor
 
 from ebmlab.energies import MlpEnergy, MnistEnergy
 from ebmlab.reports.console import make_console
-from ebmlab.runs.execute import hardware
+from ebmlab.runs.provenance import hardware
 from ebmlab.sampling import Langevin
 from ebmlab.sampling.native import library
 from ebmlab.sampling.native.kernel import run_chains

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from ebmlab.energies import MnistEnergy
 from ebmlab.reports.console import make_console
 from ebmlab.runs.devices import computing
-from ebmlab.runs.execute import hardware
+from ebmlab.runs.provenance import hardware
 from ebmlab.sampling import Langevin
 
 CHAINS = 128

@@ -21,8 +21,9 @@ from ebmlab.reports.console import make_console
 from ebmlab.runs import WandbLogger
 from ebmlab.runs.checks import Checker
 from ebmlab.runs.config import compose, plain, search_path
-from ebmlab.runs.execute import hardware
-from ebmlab.runs.fit import fit, load_data
+from ebmlab.runs.fit import Attempt
+from ebmlab.runs.ours.fit import fit, load_data
+from ebmlab.runs.provenance import hardware
 from ebmlab.sampling import Langevin
 
 RUN = "experiment=mnist budget=paper beta=1e-12 data=digits evaluation.extractor=digits device=cpu"
@@ -103,7 +104,7 @@ def train(folder: str) -> Stopwatch:
         for name, (owner, method) in PARTS.items():
             stack.enter_context(patch.object(owner, method, watch.timed(name, getattr(owner, method))))
         with logger.open(run.folder.path, run.group, run.config), suppress(_DoneError):
-            fit(run.config, images, {}, run.folder, logger, watch, print)
+            fit(run.config, images, Attempt(run.folder, logger, run.runs_dir, {}, watch, print))
     return watch
 
 

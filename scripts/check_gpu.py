@@ -26,7 +26,7 @@ ROOT = Path(__file__).parents[1]
 STOP_SECONDS, GRACE_SECONDS = 15, 40  # for a stage to write its checkpoints; and to copy its records too
 SHOWN_LINES = 40
 FACTS = (
-    "import sys, torch; from ebmlab.runs.execute import hardware, source_state;"
+    "import sys, torch; from ebmlab.runs.provenance import hardware, source_state;"
     "print(hardware(torch.device(sys.argv[1])), '| torch', torch.__version__, '| commit', source_state()[0])"
 )
 MARK_MPS = (

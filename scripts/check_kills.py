@@ -34,11 +34,11 @@ from threadpoolctl import threadpool_limits
 from ebmlab.runs.checks import Checker
 from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.runs.execute import execute
-from ebmlab.runs.fit import load_data
+from ebmlab.runs.ours.fit import load_data
+from ebmlab.runs.ours.score import score
 from ebmlab.runs.run import Run
-from ebmlab.runs.score import score
 from ebmlab.store.records import RunFolder, write_curves
-from ebmlab.training import checkpoints
+from ebmlab.training import checkpoints, resume
 
 IMAGES = "experiment=continual data=file data.path=tints.npz experiment.tasks=3 experiment.log_every=2"
 TAGS = "experiment=multilabel data=file data.path=tags.npz experiment.log_every=2"
@@ -236,7 +236,7 @@ def main() -> int:
     threadpool_limits(1)  # a fork takes no threads with it
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    checkpoints.CHECKPOINT_SECONDS, chance = 0, random.Random(given.seed)
+    resume.CHECKPOINT_SECONDS, chance = 0, random.Random(given.seed)
 
     with tempfile.TemporaryDirectory(dir=given.full_disk) as folder, chdir(folder):
         write_data()

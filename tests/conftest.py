@@ -165,7 +165,7 @@ def hook(user_module):
 
 @pytest.fixture
 def every_step_saved(monkeypatch):
-    monkeypatch.setattr("ebmlab.training.checkpoints.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("ebmlab.training.resume.CHECKPOINT_SECONDS", 0)
 
 
 @pytest.fixture
@@ -185,7 +185,7 @@ def small_files(workspace):
 @pytest.fixture
 def built(plan):
     """A checked run's config, its data and its untrained module."""
-    from ebmlab.runs.fit import load_data, make_experiment
+    from ebmlab.runs.ours.fit import load_data, make_experiment
 
     def build(*overrides, **options):
         config = plan(*overrides, **options).config

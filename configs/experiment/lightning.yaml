@@ -3,4 +3,4 @@
 experiment:
   _target_: ???
 data:
-  _target_: ???
+  _target_: null  # null uses the module's own loaders

@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ebmlab.inference.models import load
+    from ebmlab.inference.loading import load
     from ebmlab.reports.statistics import verdict
     from ebmlab.store.index import runs_table
 
 __all__ = ["load", "runs_table", "verdict"]
 __version__ = "0.1.0"
-_HOMES = {"load": "inference.models", "runs_table": "store.index", "verdict": "reports.statistics"}
+_HOMES = {"load": "inference.loading", "runs_table": "store.index", "verdict": "reports.statistics"}
 
 
 def __getattr__(name: str) -> object:

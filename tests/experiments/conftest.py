@@ -209,8 +209,9 @@ def watched(built, accelerator, workspace):
     """
     from pytorch_lightning import Callback
 
-    from ebmlab.runs.fit import make_trainer, quiet_lightning
+    from ebmlab.runs.ours.fit import experiment_trainer
     from ebmlab.training.callbacks import Curves
+    from ebmlab.training.packages import quiet_lightning
 
     class Clock(Callback):
         gpu = SimpleNamespace()
@@ -233,7 +234,7 @@ def watched(built, accelerator, workspace):
         data = module.datamodule(dataset, needed or {})
         batch, data.batch = data.batch, fetch
         with quiet_lightning():
-            trainer = make_trainer(config, module, workspace, [curves], [clock])
+            trainer = experiment_trainer(config, module, workspace, [curves], [clock])
             if pretend:
                 trainer.strategy._root_device = DEVICE
                 trainer.accelerator.setup_device = lambda _: None

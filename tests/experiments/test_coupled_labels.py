@@ -7,7 +7,7 @@ import ebmlab
 from ebmlab.data import CoupledLabels
 from ebmlab.data.coupled_labels import SETS
 from ebmlab.runs.execute import execute
-from ebmlab.runs.fit import load_data
+from ebmlab.runs.ours.fit import load_data
 
 TRAINED = ("experiment.steps=400", "experiment.learning_rates=[0.05]", "experiment.l2_penalties=[0.002]")
 

@@ -7,7 +7,7 @@ from ebmlab.fenchel_young import FenchelYoungLoss, PairwiseEnergy
 from ebmlab.learners import Grid, GridSearch
 from ebmlab.randomness import seeded, stream_seed
 from ebmlab.runs.execute import execute
-from ebmlab.runs.fit import load_data
+from ebmlab.runs.ours.fit import load_data
 
 TASK = ("experiment=multilabel", "data=synthetic_count", "data.samples=80", "data.test_samples=22")
 

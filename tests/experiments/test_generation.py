@@ -9,7 +9,8 @@ from ebmlab.randomness import batch_indices, stream
 from ebmlab.runs import CsvLogger
 from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.runs.execute import execute
-from ebmlab.runs.fit import fit
+from ebmlab.runs.fit import Attempt
+from ebmlab.runs.ours.fit import fit
 from ebmlab.runs.settings import checked_config
 from ebmlab.store.records import RunFolder, read_curve
 from ebmlab.training import checkpoints
@@ -78,11 +79,7 @@ def test_the_epoch_with_the_widest_validation_gap_is_kept_and_no_test_image_is_r
     fit(
         config | {"evaluation": None},
         replace(images, test=images.test[:0]),
-        {},
-        folder,
-        CsvLogger(),
-        bool,
-        bool,
+        Attempt(folder, CsvLogger(), workspace, {}, bool, bool),
     )
     model, gaps = checkpoints.load(folder.model), read_curve(folder.curves, "validation_gap")
     assert list(gaps) == [1, 3, 5, 7]

@@ -14,7 +14,7 @@ from ebmlab.metrics.distances import Moments
 from ebmlab.metrics.extractors import load_extractor
 from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.runs.execute import execute
-from ebmlab.runs.score import make_scoring
+from ebmlab.runs.ours.score import make_scoring
 from ebmlab.sampling import Langevin
 from ebmlab.sampling.native import library
 from ebmlab.scoring.chains import Chains

@@ -143,7 +143,7 @@ def test_steps_neither_wait_nor_send_and_learn_what_the_cpu_does(watched, small_
 def test_cuda_itself_sees_no_wait_in_a_step(plan, hook, small_files, device, monkeypatch, settings):
     if device.type != "cuda":
         pytest.skip("only CUDA reports its waits")
-    monkeypatch.setattr("ebmlab.training.checkpoints.CHECKPOINT_SECONDS", math.inf)
+    monkeypatch.setattr("ebmlab.training.resume.CHECKPOINT_SECONDS", math.inf)
     longer = (
         "experiment.aware_steps=8 experiment.agnostic_steps=12"
         if STREAM in settings

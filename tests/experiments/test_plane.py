@@ -8,7 +8,7 @@ from torch import nn
 
 from ebmlab.errors import InputError
 from ebmlab.runs.execute import execute
-from ebmlab.runs.score import make_scoring
+from ebmlab.runs.ours.score import make_scoring
 from ebmlab.store.records import read_curve
 from ebmlab.training import checkpoints
 

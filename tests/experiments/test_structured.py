@@ -5,7 +5,7 @@ from sklearn.metrics import average_precision_score
 
 from ebmlab.fenchel_young import PairwiseEnergy
 from ebmlab.runs.execute import execute
-from ebmlab.runs.fit import load_data
+from ebmlab.runs.ours.fit import load_data
 from ebmlab.store.records import read_curve
 from ebmlab.training import checkpoints
 
@@ -54,7 +54,7 @@ def test_a_file_gets_its_own_width_scaling_and_scores_for_each_label(plan, energ
     expected = 100 * average_precision_score(data.y_test[:, :2], p[:, :2], average=None)
     labels = record.evaluations[run.evaluation].details
     assert [labels[name]["average_precision"] for name in ("cat", "dog")] == pytest.approx(expected, abs=0.01)
-    assert labels["yeti"] == {"positives": 0, "accuracy": 100, "f1": 100}
+    assert labels["yeti"] == {"positives": 0, "accuracy": 100}
     assert record.metrics["mAP"] == pytest.approx(expected.mean())
 
 

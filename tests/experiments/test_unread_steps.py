@@ -47,7 +47,7 @@ def test_nothing_waits_or_travels_between_logged_steps(watched, name):
 def test_cuda_itself_sees_no_wait_in_a_step(plan, hook, device, monkeypatch, name):
     if device.type != "cuda":
         pytest.skip("only CUDA reports its waits")
-    monkeypatch.setattr("ebmlab.training.checkpoints.CHECKPOINT_SECONDS", math.inf)
+    monkeypatch.setattr("ebmlab.training.resume.CHECKPOINT_SECONDS", math.inf)
     hook.actions[2], hook.actions[3] = (partial(torch.cuda.set_sync_debug_mode, mode) for mode in (2, 0))
     try:
         record = execute(plan(*EXPERIMENTS[name].split(), hook.option, f"device={device}", base=()))

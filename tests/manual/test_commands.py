@@ -12,7 +12,7 @@ import pytest
 
 from ebmlab import cli
 from ebmlab.errors import MissingDataError
-from ebmlab.launch.engines import HydraLauncher
+from ebmlab.launch.hydra_launcher import HydraLauncher
 from ebmlab.runs.config import search_path
 
 ROOT = Path(__file__).parents[2]

@@ -85,7 +85,7 @@ def test_a_finished_run_leaves_a_whole_record_and_is_not_run_again(plan, hook, m
     run = plan(hook.option, "beta=1e-12")
     execute(run)
     stored = json.loads((run.folder.path / "record.json").read_text())
-    assert (stored["format"], stored["status"], stored["config"]["beta"]) == (2, "finished", 1e-12)
+    assert (stored["format"], stored["status"], stored["config"]["beta"]) == (3, "finished", 1e-12)
     assert {"commit", "dirty", "versions", "hardware", "backend", "wall_seconds"} <= set(stored["provenance"])
     assert list(read_curve(run.folder.curves, "gradient_ratio")) == [0, 4, 8, 11]
 

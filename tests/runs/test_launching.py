@@ -14,7 +14,8 @@ from rich.console import Console
 
 from ebmlab.errors import InputError
 from ebmlab.launch import engines as launch
-from ebmlab.launch.engines import Engine, HydraLauncher, started
+from ebmlab.launch.engines import Engine, started
+from ebmlab.launch.hydra_launcher import HydraLauncher
 from ebmlab.launch.workers import Workers
 from ebmlab.reports.console import make_console
 from ebmlab.runs.checks import Checker

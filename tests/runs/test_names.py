@@ -6,6 +6,7 @@ import pytest
 
 from ebmlab.runs.config import compose, plain, search_path, shipped_targets
 from ebmlab.runs.execute import execute
+from ebmlab.store.format2 import upgraded_config
 from ebmlab.store.names import option_name
 
 TAGS = ("experiment=multilabel", "data=file", "energy=constant")
@@ -15,8 +16,10 @@ TAGS = ("experiment=multilabel", "data=file", "energy=constant")
 @pytest.mark.parametrize("group", ["data", "energy"])
 def test_each_option_is_known_again_from_its_settings(group):
     with search_path(None):
-        nodes = {name: plain(compose([f"{group}={name}"]))[group] for name in shipped_targets(group)}
-    assert [option_name(group, node) for node in nodes.values()] == list(nodes)
+        configs = {name: plain(compose([f"{group}={name}"])) for name in shipped_targets(group)}
+    for name, config in configs.items():
+        assert option_name(config, group) == name
+        assert option_name(upgraded_config({group: config[group]}), group) == name
 
 
 def test_a_stand_in_and_a_users_class_go_by_their_own_names(plan, user_module):

@@ -4,7 +4,7 @@ import pytest
 import wandb
 
 import ebmlab
-from ebmlab.runs.execute import source_state
+from ebmlab.runs.provenance import source_state
 
 SMOKE = "train budget=smoke data=digits"
 

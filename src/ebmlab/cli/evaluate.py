@@ -13,6 +13,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(given: Namespace) -> int:
-    from ebmlab.inference.revisit import evaluate
+    from ebmlab.inference.evaluate import evaluate
 
     return evaluate(given.run, given.overrides)

@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(given: Namespace) -> int:
-    from ebmlab.inference.models import predict
+    from ebmlab.inference.predict import predict
 
     reading = {"pixel_range": given.pixel_range, "frames": given.frames, "decimal": given.decimal}
     return predict(given.run, given.input, given.overrides, given.output, given.scores, **reading)

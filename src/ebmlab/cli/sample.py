@@ -21,6 +21,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(given: Namespace) -> int:
-    from ebmlab.inference.revisit import sample
+    from ebmlab.inference.sample import sample
 
     return sample(given.run, given.overrides, given.output, given.denoise, given.inpaint, given.pixel_range)

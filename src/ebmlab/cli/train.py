@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from ebmlab.cli.arguments import add_overrides
+from ebmlab.errors import InputError
 
 HELP = "train one run, or a sweep with -m"
 
@@ -17,7 +18,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(given: Namespace) -> int:
+    from ebmlab.launch.showing import show_config, show_info
     from ebmlab.launch.sweeps import train
 
-    flags = [f"--{name}={value}" for name in ("cfg", "package", "info") if (value := getattr(given, name))]
-    return train(given.overrides, given.multirun, given.config_dir, flags + ["--resolve"] * given.resolve)
+    if given.info:
+        return show_info(given.overrides, given.config_dir, given.info)
+    if given.cfg:
+        return show_config(given.overrides, given.config_dir, given.cfg, given.package, given.resolve)
+    if given.resolve or given.package:
+        raise InputError("--resolve and --package go with --cfg")
+    return train(given.overrides, given.multirun, given.config_dir)

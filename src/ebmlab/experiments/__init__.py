@@ -2,10 +2,12 @@
 
 from ebmlab.experiments.base import Experiment
 from ebmlab.experiments.bounds import Bounds
-from ebmlab.experiments.continual import Continual, TrunkPretraining
-from ebmlab.experiments.density import PlaneDensity
+from ebmlab.experiments.continual import Continual
 from ebmlab.experiments.images import Generation
-from ebmlab.experiments.structured import Imitation, Multilabel
+from ebmlab.experiments.imitation import Imitation
+from ebmlab.experiments.multilabel import Multilabel
+from ebmlab.experiments.plane import PlaneDensity
+from ebmlab.experiments.pretraining import TrunkPretraining
 
 __all__ = [
     "Bounds",

@@ -1,4 +1,4 @@
-"""Class-incremental learning on Li et al.'s protocol (Laakom et al.'s Table 2), and its pretraining."""
+"""Class-incremental learning on Li et al.'s protocol, which is Laakom et al.'s Table 2."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,6 @@ from ebmlab.continual.inputs import IMAGE_BATCH, AccuracyMatrix, caches_features
 from ebmlab.continual.learner import ContinualLearner
 from ebmlab.continual.methods import ExperienceReplay, Method, OneNegative, OnlineEwc
 from ebmlab.continual.patches import QuadraticEnergy, SinglePass, unpacked
-from ebmlab.continual.pretraining import PretrainingBatches, TrunkClassifier
 from ebmlab.continual.replayed import ReplayedLoss
 from ebmlab.continual.tasks import BoundaryAgnostic, BoundaryAware, TaskSplit
 from ebmlab.continual.trunks import BackboneEnergy, FrozenTrunkEnergy, PretrainedTrunkEnergy, to_unit_range
@@ -27,7 +26,6 @@ from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.base import Experiment, logged
 from ebmlab.files import hub
 from ebmlab.files.preprocessing import Preprocessing
-from ebmlab.randomness import seeded
 from ebmlab.store.records import CurveRow
 from ebmlab.training.checkpoints import State
 from ebmlab.training.parts import Node, target
@@ -356,62 +354,3 @@ def _task_row(accuracies: list[float]) -> dict[str, float]:
     """A row of the accuracy matrix, as values for the curves."""
     by_task = {f"accuracy_task_{task}": value for task, value in enumerate(accuracies, 1)}
     return {"tasks_seen": float(len(accuracies)), "accuracy": AccuracyMatrix([accuracies]).final, **by_task}
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class TrunkPretraining(Experiment[LabelledImages]):
-    """Supervised training of the trunk that the CIFAR-100 networks freeze: a run that others need."""
-
-    kinds: ClassVar = {"data": ("labelled images",)}
-    scoring: ClassVar = "ebmlab.scoring.continual.PretrainingScoring"
-    may_stop_early: ClassVar = False
-
-    steps: int = 19500
-    batch_size: int = 256
-    learning_rate: float = 1e-4
-    channels: int = 16
-    width: int = 2000
-    augment: bool = True
-    split: Literal["test", "validation"] = "test"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(steps=self.steps, batch_size=self.batch_size, learning_rate=self.learning_rate)
-        classifier = TrunkClassifier(**self.sizes, seed=self.seed, channels=self.channels, width=self.width)
-        with seeded(self.seed, "initialisation"):
-            self.classifier: TrunkClassifier = self.initialise(classifier)
-
-    sizes_of = Continual.sizes_of
-
-    def datamodule(self, dataset: LabelledImages, needed: Mapping[str, State]) -> Data:
-        dataset = dataset.for_validation() if self.split == "validation" else dataset
-        self.data_name = dataset.name
-        batches = PretrainingBatches(dataset, self.batch_size, self.augment, self.seed)
-        return Data(self.steps, lambda step: batches(step, self.device))
-
-    def training_step(self, batch: Sequence[Tensor], step: int) -> Tensor:
-        loss = nn.functional.cross_entropy(self.classifier(batch[0]), batch[1])
-        if self.logs_at(step):
-            self.log("loss", loss)
-        return loss
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        return self.optimise(self.classifier.parameters(), lr=self.learning_rate)
-
-    def refusals(self) -> dict[str, str]:
-        return {
-            "beta": "pretraining has no regulariser",
-            "trainer.val_check_interval": "it holds out no images",
-        }
-
-    def check(self, data: Data) -> str:
-        self.classifier.eval()(data.batch(0)[0][:2])
-        return "torch"
-
-    def model(self, curves: Sequence[CurveRow]) -> State:
-        recipe = f"{self.data_name} for {self.steps:,} steps of {self.batch_size} images"
-        return {"classifier": self.classifier.state_dict(), "recipe": recipe}
-
-    def load_model(self, model: State) -> Self:
-        self.classifier.load_state_dict(model["classifier"])
-        return self

@@ -1,8 +1,8 @@
-"""Fitting a density exp(-E) with the diversity regulariser, and Laakom et al.'s Swiss roll."""
+"""The training step that the plane and image experiments share: it fits a density exp(-E)."""
 
 import copy
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -12,7 +12,6 @@ import torch
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
-from ebmlab.data.points import BOX, PointSet
 from ebmlab.diversity import capture_features, regularise, require_bounded
 from ebmlab.energies import average_into, energy_values, flat_weights, sketch_weights, spectrally_normalise
 from ebmlab.errors import InputError, require_positive
@@ -214,28 +213,3 @@ class Density(Experiment[Dataset]):
             return self.loss(self.energy, real, generator), None
         energies = energy_values(self.energy, torch.cat([real, sampled])).float()
         return self.loss(*energies.chunk(2)), energies
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class PlaneDensity(Density[PointSet]):
-    """A density on the plane, where the likelihood is exact. configs/module/plane.yaml has the protocol."""
-
-    kinds: ClassVar = {"data": ("points",), **DENSITY_KINDS}
-    scoring: ClassVar = "ebmlab.scoring.plane.PlaneScoring"
-    bounds: ClassVar = BOX
-
-    @classmethod
-    def sizes_of(cls, dataset: PointSet) -> dict[str, Any]:
-        return {"input_shape": tuple(dataset.train.shape[1:]), "dataset_size": len(dataset.train)}
-
-    def datamodule(self, dataset: PointSet, needed: Mapping[str, State]) -> Data:
-        validation = dataset.validation.split(VALIDATION_BATCH)
-        return Data(self.steps, self.rows_of(dataset.train), validation)
-
-    def check(self, data: Data) -> str:
-        if (bounds := tuple(getattr(self.sampler, "bounds", BOX))) != BOX:
-            raise InputError(
-                f"sampler.bounds is {list(bounds)}, but the points lie in {list(BOX)}. "
-                "For Langevin on the plane, use sampler=sgld"
-            )
-        return super().check(data)

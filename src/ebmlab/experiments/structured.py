@@ -1,30 +1,40 @@
 """Blondel et al.'s experiments: a structured energy, with a grid search and a refit inside each run."""
 
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ebmlab.data.episodes import EpisodeData
-from ebmlab.data.multilabel import MultilabelData
 from ebmlab.errors import InputError
 from ebmlab.experiments.base import Experiment, logged
-from ebmlab.fenchel_young import FenchelYoungLoss, StructuredEnergy
+from ebmlab.fenchel_young import StructuredEnergy
 from ebmlab.learners.grid import Grid, GridSearch
-from ebmlab.learners.multilabel_baselines import Predictor
 from ebmlab.store.records import CurveRow
 from ebmlab.training.checkpoints import State
 from ebmlab.training.steps import Data
 
-Table = TypeVar("Table", MultilabelData, EpisodeData)
 SEARCH_KINDS = {"loss": ("structured loss",), "regulariser": ("regulariser",)}
 
 
+class Examples(Protocol):
+    """What the grid search needs of a data set."""
+
+    @property
+    def x_train(self) -> NDArray[Any]: ...
+
+    @property
+    def y_train(self) -> NDArray[Any]: ...
+
+
+Dataset = TypeVar("Dataset", bound=Examples)
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
-class Structured(Experiment[Table]):
+class Structured(Experiment[Dataset]):
     """The first half of the steps trains every setting of the grid at once, and validation picks one.
 
     The second half fits that one on all rows. configs/module/multilabel.yaml explains each setting.
@@ -46,10 +56,10 @@ class Structured(Experiment[Table]):
         self.unconverged_steps: Tensor = nn.Buffer(torch.tensor(0))
 
     @classmethod
-    def sizes_of(cls, dataset: Table) -> dict[str, Any]:
+    def sizes_of(cls, dataset: Dataset) -> dict[str, Any]:
         return {"features": dataset.x_train.shape[1], "outputs": dataset.y_train.shape[1]}
 
-    def search_on(self, dataset: Table, validation: tuple[Tensor, Tensor] | None, **selection: Any) -> Data:
+    def search_on(self, dataset: Dataset, validation: tuple[Tensor, Tensor] | None, **selection: Any) -> Data:
         if not isinstance(self.energy, StructuredEnergy):
             found = type(self.energy).__name__
             raise InputError(f"the energy must subclass StructuredEnergy, and {found} does not")
@@ -117,84 +127,3 @@ class Structured(Experiment[Table]):
                 "unconverged_steps": 100 * int(self.unconverged_steps) / self.steps,
             },
         }
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class Multilabel(Structured[MultilabelData]):
-    """Multilabel classification. A scikit-learn baseline has no steps, and so needs no Trainer."""
-
-    kinds: ClassVar = {
-        "data": ("multilabel data",),
-        "energy": ("structured energy", "multilabel baseline"),
-        **SEARCH_KINDS,
-    }
-    scoring: ClassVar = "ebmlab.scoring.structured.MultilabelScoring"
-
-    validation_fraction: float = 0.25
-    split: Literal["test", "validation"] = "test"
-
-    def examples(self, dataset: MultilabelData) -> MultilabelData:
-        """The rows that it trains and is scored on."""
-        return dataset.for_validation() if self.split == "validation" else dataset
-
-    @property
-    def is_baseline(self) -> bool:
-        return getattr(self.energy, "kind", None) == "multilabel baseline"
-
-    def datamodule(self, dataset: MultilabelData, needed: Mapping[str, State]) -> Data:
-        dataset = self.examples(dataset)
-        if not self.is_baseline:
-            return self.search_on(dataset, None, validation_fraction=self.validation_fraction)
-        if self.beta or self.build("loss") != FenchelYoungLoss():
-            raise InputError(
-                f"{type(self.energy).__name__} has no loss and no beta, so yours would be ignored"
-            )
-        self.dataset = dataset
-        return Data(0, lambda step: step)
-
-    def check(self, data: Data) -> str:
-        return "scikit-learn" if self.is_baseline else "torch"
-
-    def model(self, curves: Sequence[CurveRow]) -> State:
-        if not self.is_baseline:
-            return super().model(curves)
-        predictor = self.energy.fit(self.dataset.x_train, self.dataset.y_train, self.seed)  # type: ignore[operator]
-        if not isinstance(predictor, Predictor):  # a user's own may be any function
-            return {"test_predictions": torch.as_tensor(predictor(self.dataset.x_test)).bool(), "metrics": {}}
-        probabilities = torch.tensor(predictor.probabilities(self.dataset.x_test))
-        return {
-            "test_predictions": probabilities > 0.5,
-            "metrics": {},
-            "test_probabilities": probabilities,
-            "predictor": {name: torch.tensor(array) for name, array in vars(predictor).items()},
-        }
-
-    def fitted_afresh(self, dataset: MultilabelData, seed: int) -> "Multilabel":
-        """A new module with these settings, trained on other rows by the library's loop, with no Trainer."""
-        module = replace(self, seed=seed, split="test").to(self.device)
-        module.datamodule(dataset, {})
-        if module.is_baseline:
-            return module.load_model(module.model([]))
-        module.search.fit()
-        return module.eval()
-
-    def start_from(self, model: State) -> None:
-        if self.is_baseline:
-            raise InputError(f"{type(self.energy).__name__} has no weights to start from")
-        super().start_from(model)
-
-    def load_model(self, model: State) -> Self:
-        self.trained = model
-        return self if self.is_baseline else super().load_model(model)
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class Imitation(Structured[EpisodeData]):
-    """Behaviour cloning, with actions in [0, 1]^k."""
-
-    kinds: ClassVar = {"data": ("episode data",), "energy": ("structured energy",), **SEARCH_KINDS}
-    scoring: ClassVar = "ebmlab.scoring.structured.ImitationScoring"
-
-    def datamodule(self, dataset: EpisodeData, needed: Mapping[str, State]) -> Data:
-        validation = torch.from_numpy(dataset.x_validation), torch.from_numpy(dataset.y_validation)
-        return self.search_on(dataset, validation, select_by="squared_error")

@@ -1,114 +1,40 @@
 """Carrying out many runs, in local workers or on a launcher of Hydra's. Torch stays out of this process."""
 
 import hashlib
-import logging
 import os
-import pickle
-import shutil
-import sys
-import tempfile
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import as_completed
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
 from hydra.core.config_store import ConfigStore
-from hydra.core.global_hydra import GlobalHydra
-from hydra.core.plugins import Plugins
-from hydra.experimental.callback import Callback
-from hydra.types import HydraContext
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from rich.console import Console
 
-from ebmlab.errors import InputError, plain_warnings
+from ebmlab.errors import InputError
 from ebmlab.launch import slurm
-from ebmlab.launch.progress import Outcomes, announce, following, outcome
+from ebmlab.launch.hydra_launcher import HydraLauncher, attempt
+from ebmlab.launch.in_process import run_here
+from ebmlab.launch.progress import Outcomes, announce, following
 from ebmlab.launch.workers import Workers, gpu_seats, usable_cores
-from ebmlab.runs.config import compose, explained, parse
 from ebmlab.runs.run import Run
 from ebmlab.store.records import Config
 
 BYTES_PER_WORKER = 2 * 2**30
 FRUITLESS_LAUNCHES = 3
-_QUIET = ["hydra/hydra_logging=none", "hydra/job_logging=none"]
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
-
-
-class HydraLauncher:
-    """The launcher that a command line chose. Make it within `search_path`, from any one job's overrides."""
-
-    def __init__(self, overrides: Sequence[str]) -> None:
-        self.config = config = compose(["hydra.job.name=ebmlab", *_QUIET, *overrides], with_hydra=True)
-        self.settings: DictConfig = config.hydra.launcher
-        with explained():
-            OmegaConf.to_container(self.settings, resolve=True, throw_on_missing=True)
-            self.sweep_dir = Path(config.hydra.sweep.dir).expanduser().absolute()
-            self.environment: dict[str, str] = dict(config.hydra.job.env_set)
-        # Such as BasicLauncher, JoblibLauncher, SlurmLauncher or submitit's LocalLauncher.
-        self.kind = str(self.settings._target_).rpartition(".")[2]
-        given = {override.key_or_group: str(override.input_line) for override in parse(overrides)}
-        self.given = {
-            key.removeprefix("hydra.launcher.") for key in given if key.startswith("hydra.launcher.")
-        }
-        logging.getLogger("hydra_plugins").setLevel(logging.WARNING)  # it lists jobs by number only
-        loader, no_callbacks = GlobalHydra.instance().config_loader(), Callback()
-        self._context = HydraContext(loader, no_callbacks)  # type: ignore[arg-type]
-        # A run holds its whole config, so a job composes only Hydra's own.
-        config.hydra.job.config_name = None
-        config.hydra.overrides.hydra = [*_QUIET, "hydra.output_subdir=null", "hydra.sweep={dir:.,subdir:.}"]
-        config.hydra.overrides.hydra += [line for key, line in given.items() if key.startswith("hydra.job.")]
-
-    def launch(self, runs: Sequence[Run], gpus: Sequence[str] = ()) -> list[str]:
-        """Start a job for each run, on the `gpus` in turn, and return a line on each outcome."""
-        self.sweep_dir.mkdir(parents=True, exist_ok=True)
-        self.config.hydra.sweep.dir = str(self.sweep_dir)
-        stored = Path(tempfile.mkdtemp(prefix="runs-", dir=self.sweep_dir))
-        for number, run in enumerate(runs):
-            (stored / f"{number}.pickle").write_bytes(pickle.dumps(run))
-        task = partial(_job, stored, str(Path.cwd()), gpus)
-        try:
-            launcher = Plugins.instance().instantiate_launcher(self._context, task, self.config)
-        except (ImportError, RuntimeError) as error:
-            raise InputError(f"hydra.launcher: {error}") from None
-        jobs = launcher.launch([[f"+job={number}"] for number in range(len(runs))], initial_job_idx=0)
-        if self.kind == "BasicLauncher":  # which keeps no logs there
-            shutil.rmtree(stored)
-            with suppress(OSError):
-                self.sweep_dir.rmdir()
-        return [job.return_value for job in jobs]
-
-
-def _job(stored: Path, working_folder: str, gpus: Sequence[str], config: DictConfig) -> str:
-    plain_warnings()
-    if gpus:
-        os.environ["CUDA_VISIBLE_DEVICES"] = gpus[config.job % len(gpus)]
-    if working_folder not in sys.path:  # for a user's own `_target_` classes
-        sys.path.append(working_folder)
-    return _attempt(pickle.loads((stored / f"{config.job}.pickle").read_bytes()))
-
-
-def _attempt(run: Run) -> str:
-    """Return a line on the outcome. It raises no error, which would end the whole launch."""
-    try:
-        from ebmlab.runs.execute import execute  # torch
-
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "ebmlab was installed without")  # the check has said so
-            return outcome(run, execute(run))
-    except Exception as error:
-        return f"failed: {run.name}: {type(error).__name__}: {error}"
 
 
 class Engine:
     """Any of Hydra's launchers, as it is. `jobs` is how many runs go at a time, where that is ours to say."""
 
     elsewhere = False  # whether jobs may run on other machines than this
+    in_process = False
 
     def __init__(self, launcher: HydraLauncher, jobs: int | None = None, gpus: Sequence[str] = ()) -> None:
         self.launcher, self.jobs, self.gpus = launcher, jobs, gpus
@@ -127,8 +53,6 @@ class Engine:
 
     def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """Call a function that needs torch."""
-        if self.launcher.kind == "BasicLauncher":  # whose runs are in this process anyway
-            return function(*arguments)
         with Workers(1, threads=1) as worker:
             return worker.submit(partial(function, *arguments)).result()
 
@@ -157,6 +81,25 @@ class Engine:
                 outcomes.end(run, line)
 
 
+class _InProcess(Engine):
+    """Runs everything in the command's own process. This is what `hydra/launcher=basic` stands for."""
+
+    in_process = True
+
+    def devices(self, config: Config) -> str:
+        from ebmlab.runs.devices import device_of
+
+        return str(device_of(config))
+
+    def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        return function(*arguments)
+
+    def _launch_all(self, runs: Sequence[Run], outcomes: Outcomes) -> None:
+        ordered = [run for stage in _stages(outcomes.remaining()) for run in stage]
+        for run, line in run_here(self.launcher, ordered):
+            outcomes.end(run, line)
+
+
 class _Pool(Engine):
     """What `hydra/launcher=joblib` stands for."""
 
@@ -171,7 +114,7 @@ class _Pool(Engine):
         fruitless = 0
         while (left := outcomes.remaining()) and fruitless < FRUITLESS_LAUNCHES:
             try:
-                futures = {self.workers.submit(partial(_attempt, run)): run for run in left}
+                futures = {self.workers.submit(partial(attempt, run)): run for run in left}
                 for future in as_completed(futures):
                     outcomes.end(futures[future], future.result())
             except BrokenProcessPool:
@@ -211,8 +154,8 @@ def started(launcher: HydraLauncher, device: str, runs: int, jobs: int | None = 
     settings = launcher.settings
     if jobs is not None and jobs < 1:
         raise InputError(f"--jobs must be positive, not {jobs}")
-    if launcher.config.hydra.callbacks:
-        raise InputError("hydra.callbacks would be ignored: only `ebmlab train` with no launcher calls them")
+    if launcher.config.hydra.callbacks and launcher.kind != "BasicLauncher":
+        raise InputError("hydra.callbacks would be ignored: only hydra/launcher=basic calls them")
     if launcher.kind == "JoblibLauncher":
         asked, gpus = _asked_jobs(settings, jobs), gpu_seats(device)
         jobs = asked or min(_default_jobs(device, gpus), runs)
@@ -228,6 +171,8 @@ def started(launcher: HydraLauncher, device: str, runs: int, jobs: int | None = 
         yield Engine(launcher, jobs or _default_jobs(device, gpus), gpus)
     elif jobs:
         raise InputError(f"{launcher.kind} takes no number of jobs, so --jobs would be ignored")
+    elif launcher.kind == "BasicLauncher":
+        yield _InProcess(launcher)
     else:
         yield Engine(launcher, gpus=gpu_seats(device)[:1])
 

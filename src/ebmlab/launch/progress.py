@@ -18,13 +18,12 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from ebmlab.errors import InputError
 from ebmlab.runs.run import Run
-from ebmlab.store.records import Record, RunFolder
+from ebmlab.store.records import TRAINING_SHARE, Record, RunFolder
 
-FITTED = 0.9  # what a run's progress file holds when only scoring is left
 MEASURING_SECONDS = 5  # the file is written and read about once a second, which blurs any shorter span
 POLLED_PER_SECOND = 300  # folders, which may be on a shared file system
 LOG_LINE_SECONDS = 30  # without a terminal there is no bar, so lines are printed
-KILLED = "its process was killed or crashed, perhaps for want of memory"
+KILLED = "its process was killed or crashed, possibly out of memory"
 
 
 def announce(runs: Sequence[Run], console: Console, said: set[str]) -> None:
@@ -98,7 +97,7 @@ class _Timing:
     def fitted(self, like: "_Timing | None" = None) -> float:
         """When its fitting ends. The stages of a run may differ in pace, as one that is `like` it showed."""
         if like is None:
-            return self.times[-1] + (FITTED - self.shares[-1]) * self.pace()
+            return self.times[-1] + (TRAINING_SHARE - self.shares[-1]) * self.pace()
         began, reached = np.interp([self.shares[0], self.shares[-1]], like.shares, like.times).tolist()
         spans = self.times[-1] - self.times[0], reached - began
         slower = spans[0] / spans[1] if spans[1] >= MEASURING_SECONDS else 1

@@ -1,68 +1,61 @@
-"""`ebmlab train`: a Hydra app that checks every job of a sweep before the first one starts."""
+"""`ebmlab train`: from a command line to the runs of one job or a sweep.
+
+It composes each job's config, checks them all, and hands the runs to an engine, as `ebmlab reproduce` does.
+"""
 
 import itertools
-import sys
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-import hydra
 from hydra.core.override_parser.types import IntervalSweep
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
+from rich.console import Console
 
 from ebmlab.errors import EXIT_DIVERGED, EXIT_FAILED, InputError
-from ebmlab.launch.engines import HydraLauncher, started
-from ebmlab.launch.progress import announce, following, outcome
+from ebmlab.launch.engines import Engine, started
+from ebmlab.launch.hydra_launcher import HydraLauncher
 from ebmlab.reports.console import make_console
-from ebmlab.runs.config import (
-    CONFIG_MODULE,
-    Config,
-    OptunaSweeper,
-    as_typed,
-    compose,
-    explained,
-    how_to_quote,
-    parse,
-    plain,
-    require_text,
-    search_path,
-)
-from ebmlab.runs.run import Run
+from ebmlab.runs.config import OptunaSweeper, compose, explained, parse, plain, search_path
+from ebmlab.runs.quoting import as_typed, how_to_quote
+from ebmlab.runs.run import Run, with_prerequisites
+from ebmlab.store.records import Config, dotted
+
+if TYPE_CHECKING:
+    from ebmlab.studies.tuning import SearchRequest
 
 MAX_JOBS = 10_000
 
 
-def train(overrides: Sequence[str], multirun: bool, config_dir: str | None, flags: Sequence[str]) -> int:
-    """Run the jobs and return the exit code. `flags` are Hydra's own, such as `--cfg job`."""
+def train(overrides: Sequence[str], multirun: bool, config_dir: str | None) -> int:
+    """Run the jobs that the overrides ask for, and return the exit code."""
     with search_path(config_dir):
-        first = compose(_first_job(overrides, multirun), with_hydra=True)
-        typed, overrides = overrides, as_typed(overrides, first)
-        if flags:  # Hydra shows one config, and refuses -m with that
-            overrides, multirun = _first_job(overrides, multirun), False
-        search = None if flags else _search(overrides, typed, first, multirun, config_dir)
-        jobs = [] if flags or search else _jobs(overrides)
-        configs = [plain(compose(job)) for job in jobs]
-        launcher = _launcher(overrides, jobs[0], multirun or _sweeps(first)) if jobs else None
+        launcher = HydraLauncher(first_job(overrides, multirun))
+        if multirun:
+            launcher.config.hydra.mode = RunMode.MULTIRUN
+        multirun = launcher.config.hydra.mode == RunMode.MULTIRUN
+        quoted = as_typed(overrides, launcher.config)
+        search = _search_request(quoted, launcher.config, multirun, config_dir)
+        configs = [] if search else job_configs(quoted, launcher, multirun)
     if search:
-        return search()
-    if launcher:
-        runs = _launch(launcher, configs, config_dir)
-    else:
-        checked = dict(zip(map(repr, configs), _check(configs, config_dir), strict=True)) if jobs else {}
-        runs = _run_as_app(checked, [*overrides, *flags], multirun, config_dir) or list(checked.values())
+        from ebmlab.studies.tuning import tune
 
-    if not all(run.is_done() for run in runs):
-        return EXIT_FAILED
-    records = (run.folder.read() for run in runs)
-    return EXIT_DIVERGED if any(record and record.status == "diverged" for record in records) else 0
+        return tune(search, launcher, overrides)
+
+    console = make_console(stderr=True)
+    with started(launcher, str(configs[0]["device"]), len(configs)) as engine:
+        runs = engine.call(check_jobs, configs, config_dir, engine.elsewhere)
+        _introduce(runs, engine, console)
+        engine.run(with_prerequisites(runs), console, counted=multirun)
+    return _exit_code(runs)
 
 
-def _first_job(overrides: Sequence[str], multirun: bool) -> list[str]:
-    """The overrides with one value of each sweep, which is enough to learn the sweeper."""
+def first_job(overrides: Sequence[str], multirun: bool) -> list[str]:
+    """Return the overrides with one value of each sweep, which is enough to learn Hydra's settings."""
     job = []
     for line, override in zip(overrides, parse(overrides), strict=True):
         if override.is_hydra_override() or not override.is_sweep_override():
-            job.append(str(override.input_line))
+            job.append(line)
             continue
         if not multirun:
             raise InputError(f"{line} is a sweep: add -m. If it is one value, {how_to_quote(line)}")
@@ -72,123 +65,101 @@ def _first_job(overrides: Sequence[str], multirun: bool) -> list[str]:
     return job
 
 
-def _tunes(config: DictConfig) -> bool:
-    return bool(config.hydra.runtime.choices.get("hydra/sweeper") == "optuna")
+def job_configs(overrides: Sequence[str], launcher: HydraLauncher, multirun: bool) -> list[Config]:
+    """Compose the config of each job. Call it within `search_path`."""
+    if not multirun and launcher.kind != "BasicLauncher":
+        raise InputError("Hydra uses a launcher only for a sweep: add -m")
+    sweeper = launcher.config.hydra.sweeper
+    if multirun and sweeper._target_.endswith(".BasicSweeper"):
+        overrides = [*_sweeps_in_yaml(sweeper, overrides), *overrides]
+    elif multirun and not _selects_optuna(launcher.config):
+        raise InputError(f"{sweeper._target_} would get no scores. To tune, use hydra/sweeper=optuna")
+    return [plain(compose(job)) for job in _jobs(overrides)]
 
 
-def _sweeps(config: DictConfig) -> bool:
-    return bool(config.hydra.mode == RunMode.MULTIRUN)
+def check_jobs(configs: Sequence[Config], config_dir: str | None, elsewhere: bool) -> list[Run]:
+    from ebmlab.runs.checks import Checker  # It imports torch, which a typo need not wait for.
+
+    checker = Checker(elsewhere)
+    with search_path(config_dir):
+        return [checker.check(config) for config in configs]
 
 
-def _search(
-    overrides: Sequence[str], typed: Sequence[str], first: DictConfig, multirun: bool, config_dir: str | None
-) -> Callable[[], int] | None:
-    """What runs the search, if one is asked for. A YAML file's sweeper rests when nothing is left to tune."""
-    asked = any(override.key_or_group == "hydra/sweeper" for override in parse(overrides))
-    if not (_tunes(first) and (multirun or _sweeps(first))):
-        if _tunes(first) and asked:
-            raise InputError("Hydra uses a sweeper only for a sweep: add -m")
-        return None
-    from ebmlab.studies.tuning import SearchRequest, tune  # Optuna
-
-    with explained():
-        sweeper = OmegaConf.to_object(first.hydra.sweeper)
-    assert isinstance(sweeper, OptunaSweeper)
-    request = SearchRequest.of(overrides, sweeper, config_dir)
-    if request.space:
-        launcher = HydraLauncher([*request.fixed, *request.first, *request.launching])
-        return partial(tune, request, launcher, typed)
-    if asked:
-        raise InputError(
-            "there is nothing to tune: add a sweep, such as 'beta=tag(log,interval(1e-12,1e-4))'"
-        )
-    return None
+def _sweeps_in_yaml(sweeper: DictConfig, overrides: Sequence[str]) -> list[str]:
+    """Return `hydra.sweeper.params` as overrides, without the keys that the command line sets."""
+    given = {override.key_or_group for override in parse(overrides)}
+    params = dotted(plain(sweeper.params)) if sweeper.params else {}
+    return [f"{key}={value}" for key, value in params.items() if key.lstrip("+~") not in given]
 
 
 def _jobs(overrides: Sequence[str]) -> list[tuple[str, ...]]:
+    """Return the overrides of each job, which are all the combinations of the swept values."""
     choices = []
     for line, override in zip(overrides, parse(overrides), strict=True):
-        key = override.get_key_element()
         if override.is_hydra_override():
             continue
         if not override.is_sweep_override():
-            choices.append([str(override.input_line)])
-        elif not override.is_discrete_sweep():
+            choices.append([line])
+        elif override.is_discrete_sweep():
+            values = itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1)
+            choices.append([f"{override.get_key_element()}={value}" for value in values])
+        else:
             raise InputError(
                 f"{line}: only lists of values can be swept. To search it, add hydra/sweeper=optuna"
             )
-        else:
-            values = itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1)
-            choices.append([f"{key}={value}" for value in values])
     jobs = list(itertools.islice(itertools.product(*choices), MAX_JOBS + 1))
-    if not jobs or len(jobs) > MAX_JOBS:
-        raise InputError(f"the sweep has {f'more than {MAX_JOBS:,}' if jobs else 'no'} jobs")
+    if not jobs:
+        raise InputError("the sweep has no jobs")
+    if len(jobs) > MAX_JOBS:
+        raise InputError(f"the sweep has more than {MAX_JOBS:,} jobs")
     return jobs
 
 
-def _launcher(overrides: Sequence[str], job: Sequence[str], multirun: bool) -> HydraLauncher | None:
-    """The launcher for the checked jobs, unless they run in this process or a sweeper picks its own."""
-    for_hydra = [str(override.input_line) for override in parse(overrides) if override.is_hydra_override()]
-    if not (multirun or for_hydra):
+def _selects_optuna(config: DictConfig) -> bool:
+    return bool(config.hydra.runtime.choices.get("hydra/sweeper") == "optuna")
+
+
+def _search_request(
+    overrides: Sequence[str], config: DictConfig, multirun: bool, config_dir: str | None
+) -> "SearchRequest | None":
+    """Return the search that is asked for. A YAML file's sweeper rests when nothing is left to tune."""
+    if not _selects_optuna(config):
         return None
-    launcher = HydraLauncher([*job, *for_hydra])
-    sweeper = launcher.config.hydra.sweeper
-    plugin = not sweeper._target_.endswith(".BasicSweeper") or sweeper.params
-    in_app = launcher.kind == "BasicLauncher"
-    if (in_app and not multirun) if _tunes(launcher.config) else (in_app or plugin):
-        return None
+    is_on_command_line = any(override.key_or_group == "hydra/sweeper" for override in parse(overrides))
     if not multirun:
-        raise InputError("Hydra uses a launcher only for a sweep: add -m")
-    return launcher
+        if is_on_command_line:
+            raise InputError("Hydra uses a sweeper only for a sweep: add -m")
+        return None
+    from ebmlab.studies.tuning import SearchRequest  # It imports Optuna, which is an extra.
+
+    with explained():
+        sweeper = OmegaConf.to_object(config.hydra.sweeper)
+    assert isinstance(sweeper, OptunaSweeper)
+    request = SearchRequest.of(overrides, sweeper, config_dir)
+    if not request.space and is_on_command_line:
+        raise InputError(
+            "there is nothing to tune: add a sweep, such as 'beta=tag(log,interval(1e-12,1e-4))'"
+        )
+    return request if request.space else None
 
 
-def _launch(launcher: HydraLauncher, configs: Sequence[Config], config_dir: str | None) -> list[Run]:
-    with started(launcher, str(configs[0]["device"]), len(configs)) as engine:
-        runs = engine.call(_check, configs, config_dir, engine.elsewhere)
-        needed, console = [need for run in runs for need in run.needs.values()], make_console(stderr=True)
-        console.print(f"On {engine.devices(configs[0])}, with {'; '.join(dict.fromkeys(map(_data, runs)))}")
-        engine.run(list({run.key: run for run in (*needed, *runs)}.values()), console)
-    return runs
+def _introduce(runs: Sequence[Run], engine: Engine, console: Console) -> None:
+    """Say where the runs will go, and on which data."""
+    if not engine.in_process:
+        data = "; ".join(dict.fromkeys(map(_data_of, runs)))
+        console.print(f"On {engine.devices(runs[0].config)}, with {data}")
+        return
+    for run in runs:
+        line = f"{run.folder.path}: on {run.config['device']}, with {_data_of(run)}"
+        console.print(f"{line}: nothing to do" if run.is_done() else line)
 
 
-def _run_as_app(
-    checked: dict[str, Run], words: Sequence[str], multirun: bool, config_dir: str | None
-) -> list[Run]:
-    """Return the runs that were carried out in this process."""
-    ran: list[Run] = []
-    said: set[str] = set()
-
-    def job(hydra_config: DictConfig) -> None:
-        from ebmlab.runs.execute import execute  # torch
-
-        require_text(hydra_config)  # a sweeper may have values of its own
-        config, console = plain(hydra_config), make_console(stderr=True)
-        run = checked.get(repr(config)) or _plan([config])[0]
-        state = ": nothing to do" * run.is_done()
-        console.print(f"{run.folder.path}: on {run.config['device']}, with {_data(run)}{state}")
-        announce([*run.needs.values(), run], console, said)
-        needed = [need for need in run.needs.values() if not (need.is_done() or run.is_done())]
-        with following([*needed, run], console, jobs=1) as outcomes:
-            outcomes.end(run, outcome(run, execute(run)))
-        ran.append(run)
-
-    # Hydra's parser breaks on a flag between overrides, so they go in this order.
-    sys.argv = ["ebmlab train", *words]
-    sys.argv += ["--multirun"] * multirun + (["--config-dir", config_dir] if config_dir else [])
-    hydra.main(f"pkg://{CONFIG_MODULE}", "config", version_base="1.3")(job)()
-    return ran
+def _data_of(run: Run) -> str:
+    return f"{run.data_name}, in place of {run.stands_in_for}" if run.stands_in_for else run.data_name
 
 
-def _check(configs: Sequence[Config], config_dir: str | None, elsewhere: bool = False) -> list[Run]:
-    with search_path(config_dir):
-        return _plan(configs, elsewhere)
-
-
-def _plan(configs: Sequence[Config], elsewhere: bool = False) -> list[Run]:
-    from ebmlab.runs.checks import Checker  # torch, which a typo or `--cfg` need not wait for
-
-    return list(map(Checker(elsewhere).check, configs))
-
-
-def _data(run: Run) -> str:
-    return run.data_name + (f", in place of {run.stands_in_for}" if run.stands_in_for else "")
+def _exit_code(runs: Sequence[Run]) -> int:
+    if not all(run.is_done() for run in runs):
+        return EXIT_FAILED
+    records = (run.folder.read() for run in runs)
+    return EXIT_DIVERGED if any(record and record.status == "diverged" for record in records) else 0

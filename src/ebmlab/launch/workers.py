@@ -144,6 +144,8 @@ def _prepare(parent: int, seats: Path, gpus: Sequence[str], preload: str) -> Non
     plain_warnings()
     if gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus[_take_seat(seats) % len(gpus)]
+    # loky leaves its own start method as the default, with which a DataLoader cannot start workers.
+    multiprocessing.set_start_method(None, force=True)
     importlib.import_module(preload)
     gc.freeze()  # or each collection between runs would walk through all of torch
 

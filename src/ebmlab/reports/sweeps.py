@@ -208,7 +208,11 @@ def _versions(entries: list[Entry], following: set[str]) -> list[list[Entry]]:
     versions: list[list[Entry]] = []
     latest: dict[Settings, tuple[list[Entry], dict[int, str]]] = {}
     for entry in entries:
-        files, seed, run_id = _without(entry.record.files, following), entry.reference.seed, entry.record.id
+        files, seed, run_id = (
+            _without(entry.record.files or {}, following),
+            entry.reference.seed,
+            entry.record.id,
+        )
         if files not in latest or latest[files][1].setdefault(seed, run_id) != run_id:
             versions.append([])
             latest[files] = versions[-1], {seed: run_id}

@@ -1,10 +1,14 @@
-"""Runs: their configs and identity, and carrying them out here or on a cluster."""
+"""One run: its config, checks, identity and execution.
+
+`checks.py` turns a config into a `Run`, and `execute.py` carries that out. Whatever differs between our
+experiments and a user's own LightningModule is behind the `Runner` interface, in `ours/` and `user/`.
+"""
 
 from importlib import import_module
 
 
 def __getattr__(name: str) -> type:
-    """The loggers that configs name. They import torch, which a study's parent process does without."""
+    """Import the loggers that configs name on first use, because they import torch."""
     if name not in ("CsvLogger", "WandbLogger"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module("ebmlab.tracking.logger"), name)

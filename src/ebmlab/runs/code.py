@@ -1,6 +1,6 @@
 """The code that a run depends on: every source file that its classes import, ours and the user's.
 
-A digest is of the syntax tree, so comments, docstrings and formatting are free.
+A file's hash is that of its syntax tree, so comments, docstrings and formatting do not count.
 """
 
 import ast
@@ -19,21 +19,34 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 from ebmlab.accel.compiled import is_stale, source_digests
+from ebmlab.runs.libraries import versions_of
 
 Digests = dict[str, str]  # by file, as in `ebmlab/energies.py`
 
-# They store and tell, and compute nothing.
+_TEST_HOOKS = " (test hooks)"
+_LIBRARY = " (library)"
+# These modules only store and report, so no result depends on them.
 _BOOKKEEPING = {
     "ebmlab",
-    *(f"ebmlab.{name}" for name in ("errors", "files.atomic", "files.network", "store.records")),
+    "ebmlab.errors",
+    "ebmlab.files.atomic",
+    "ebmlab.files.download",
+    "ebmlab.files.network",
+    "ebmlab.runs.code",
+    "ebmlab.store.format1",
+    "ebmlab.store.records",
+    "ebmlab.training.tracebacks",
 }
-# However they were installed, as in a container or from source.
-_FRAMEWORKS = {"torch", "torchvision", "pytorch_lightning", "numpy", "scipy", "sklearn", "hydra", "omegaconf"}
+# These count as installed wherever they came from, such as a container or a build from source.
+_FRAMEWORKS = {
+    *("torch", "torchvision", "pytorch_lightning", "lightning", "numpy", "scipy", "sklearn"),
+    *("hydra", "omegaconf"),
+}
 _IMPORTING = {"import_module", "__import__"}
 _LOCATING = {"get_class", "get_method", "get_object", "instantiate", "locate", "spec_from_file_location"}
 _C_LIBRARIES = {
     "ebmlab.sampling.native.library": "ebmlab.sampling.native._kernel",
-    "ebmlab.fenchel_young.solvers": "ebmlab.fenchel_young._rank_one_box",
+    "ebmlab.fenchel_young.rank_one": "ebmlab.fenchel_young._rank_one_box",
     "ebmlab.continual.pooling": "ebmlab.continual._pooling",
 }
 # Lightning calls these only after training.
@@ -53,72 +66,113 @@ class _Source:
 
 
 def digests(modules: Iterable[str], scoring: bool = False) -> Digests:
-    """Of the modules and all that they import, but for installed packages. Import them first."""
+    """Hash the modules and all that they import. An installed library is known by its version instead.
+
+    Import the modules first. With `scoring`, hooks such as `test_step` count too.
+    """
     for name in [name for name in sys.modules if name.startswith("ebmlab.")]:
-        if spec := _spec(name):  # before anyone can edit what this process has already loaded
-            _text(spec)
-    sources = dict(_reached(modules))
+        if spec := _spec(name):
+            _text(spec)  # Read it now, before anyone can edit what this process has already loaded.
+    sources, packages = _reached(modules)
     # A `validation_step` that calls `test_step` makes that training code.
-    hooks = scoring or any(s.calls_scoring_hook and not n.startswith("ebmlab.") for n, s in sources.items())
+    with_hooks = scoring or any(
+        source.calls_scoring_hook for name, source in sources.items() if not name.startswith("ebmlab.")
+    )
     found = {}
     for name, source in sources.items():
         spec = _spec(name)
         assert spec
         assert spec.origin
         file = Path(spec.origin)
-        inside = name if spec.submodule_search_locations else name.rpartition(".")[0]
-        found[shown := Path(*inside.split("."), file.name).as_posix()] = source.training
-        if hooks and source.whole != source.training:
-            found[f"{shown} (test hooks)"] = source.whole
+        package = name if spec.submodule_search_locations else name.rpartition(".")[0]
+        shown = Path(*package.split("."), file.name).as_posix()
+        found[shown] = source.training
+        if with_hooks and source.whole != source.training:
+            found[shown + _TEST_HOOKS] = source.whole
         if library := _C_LIBRARIES.get(name):
             found |= _c_digests(library, file.parent)
+    for package in packages:
+        found |= {name + _LIBRARY: version for name, version in versions_of(package).items()}
     return dict(sorted(found.items()))
 
 
+def libraries_in(found: Digests) -> dict[str, str]:
+    """Return the version of each library among the digests."""
+    return {
+        name.removesuffix(_LIBRARY): version for name, version in found.items() if name.endswith(_LIBRARY)
+    }
+
+
+def users_test_hooks(found: Digests) -> Digests:
+    """Return the hashes that change when a user edits a hook such as `test_step`."""
+    return {
+        name: digest
+        for name, digest in found.items()
+        if name.endswith(_TEST_HOOKS) and not name.startswith("ebmlab/")
+    }
+
+
 def changed(before: Digests, after: Digests) -> list[str]:
-    """The files that differ. One that is merely new or gone follows from an edit of another."""
+    """Return the files that differ. One that is merely new or gone follows from an edit of another."""
     edited = [name for name in after if before.get(name, after[name]) != after[name]]
     return edited or sorted(before.keys() ^ after.keys())
 
 
+def changed_sources(before: Digests, after: Digests) -> list[str]:
+    """Return the source files and libraries that differ, or just "ebmlab" if the two share none."""
+    return changed(before, after) if before.keys() & after.keys() else ["ebmlab"]
+
+
 def combined(before: Digests, after: Digests) -> Digests:
-    """Of a run that one code began and another went on with. It equals neither, unless they are the same."""
+    """Describe a run that one code began and another resumed. It equals neither, unless they are the same."""
     if before == after:
         return after
-    return before | {
-        name: digest if before.get(name, "").endswith(digest) else f"{before.get(name, 'none')}+{digest}"
-        for name, digest in after.items()
-    }
+    result = {}
+    for name in sorted(before.keys() | after.keys()):
+        earlier, later = before.get(name, "none"), after.get(name, "none")
+        result[name] = later if earlier.endswith(later) and "+" not in earlier else f"{earlier}+{later}"
+    return result
 
 
-def _reached(roots: Iterable[str]) -> Iterator[tuple[str, _Source]]:
-    seen, waiting, is_installed = set(), [(name, "") for name in roots], cache(_is_installed)
+def _reached(roots: Iterable[str]) -> tuple[dict[str, _Source], set[str]]:
+    """Follow the imports from the `roots`. Return the source modules, and the installed packages."""
+    sources: dict[str, _Source] = {}
+    packages: set[str] = set()
+    is_installed = cache(_is_installed)
+    seen = set()
+    waiting = [(name, "") for name in roots]
     while waiting:
         if (wanted := waiting.pop()) in seen:
             continue
         seen.add(wanted)
         module, name = wanted
-        ours = module.partition(".")[0] == "ebmlab"
-        if is_installed(module.partition(".")[0]):
+        package = module.partition(".")[0]
+        if is_installed(package):
+            packages.add(package)
             continue
-        waiting += [(f"{module}.{name}", "")] if name else []  # it may be a submodule
+        if name:
+            waiting.append((f"{module}.{name}", ""))  # The name may be that of a submodule.
         if module in _BOOKKEEPING or not (spec := _spec(module)) or not spec.origin:
             continue
         source = _parse(_text(spec), spec.parent or "")
-        if ours and source.is_index:  # one experiment or energy does not depend on its neighbours
+        if package != "ebmlab":
+            waiting += source.imports
+            if "." in module:
+                waiting.append((module.rpartition(".")[0], ""))
+            if source.imports_by_value:
+                waiting += [(other, "") for other in _neighbours(spec)]
+        elif source.is_index:  # One experiment or energy does not depend on its neighbours.
             waiting += [(origin, taken) for origin, taken in source.imports if name in ("", "*", taken)]
             continue
-        if ours:  # what else it imports is a dependency
-            waiting += [imported for imported in source.imports if imported[0].startswith("ebmlab")]
         else:
-            waiting += source.imports
-            waiting += [(module.rpartition(".")[0], "")] * ("." in module)
-            waiting += [(other, "") for other in _neighbours(spec)] if source.imports_by_value else []
-        yield module, source
+            waiting += [imported for imported in source.imports if imported[0].startswith("ebmlab")]
+            packages |= {origin.partition(".")[0] for origin, _ in source.imports} - {"ebmlab"}
+        sources[module] = source
+    return sources, packages
 
 
 def _neighbours(spec: ModuleSpec) -> Iterator[str]:
-    """Which module a computed name stands for is not known, so all beside and below its importer count."""
+    """Yield the modules beside and below one that imports a computed name, which could be any of them."""
     folder = Path(str(spec.origin)).parent
     for parent, names, files in os.walk(folder):
         names[:] = [
@@ -129,7 +183,7 @@ def _neighbours(spec: ModuleSpec) -> Iterator[str]:
 
 
 def _spec(module: str) -> ModuleSpec | None:
-    """Where a module is, without running the packages above it."""
+    """Find where a module is, without running the packages above it."""
     if loaded := getattr(sys.modules.get(module), "__spec__", None):
         return loaded if loaded.has_location or loaded.submodule_search_locations else None
     parent = module.rpartition(".")[0]
@@ -146,7 +200,7 @@ def _spec(module: str) -> ModuleSpec | None:
 
 
 def _text(spec: ModuleSpec) -> bytes:
-    """A loaded module runs as it was when first seen, whatever has happened to its file since."""
+    """Return a module's source. For a loaded module that is the text first seen, despite later edits."""
     if (known := _loaded.get(spec.name)) and known[0] is spec:
         return known[1]
     text = Path(spec.origin).read_bytes() if spec.origin else b""
@@ -156,7 +210,7 @@ def _text(spec: ModuleSpec) -> bytes:
 
 
 def _is_installed(package: str) -> bool:
-    """Whether it is Python's or from an index. One that pip took from a path or from git is the user's."""
+    """Return whether a package is Python's or from an index. One from a path or from git is the user's."""
     if package == "ebmlab":
         return False
     if package in _FRAMEWORKS or not (spec := _spec(package)) or spec.origin in ("built-in", "frozen"):
@@ -169,10 +223,13 @@ def _is_installed(package: str) -> bool:
 
 @cache
 def _installed_directly(site: Path) -> set[str]:
+    """Return the top-level names in site-packages that pip installed from a path or from git."""
     tops: set[str] = set()
     for origin in site.glob("*.dist-info/direct_url.json"):
         with suppress(OSError):
-            if "conda" not in origin.with_name("INSTALLER").read_text("utf-8"):  # which keeps its builder's
+            if "conda" not in origin.with_name("INSTALLER").read_text(
+                "utf-8"
+            ):  # conda keeps its builder's path.
                 rows = csv.reader(origin.with_name("RECORD").read_text("utf-8").splitlines())
                 tops |= {row[0].partition("/")[0] for row in rows if row}
     return tops
@@ -182,7 +239,7 @@ def _installed_directly(site: Path) -> set[str]:
 def _c_digests(library: str, folder: Path) -> Digests:
     package = Path(*library.split(".")[:-1])
     found = {(package / path.relative_to(folder)).as_posix(): d for path, d in source_digests(folder).items()}
-    # Until it is built again, PyTorch runs in its place, and that is no result of the edited C.
+    # Until the library is built again PyTorch runs in its place, so the result is not that of the edited C.
     return found | ({f"{library} (not rebuilt)": "stale"} if is_stale(library) else {})
 
 
@@ -192,7 +249,8 @@ def _parse(text: bytes, package: str) -> _Source:
         tree = ast.parse(text)
     except (SyntaxError, ValueError):  # a compiled module, or one that would fail if it were imported
         return _Source(_digest(text), _digest(text), False, (), False, False)
-    imports, by_value, calls_hook = [], False, False
+    imports = []
+    by_value = calls_hook = False
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             imports += [(alias.name, "") for alias in node.names]
@@ -202,8 +260,10 @@ def _parse(text: bytes, package: str) -> _Source:
                 imports += [(module, alias.name) for alias in node.names]
         elif isinstance(node, ast.Call) and _name(node.func) in _IMPORTING | _LOCATING:
             named = getattr(node.args[0], "value", None) if node.args else None
-            known = _name(node.func) in _IMPORTING and isinstance(named, str) and not named.startswith(".")
-            imports, by_value = imports + [(str(named), "")] * known, by_value or not known
+            if _name(node.func) in _IMPORTING and isinstance(named, str) and not named.startswith("."):
+                imports.append((named, ""))
+            else:
+                by_value = True
         elif isinstance(node, ast.Attribute | ast.Name):
             calls_hook = calls_hook or bool(_SCORING_HOOK.fullmatch(_name(node)))
     statements = [node for node in _statements(tree, True) if not isinstance(node, ast.ImportFrom)]
@@ -217,7 +277,7 @@ def _parse(text: bytes, package: str) -> _Source:
 
 
 def _outline(node: object, scoring: bool) -> str:
-    """Like `ast.dump`, but without the empty fields, which differ between versions of Python."""
+    """Dump the tree without its empty fields, which differ between versions of Python."""
     if isinstance(node, list):
         return f"[{','.join(_outline(item, scoring) for item in node)}]"
     if not isinstance(node, ast.AST):
@@ -230,7 +290,7 @@ def _outline(node: object, scoring: bool) -> str:
 
 
 def _statements(node: ast.AST, scoring: bool) -> list[ast.stmt]:
-    """Its body without docstrings, and with or without the methods that only score."""
+    """Return the node's body without docstrings, and with or without the methods that only score."""
     return [
         statement
         for statement in node.body  # type: ignore[attr-defined]

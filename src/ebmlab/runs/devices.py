@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import torch
+from pytorch_lightning.utilities.seed import isolate_rng
 
 from ebmlab.errors import InputError
 from ebmlab.store.records import Config
@@ -71,6 +72,13 @@ def computing(config: Config, training: bool = True) -> Iterator[None]:
             _set_deterministic(flags["deterministic"], warn_only=True)
             torch.set_float32_matmul_precision("high" if flags["tf32"] else "highest")
             cudnn.benchmark, cudnn.allow_tf32 = flags["cudnn_benchmark"], flags["tf32"]
+        yield
+
+
+@contextmanager
+def isolated_randomness() -> Iterator[None]:
+    """Leave the caller's global random generators as they were."""
+    with isolate_rng(include_cuda=torch.cuda.is_initialized()):
         yield
 
 

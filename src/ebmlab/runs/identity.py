@@ -1,4 +1,4 @@
-"""A run's id: a hash of its settings, its data, the files that its settings name, and its code."""
+"""A run's id is a hash of its settings, its data, the files that its settings name, and its code."""
 
 import hashlib
 import json
@@ -8,28 +8,30 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic_core import to_jsonable_python
 
 from ebmlab.errors import InputError
-from ebmlab.files.arrays import file_digest
+from ebmlab.files.arrays import digest, file_digest
 from ebmlab.runs import code
-from ebmlab.runs.fit import GROUPS, SHARED_SETTINGS, fit, is_ours
-from ebmlab.runs.score import score, scoring_node
+from ebmlab.runs.fit import GROUPS, SHARED_SETTINGS, Dataset
+from ebmlab.runs.runners import runner_for
 from ebmlab.runs.settings import provenance_keys
 from ebmlab.store.records import Config, Metric
 from ebmlab.training.parts import Node, is_node, nodes_in, parameters, target
 
-# Their arguments name no inputs, or else data, which has a digest of its values.
-_NAME_NO_FILES = ("ebmlab.", "pytorch_lightning.", "torch.")
+# The arguments of these packages' classes name no inputs, or else data, whose values are hashed anyway.
+_PACKAGES_WITHOUT_FILES = ("ebmlab.", "pytorch_lightning.", "lightning.", "torch.")
 
 
 def fingerprint(**facts: object) -> str:
+    """Hash any plain values into twelve characters."""
     text = json.dumps(to_jsonable_python(facts, fallback=str), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def settings_id(config: Config, file_keys: Collection[str]) -> str:
-    """Of all that training is told. Where a setting names a file, its folder does not count."""
+    """Hash the settings that affect training. For the `file_keys`, only the file's name counts."""
     unused = provenance_keys(config)
     nodes = {
         key: _non_default_settings(node, key, unused, file_keys)
@@ -39,60 +41,78 @@ def settings_id(config: Config, file_keys: Collection[str]) -> str:
 
 
 def scoring_id(config: Config) -> str:
-    """Of all that scoring is told."""
-    if not is_ours(config):
-        return str(config["evaluation"].get("split", ""))
-    return fingerprint(
-        settings=_non_default_settings(scoring_node(config), "evaluation", provenance_keys(config), ())
-    )
+    """Hash the settings that affect scoring."""
+    unused = provenance_keys(config)
+    nodes = runner_for(config).scoring_nodes()
+    settings = {key: _non_default_settings(node, key, unused, ()) for key, node in nodes.items()}
+    return fingerprint(settings=settings or config["evaluation"])
+
+
+def preprocessing_digest(dataset: Dataset) -> str:
+    """Hash the data's names and scales. Numbers count in single precision, so that machines agree."""
+    values = dict(getattr(dataset, "preprocessing", {}))
+    rounded = {key: digest(np.float32(values[key])) for key in ("fill", "shift", "scale") if key in values}
+    return fingerprint(coding=values | rounded)
 
 
 def training_code(config: Config) -> code.Digests:
-    return code.digests([fit.__module__, *_modules(list(_training_nodes(config).values()))])
+    """Hash each source file that training imports, and give the version of each library."""
+    modules = _modules(list(_training_nodes(config).values()))
+    return code.digests([runner_for(config).training_module, *modules])
 
 
 def scoring_code(config: Config, training: code.Digests) -> code.Digests:
-    """What scoring runs beyond the training code."""
-    nodes = [*_training_nodes(config).values(), *([scoring_node(config)] if is_ours(config) else [])]
-    everything = code.digests([score.__module__, *_modules(nodes)], scoring=True)
-    own = {
-        f"evaluation.metrics.{name}": node for name, node in config["evaluation"].get("metrics", {}).items()
-    }
-    for key, node in own.items():
+    """Hash the code and the files that scoring uses beyond the `training` code."""
+    runner = runner_for(config)
+    nodes = [*_training_nodes(config).values(), *runner.scoring_nodes().values()]
+    everything = code.digests([runner.scoring_module, *_modules(nodes)], scoring=True)
+    functions = config["evaluation"].get("metrics", {})
+    user_metrics = {f"evaluation.metrics.{name}": node for name, node in functions.items()}
+    for key, node in user_metrics.items():
         module = getattr(target(node, key), "__module__", None) or ""
-        if not module.startswith("ebmlab.") and (file := f"{module.replace('.', '/')}.py") in training:
+        file = f"{module.replace('.', '/')}.py"
+        if not module.startswith("ebmlab.") and file in training:
             raise InputError(
                 f"{key}: training uses {file} too, so each edit of the metric would train the run again. "
                 "Move the function to a file of its own."
             )
-    described = {f"{key}.{name}" for key in own for name in Metric.model_fields}
-    return dict(sorted(everything.items() - training.items())) | _files(config, own, described)
+    descriptions = {f"{key}.{name}" for key in user_metrics for name in Metric.model_fields}
+    files = _file_digests(config, user_metrics, descriptions)
+    return dict(sorted(everything.items() - training.items())) | files
 
 
 def named_files(config: Config) -> dict[str, str]:
-    """A digest of each file or folder that a training setting names, under that setting's dotted key."""
+    """Hash each file or folder that a training setting names, under that setting's dotted key."""
     skipped = provenance_keys(config) | {f"experiment.{name}" for name in SHARED_SETTINGS}
-    digests = _files(config, _training_nodes(config), skipped)
-    if is_ours(config):
-        named = target(config["experiment"], "experiment").input_digests(config["experiment"])  # type: ignore[attr-defined]
-        digests |= {f"experiment.{name}": digest for name, digest in named.items()}
+    return _file_digests(config, _training_nodes(config), skipped) | runner_for(config).input_digests()
+
+
+def _file_digests(config: Config, nodes: dict[str, Node], skipped: Collection[str]) -> dict[str, str]:
+    runs_dir = Path(config["runs_dir"]).resolve()
+    digests = {}
+    for node_key, node in nodes.items():
+        for key, text in _possible_paths(node_key, node):
+            if key in skipped or not (path := _existing_path(key, text)):
+                continue
+            if runs_dir.is_relative_to(path.resolve()):
+                if re.fullmatch(r"\./?", text):
+                    continue  # Many DataModules default to "./". The files that they open are recorded.
+                raise InputError(
+                    f"{key}={text} holds runs_dir. A run depends on every file that its settings name, "
+                    "so give a folder that holds only its inputs."
+                )
+            digests[key] = _path_digest(path)
     return digests
 
 
-def _files(config: Config, nodes: dict[str, Node], skipped: Collection[str]) -> dict[str, str]:
-    runs_dir, digests = Path(config["runs_dir"]).resolve(), {}
-    for key, text in (found for item in nodes.items() for found in _texts(*item)):
-        path = Path(os.path.expanduser(text))  # noqa: PTH111  Path's raises for an unknown user
-        is_word = not re.search(r"\w", text) and not re.search(r"dir|path|root|folder", key)  # such as "/"
-        if key in skipped or not text or is_word or not os.path.exists(path):  # noqa: PTH110  too long a name
-            continue
-        if runs_dir.is_relative_to(path.resolve()):
-            raise InputError(
-                f"{key}={text} holds runs_dir. A run depends on every file that its settings name, "
-                "so give a folder that holds only its inputs."
-            )
-        digests[key] = _path_digest(path)
-    return digests
+def _existing_path(key: str, text: str) -> Path | None:
+    # A value such as "/" is a separator and not the root folder, unless its key says otherwise.
+    is_punctuation = not re.search(r"\w", text) and not re.search(r"dir|path|root|folder", key)
+    # Unlike Path's methods, these do not raise for an unknown user or for a name that is too long.
+    path = os.path.expanduser(text)  # noqa: PTH111
+    if not text or is_punctuation or not os.path.exists(path):  # noqa: PTH110
+        return None
+    return Path(path)
 
 
 def _training_nodes(config: Config) -> dict[str, Node]:
@@ -103,16 +123,18 @@ def _training_nodes(config: Config) -> dict[str, Node]:
 
 
 def _non_default_settings(value: Any, key: str, unused: Collection[str], file_keys: Collection[str]) -> Any:
-    """An argument at its constructor's default is left out, so that a setting added later changes nothing."""
+    """Drop each argument that is at its default, so that a setting which is added later changes no id."""
     if key in file_keys:
         return Path(value).name
     if isinstance(value, list):
         return [_non_default_settings(item, f"{key}.{i}", unused, file_keys) for i, item in enumerate(value)]
     if not isinstance(value, dict):
         return value
+    defaults: dict[str, object] = {"placebo": False}
     # What an optimiser or a scheduler is not given comes from the experiment, and not from its defaults.
-    known = parameters(target(value, key)) if is_node(value) and key not in ("optimizer", "scheduler") else {}
-    defaults = {"placebo": False} | {n: to_jsonable_python(p.default, fallback=str) for n, p in known.items()}
+    if is_node(value) and key not in ("optimizer", "scheduler"):
+        for name, parameter in parameters(target(value, key)).items():
+            defaults[name] = to_jsonable_python(parameter.default, fallback=str)
     return {
         name: _non_default_settings(item, f"{key}.{name}", unused, file_keys)
         for name, item in value.items()
@@ -121,32 +143,43 @@ def _non_default_settings(value: Any, key: str, unused: Collection[str], file_ke
 
 
 def _modules(nodes: list[Node]) -> Iterator[str]:
+    """Yield the modules that define the nodes' targets."""
     for node in nodes_in(nodes):
         path = node["_target_"]
         yield getattr(target(node, path), "__module__", None) or path
-        if not path.startswith("ebmlab."):  # where it is imported from may have changed it
+        if not path.startswith("ebmlab."):
+            # The module that a user's class is imported from may have changed it.
             yield from (path.rsplit(".", depth)[0] for depth in range(1, path.count(".") + 1))
 
 
-def _texts(key: str, value: object, counts: bool = True) -> Iterator[tuple[str, str]]:
+def _possible_paths(key: str, value: object, may_name_files: bool = True) -> Iterator[tuple[str, str]]:
+    """Yield each string below `value` with its dotted key, including the defaults that name a file."""
     if is_node(value):
-        counts = not value["_target_"].startswith(_NAME_NO_FILES)
-        defaults = {name: p.default for name, p in parameters(target(value, key)).items() if counts}
-        files = {n: str(d) for n, d in defaults.items() if isinstance(d, str | Path) and os.path.isfile(d)}  # noqa: PTH113
-        value = files | {name: item for name, item in value.items() if name != "_target_"}
+        may_name_files = not value["_target_"].startswith(_PACKAGES_WITHOUT_FILES)
+        default_files = {
+            name: str(parameter.default)
+            for name, parameter in parameters(target(value, key)).items()
+            if isinstance(parameter.default, str | Path) and os.path.isfile(parameter.default)  # noqa: PTH113
+        }
+        value = default_files | {name: item for name, item in value.items() if name != "_target_"}
     if isinstance(value, dict | list):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _texts(f"{key}.{name}", item, counts)
-    elif isinstance(value, str) and counts:
+            yield from _possible_paths(f"{key}.{name}", item, may_name_files)
+    elif isinstance(value, str) and may_name_files:
         yield key, value
 
 
 def _path_digest(path: Path) -> str:
-    files, seen = [path] * path.is_file(), set()
+    """Hash a file, or all the files below a folder except the hidden ones."""
+    files = [path]
+    visited = set()
     for parent, folders, names in os.walk(path, followlinks=True):
-        looped = (real := os.path.realpath(parent)) in seen
-        seen.add(real)
-        folders[:] = [] if looped else sorted(f for f in folders if not f.startswith((".", "__pycache__")))
-        files += [] if looped else [Path(parent, name) for name in names if not name.startswith(".")]
+        real_parent = os.path.realpath(parent)
+        if real_parent in visited:  # A link leads back to here.
+            folders.clear()
+            continue
+        visited.add(real_parent)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__")))
+        files += [Path(parent, name) for name in names if not name.startswith(".")]
     contents = {file.relative_to(path).as_posix(): file_digest(file) for file in files if file.is_file()}
     return fingerprint(contents=contents)

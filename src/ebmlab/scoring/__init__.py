@@ -13,6 +13,18 @@ from ebmlab.store.records import Metric
 Module = TypeVar("Module")
 Dataset = TypeVar("Dataset")
 LOWER, HIGHER, PERCENT = Metric(better="lower"), Metric(better="higher"), Metric(unit="%", better="higher")
+# The arguments that a user's metric can ask for by name.
+DENSITY_ARGUMENTS = ("model", "x", "x_train")
+PREDICTOR_ARGUMENTS = (*DENSITY_ARGUMENTS, "y_true", "y_pred")
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The examples that a user's metric gets. Inputs are scaled as the network takes them."""
+
+    x_train: Any
+    x: Any  # the held-out inputs
+    y_true: Any = None  # their targets, in the user's own units
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,8 @@ class Scores:
     pictures: dict[str, Picture] = field(default_factory=dict)
     # For a metric that is a mean over test rows: each row's score, so that intervals cover them too.
     per_example: dict[str, NDArray[Any]] = field(default_factory=dict)
+    examples_hash: str = ""  # of all the examples that a user's LightningModule was scored on
+    first_batch: dict[str, float] = field(default_factory=dict)  # what that module computed on one batch
     # What figures are drawn from: a name for each set of named arrays.
     arrays: dict[str, dict[str, NDArray[Any]]] = field(default_factory=dict)
 
@@ -40,6 +54,11 @@ class Scoring(Generic[Module, Dataset]):
     """The fields of a subclass are the `evaluation.*` settings."""
 
     thorough: ClassVar[Mapping[str, object]] = {}  # the settings that `ebmlab evaluate` changes
+    # The path of the `ebmlab.inference.Model` that `ebmlab.load` gives. With None, it gives the module.
+    # The class is not imported here, so that editing it does not score any run again.
+    model_class: ClassVar[str | None] = None
+    # The arguments that a function of `evaluation.metrics` can ask for. Some need `examples`.
+    metric_arguments: ClassVar[tuple[str, ...]] = ("model", "dataset")
 
     @property
     def trains_afresh(self) -> bool:
@@ -53,6 +72,10 @@ class Scoring(Generic[Module, Dataset]):
     def check(self, module: Module, dataset: Dataset) -> str:
         """Raise `InputError` for what would fail later. Return a digest of any weights that scores need."""
         return ""
+
+    def examples(self, module: Module, dataset: Dataset, split: str) -> Examples:
+        """Return the training examples and those of `split`, for a user's metrics."""
+        raise NotImplementedError
 
     def score(self, module: Module, dataset: Dataset, cache_dir: Path) -> Scores:
         """Score a module that has loaded its model.pt."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Literal
+from typing import ClassVar, Literal
 
 from ebmlab.bounds import Assessment, assess
 from ebmlab.bounds.tasks import TaskData
@@ -11,7 +11,7 @@ from ebmlab.bounds.theorems import require_levels
 from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.bounds import Bounds
 from ebmlab.randomness import stream
-from ebmlab.scoring import Scores, Scoring
+from ebmlab.scoring import PREDICTOR_ARGUMENTS, Examples, Scores, Scoring
 from ebmlab.store.records import Metric
 
 MAX_DRAWS = 10_000
@@ -26,6 +26,9 @@ METRICS = {"error": Metric(better="lower")} | dict.fromkeys(_DIAGNOSTICS, Metric
 @dataclass(frozen=True)
 class BoundsScoring(Scoring[Bounds, TaskData]):
     """configs/module/bounds.yaml explains each setting."""
+
+    model_class: ClassVar = "ebmlab.inference.joint.JointModel"
+    metric_arguments: ClassVar = PREDICTOR_ARGUMENTS
 
     tau: float = 0.95
     delta: float = 0.05
@@ -46,6 +49,10 @@ class BoundsScoring(Scoring[Bounds, TaskData]):
         if getattr(data, self.split, None) is None:
             raise InputError(f"the {data.name} has no {self.split} examples")
         return ""
+
+    def examples(self, module: Bounds, data: TaskData, split: str) -> Examples:
+        x, y = (values[: self.predictions] for values in getattr(data, split))
+        return Examples(data.train[0], x, y)
 
     def score(self, module: Bounds, data: TaskData, cache_dir: Path) -> Scores:
         energy, held_out = module.energy, getattr(data, self.split)

@@ -1,23 +1,33 @@
-"""The accuracies of a class-incremental run, and of a pretrained trunk."""
+"""The accuracies of a class-incremental run."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
 
 from ebmlab.continual.inputs import AccuracyMatrix
 from ebmlab.data.images import LabelledImages
-from ebmlab.experiments.continual import Continual, TrunkPretraining
-from ebmlab.scoring import PERCENT, Scores, Scoring
+from ebmlab.experiments.continual import Continual
+from ebmlab.scoring import PERCENT, PREDICTOR_ARGUMENTS, Examples, Scores, Scoring
 from ebmlab.store.records import Metric
 
 
 @dataclass(frozen=True)
 class ContinualScoring(Scoring[Continual, LabelledImages]):
+    model_class: ClassVar = "ebmlab.inference.classifiers.ContinualClassifier"
+    metric_arguments: ClassVar = PREDICTOR_ARGUMENTS
+
     def metrics(self, module: Continual, dataset: LabelledImages) -> dict[str, Metric]:
         metrics = {"accuracy": PERCENT, "average_accuracy": PERCENT}
         metrics["forgetting"] = Metric(unit="points", better="lower")
         return (
             metrics if module.closed_form else metrics | {"diversity": Metric(), "gradient_ratio": Metric()}
         )
+
+    def examples(self, module: Continual, data: LabelledImages, split: str) -> Examples:
+        data = data.for_validation() if split == "validation" else data
+        return Examples(data.x_train, data.x_test, np.array(data.class_names)[data.y_test.numpy()])
 
     def score(self, module: Continual, dataset: LabelledImages, cache_dir: Path) -> Scores:
         """The matrix was filled as the stream went by, since earlier models are not kept."""
@@ -50,14 +60,3 @@ class ContinualScoring(Scoring[Continual, LabelledImages]):
                 f"The run that it started from had trained on {count:,} of these test images."
             )
         return scores
-
-
-@dataclass(frozen=True)
-class PretrainingScoring(Scoring[TrunkPretraining, LabelledImages]):
-    def metrics(self, module: TrunkPretraining, dataset: LabelledImages) -> dict[str, Metric]:
-        return {"accuracy": PERCENT}
-
-    def score(self, module: TrunkPretraining, dataset: LabelledImages, cache_dir: Path) -> Scores:
-        validates = module.split == "validation"
-        accuracy = module.classifier.accuracy_on(dataset.for_validation() if validates else dataset)
-        return Scores({"accuracy": accuracy}, caveats=["validation images"] * validates)

@@ -35,7 +35,16 @@ from ebmlab.metrics.images import (
 )
 from ebmlab.randomness import stream
 from ebmlab.sampling import AnnealedLangevin, Langevin, PartitionEstimate, estimate_log_partition
-from ebmlab.scoring import HIGHER, LOWER, Picture, Scores, Scoring, with_training_facts
+from ebmlab.scoring import (
+    DENSITY_ARGUMENTS,
+    HIGHER,
+    LOWER,
+    Examples,
+    Picture,
+    Scores,
+    Scoring,
+    with_training_facts,
+)
 from ebmlab.scoring.chains import BATCH_SIZE, Chains
 from ebmlab.scoring.outliers import Choice, outlier_sets
 from ebmlab.store.records import COLLAPSED, COLLAPSED_VARIETY, Metric
@@ -51,6 +60,9 @@ FEW_EFFECTIVE_CHAINS = 0.25  # as a share of the chains
 @dataclass(frozen=True)
 class ImageScoring(Scoring[Generation, Images]):
     """configs/module/images.yaml explains each setting."""
+
+    model_class: ClassVar = "ebmlab.inference.images.ImageModel"
+    metric_arguments: ClassVar = DENSITY_ARGUMENTS
 
     provenance: ClassVar = ("weights", "weights_url")
     thorough: ClassVar = {"likelihood": True}
@@ -146,6 +158,10 @@ class ImageScoring(Scoring[Generation, Images]):
         return "+".join([extractor.weights_digest, *outliers])
 
     @torch.no_grad()
+    def examples(self, module: Generation, data: Images, split: str) -> Examples:
+        images = without_labels(data)
+        return Examples(images.train.permute(0, 2, 3, 1), getattr(images, split).permute(0, 2, 3, 1))
+
     def score(self, module: Generation, dataset: Images, cache_dir: Path) -> Scores:
         data, energy, buffer = without_labels(dataset), module.energy, module.trained["buffer"]
         held_out, extractor = self._held_out(data), self._extractor()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
@@ -11,12 +11,18 @@ from torch import Tensor
 from ebmlab.data.points import BOX, PointSet
 from ebmlab.diversity import capture_features, theta
 from ebmlab.errors import InputError, require_positive
-from ebmlab.experiments.density import PlaneDensity
+from ebmlab.experiments.plane import PlaneDensity
 from ebmlab.metrics.plane import PlaneGrid, energies_of, js_distance
 from ebmlab.randomness import stream
 from ebmlab.sampling import estimate_log_partition
 from ebmlab.sampling.buffer import uniform_noise
-from ebmlab.scoring import Scores, Scoring, with_training_facts
+from ebmlab.scoring import (
+    DENSITY_ARGUMENTS,
+    Examples,
+    Scores,
+    Scoring,
+    with_training_facts,
+)
 from ebmlab.store.records import Metric
 
 MAX_CELLS_ACROSS, MAX_SAMPLES = 2000, 100_000
@@ -27,6 +33,9 @@ COARSE_GRID_NATS = 0.01
 @dataclass(frozen=True)
 class PlaneScoring(Scoring[PlaneDensity, PointSet]):
     """configs/module/plane.yaml explains each setting."""
+
+    model_class: ClassVar = "ebmlab.inference.plane.PlaneModel"
+    metric_arguments: ClassVar = DENSITY_ARGUMENTS
 
     split: Literal["test", "validation"] = "test"
     grid: int = 200
@@ -61,6 +70,9 @@ class PlaneScoring(Scoring[PlaneDensity, PointSet]):
         if self.ais_levels:
             metrics |= {"log_likelihood_ais": nats, "ais_error": nats, "ais_ess": Metric(unit="chains")}
         return metrics | {"gradient_ratio": Metric()}
+
+    def examples(self, module: PlaneDensity, data: PointSet, split: str) -> Examples:
+        return Examples(data.train, getattr(data, split))
 
     def score(self, module: PlaneDensity, data: PointSet, cache_dir: Path) -> Scores:
         energy, held_out, grid = module.energy, getattr(data, self.split), PlaneGrid(BOX, self.grid)

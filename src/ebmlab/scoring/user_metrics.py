@@ -14,40 +14,27 @@ from pydantic import ValidationError
 
 from ebmlab.errors import InputError
 from ebmlab.experiments.base import Experiment
-from ebmlab.experiments.bounds import Bounds
-from ebmlab.experiments.continual import Continual, TrunkPretraining
-from ebmlab.experiments.density import PlaneDensity
-from ebmlab.experiments.images import Generation, without_labels
-from ebmlab.experiments.structured import Imitation, Multilabel
 from ebmlab.files.preprocessing import Preprocessing
-from ebmlab.inference.models import Model, restored
 from ebmlab.randomness import seed_globals
-from ebmlab.scoring import Scores
-from ebmlab.store.records import TRAINING_TIME, Config, Metric, RunFolder, explain
+from ebmlab.scoring import Scores, Scoring
+from ebmlab.store.records import TRAINING_TIME, Metric, explain
 from ebmlab.training.parts import Node, build, parameters, target, typed_arguments
 
-_DENSITY = ("model", "x", "x_train")
-_PREDICTOR = (*_DENSITY, "y_true", "y_pred")
-OFFERED: dict[type, tuple[str, ...]] = {
-    Generation: _DENSITY,
-    PlaneDensity: _DENSITY,
-    Multilabel: (*_PREDICTOR, "y_score"),
-    **dict.fromkeys((Imitation, Continual, TrunkPretraining, Bounds), _PREDICTOR),
-    Experiment: ("model", "dataset"),  # a user's own: its module, and what its data loads
-}
 _NAME = re.compile(r"[A-Za-z]\w{0,59}", re.ASCII)  # it becomes part of a file's name
 _TAKEN = (TRAINING_TIME, "row", "column", "seed", "status", "budget", "data", "commit", "run")  # by reports
 
 
 @dataclass(frozen=True)
-class OwnMetrics:
+class UserMetrics:
     """Each of the `functions` is a node with a `_target_`, its arguments, and any `better` and `unit`."""
 
     functions: Mapping[str, Node]
 
-    def metrics(self, module: Experiment[Any], built_in: Collection[str]) -> dict[str, Metric]:
+    def metrics(
+        self, module: Experiment[Any], scoring: Scoring[Any, Any], built_in: Collection[str]
+    ) -> dict[str, Metric]:
         """Check each function's name and parameters. An untrained model may be no fit argument for it."""
-        declared, offered = {}, _offered(module)
+        declared, offered = {}, scoring.metric_arguments
         for name, node in self.functions.items():
             key = f"evaluation.metrics.{name}"
             if not _NAME.fullmatch(name) or name in (*built_in, *_TAKEN):
@@ -70,17 +57,18 @@ class OwnMetrics:
                 raise InputError(explain(error, key)) from None
         return declared
 
-    def score(self, config: Config, dataset: Any, folder: RunFolder, split: str) -> Scores:
+    def score(
+        self, load_model: Callable[[], Any], scoring: Scoring[Any, Any], dataset: Any, split: str, seed: int
+    ) -> Scores:
         """Each function gets a model and arrays of its own, so that one cannot change another's score."""
-        record, scores = folder.read(), Scores({})
-        assert record
+        scores = Scores({})
         for name, node in self.functions.items():
             function = build(_parted(node)[0] | {"_partial_": True}, key := f"evaluation.metrics.{name}")
-            arguments = _arguments(restored(folder, record, config), dataset, split)
+            arguments = _arguments(load_model(), scoring, dataset, split)
             wanted = {
                 given: arguments[given]() for given in parameters(target(node, key)) if given in arguments
             }
-            seed_globals(config["seed"], "own metric")
+            seed_globals(seed, "own metric")
             try:
                 result = function(**wanted)
             except Exception as error:  # not even a divergence, which would stand after the function's repair
@@ -104,46 +92,25 @@ def _is_required(parameter: inspect.Parameter) -> bool:
     return parameter.default is parameter.empty and not variadic
 
 
-def _offered(module: object) -> tuple[str, ...]:
-    return next(names for kind, names in OFFERED.items() if isinstance(module, kind))
-
-
-def _arguments(model: Any, dataset: Any, split: str) -> dict[str, Callable[[], Any]]:
-    """What gives each argument: only those that a function names are computed."""
-    if not isinstance(model, Model):
-        return {"model": lambda: model, "dataset": lambda: dataset}
-    # Images come as bytes from 0 to 255, as samples do, whatever range their file had.
-    ready: Any = replace(model, preprocessing=model.preprocessing | {"pixel_ranges": {}})
-    train, held_out, y = _examples(ready, dataset, split)
-    x = cache(lambda: _unscaled(held_out, ready.preprocessing))
+def _arguments(
+    model: Any, scoring: Scoring[Any, Any], dataset: Any, split: str
+) -> dict[str, Callable[[], Any]]:
+    """Return a function for each argument, so that only those that a metric names are computed."""
+    if scoring.model_class:
+        # Images come as bytes from 0 to 255, as samples do, whatever range their file had.
+        model = replace(model, preprocessing=model.preprocessing | {"pixel_ranges": {}})
+    examples = cache(lambda: scoring.examples(model.module, dataset, split))
+    x = cache(lambda: _unscaled(examples().x, model.preprocessing))
     everything: dict[str, Callable[[], Any]] = {
-        "model": lambda: ready,
+        "model": lambda: model,
+        "dataset": lambda: dataset,
         "x": x,
-        "x_train": lambda: _unscaled(train, ready.preprocessing),
-        "y_true": lambda: np.asarray(y).copy(),
-        "y_pred": lambda: ready.predict(x()),
-        "y_score": lambda: ready.predict_proba(x()),
+        "x_train": lambda: _unscaled(examples().x_train, model.preprocessing),
+        "y_true": lambda: np.asarray(examples().y_true).copy(),
+        "y_pred": lambda: model.predict(x()),
+        "y_score": lambda: model.predict_proba(x()),
     }
-    return {name: everything[name] for name in _offered(model.module)}
-
-
-def _examples(model: Any, data: Any, split: str) -> tuple[Any, Any, Any]:
-    """The training inputs and the held-out ones as the network gets them, and the user's held-out targets."""
-    module = model.module
-    if isinstance(module, PlaneDensity):
-        return data.train, getattr(data, split), None
-    if isinstance(module, Generation):
-        images = without_labels(data)
-        return images.train.permute(0, 2, 3, 1), getattr(images, split).permute(0, 2, 3, 1), None
-    if isinstance(module, Bounds):
-        x, y = (values[: model.config["evaluation"].get("predictions")] for values in getattr(data, split))
-        return data.train[0], x, y
-    data = data.for_validation() if split == "validation" else data
-    if isinstance(module, Multilabel):
-        return data.x_train, data.x_test, data.y_test.astype(np.int64)
-    if isinstance(module, Imitation):
-        return data.x_train, data.x_test, data.action_range.from_unit(data.y_test)
-    return data.x_train, data.x_test, np.array(data.class_names)[data.y_test.numpy()]
+    return {name: everything[name] for name in scoring.metric_arguments}
 
 
 def _unscaled(x: Any, preprocessing: Preprocessing) -> NDArray[Any]:

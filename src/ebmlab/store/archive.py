@@ -26,7 +26,7 @@ APART = (
 )
 EXTRACTOR_KEYS = ("extractor", "weights", "weights_url")
 # The keys of a config that do not say what is trained or how it is scored.
-NOT_SETTINGS = frozenset({"seed", "budget", "device", "data_dir", "runs_dir", "logger", "reuse"})
+NOT_SETTINGS = frozenset({"seed", "budget", "device", "data_dir", "runs_dir", "logger", "reuse", "choices"})
 # Settings that take their value from another, unless they are set themselves.
 _ECHOES = {
     "optimizer.lr": "experiment.learning_rate",
@@ -96,7 +96,7 @@ class Archive:
                 self._manifest_files.add(content)
             # `read` parses twice, to tell a newer format from damage. Only a refusal needs that.
             with suppress(ValidationError):
-                if (stored := kind.model_validate_json(content)).format == FORMAT:
+                if (stored := kind.model_validate_json(content)).format <= FORMAT:
                     return stored
             return kind.read(path)
         except InputError as error:
@@ -254,14 +254,7 @@ def echoes(configs: Sequence[Mapping[str, Any]]) -> set[str]:
 
 def training_code(record: Record) -> dict[str, str]:
     """Digests by what they are of. Runs with other parts have other keys, which is no difference in code."""
-    if record.code:
-        return {"format": "2"} | record.code
-    targets = sorted(str(value) for key, value in dotted(record.config).items() if key.endswith("._target_"))
-    experiment = (record.config.get("experiment") or {}).get("name")
-    code = {"format": "1", f"the revision of {experiment}": str(record.revision)}
-    if record.sources is not None:
-        code[f"your classes among {', '.join(targets)}"] = record.sources
-    return code
+    return {"format": "2"} | record.code  # Every later format describes code as format 2 does.
 
 
 def changed_code(ours: Mapping[str, str], theirs: Mapping[str, str]) -> list[str]:
@@ -289,7 +282,10 @@ def pairing_obstacle(a: ScoredRun, b: ScoredRun, any_code: bool) -> str:
     """What two runs of one seed differ in that forbids their comparison, if anything."""
     if a.record.config.get("budget") != b.record.config.get("budget"):
         return "budget"
-    if a.record.data.get("digest") != b.record.data.get("digest"):
+    if a.evaluation.examples and b.evaluation.examples:
+        if a.evaluation.examples != b.evaluation.examples:
+            return "data"
+    elif a.record.data.get("digest") != b.record.data.get("digest"):
         return "data"
     if not any_code and changed_code(a.code, b.code):
         return "code"
@@ -300,7 +296,7 @@ def pooling_obstacle(a: ScoredRun, b: ScoredRun, any_code: bool) -> str:
     """The same for two seeds of a cell, whose data, files and scoring may follow the seed."""
     if a.record.config.get("budget") != b.record.config.get("budget"):
         return "budget"
-    if a.record.data.get("digest") != b.record.data.get("digest"):
+    if _other_data(a.record, b.record):
         nodes = (scoring.record.config.get("data") or {} for scoring in (a, b))
         if not _differ_by_seed(a, b, "data", *nodes):
             return "data"
@@ -318,7 +314,7 @@ def pooling_obstacle(a: ScoredRun, b: ScoredRun, any_code: bool) -> str:
     same = a.reference.evaluation == b.reference.evaluation or ours == theirs
     if not (same or _differ_by_seed(a, b, "evaluation", ours, theirs)):
         return "its evaluation"
-    if a.record.files != b.record.files and a.record.code and b.record.code:  # format 1 has no digests
+    if a.record.files is not None and b.record.files is not None:
         ours, theirs = dotted(a.record.config), dotted(b.record.config)
         for key, _ in sorted(a.record.files.items() ^ b.record.files.items()):
             if not follows_seed(ours.get(key), theirs.get(key), (a.reference.seed, b.reference.seed)):
@@ -326,12 +322,20 @@ def pooling_obstacle(a: ScoredRun, b: ScoredRun, any_code: bool) -> str:
     return ""
 
 
+def _other_data(a: Record, b: Record) -> bool:
+    """Return whether two seeds had other data. Loaders that split by the seed have an empty `digest`."""
+    if a.data.get("digest") != b.data.get("digest"):
+        return True
+    training = {record.data.get("training") for record in (a, b)} - {None}
+    return bool(a.data.get("digest")) and len(training) > 1
+
+
 def _other_extractor(a: ScoredRun, b: ScoredRun, any_code: bool) -> bool:
     ours, theirs = a.evaluation.settings, b.evaluation.settings
     weights = {run.evaluation.weights and run.evaluation.weights.partition("+")[0] for run in (a, b)}
     if a.reference.evaluation == b.reference.evaluation or None not in weights:
         return ours.get("extractor") != theirs.get("extractor") or len(weights - {None}) > 1
-    # Format 1 has the digest of the weights only inside an evaluation's id.
+    # The hash of one run's weights is not known, other than as a part of its evaluation's id.
     if ours == theirs:
         return not any_code
     return any(ours.get(key) != theirs.get(key) for key in EXTRACTOR_KEYS)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas
 
 FIRST = ("status", "study", "experiment", "data", "energy", "budget", "beta", "seed")
-_NO_SETTINGS = ("data_dir", "runs_dir", "reuse", "logger")
+_NO_SETTINGS = ("data_dir", "runs_dir", "reuse", "logger", "choices")
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,13 @@ class IndexedRun:
             if evaluation.metrics == record.metrics:
                 config["evaluation"] = evaluation.settings
         names = {
-            group: option_name(group, node)
+            group: option_name(record.config, group)
             for group, node in config.items()
             if isinstance(node, dict) and "_target_" in node
         }
         names |= {
             "experiment": experiment_name(config),
-            "data": data_name(config, record.data.get("name", "")),
+            "data": data_name(record.config, record.data.get("name", "")),
         }
         names["init_from"] = Path(config.get("init_from") or "").name
         settings = dotted(config)
@@ -68,7 +68,10 @@ class IndexedRun:
             values += self.study.split(", ")
         elif key == "data" and self.record:  # also as it was asked for, and as reports name it
             node = self.record.config.get("data") or {}
-            values += [self.record.data.get("name", ""), "file" if "path" in node else option_name(key, node)]
+            values += [
+                self.record.data.get("name", ""),
+                "file" if "path" in node else option_name(self.record.config, key),
+            ]
         text = Path(text).name if key == "init_from" else text
         choices = [text] if text.startswith("[") else [text, *text.split(",")]
         return any(_equal(value, choice) for value in values for choice in choices)

@@ -10,15 +10,18 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from ebmlab.errors import InputError
 from ebmlab.files.atomic import replacing, write_text
+from ebmlab.store import format1, format2
 
-FORMAT = 2
-COLLAPSED_VARIETY, COLLAPSED = 0.25, "its samples are nearly all alike"
+FORMAT = 3
+TRAINING_SHARE = 0.9  # what a run's progress file holds when only scoring is left
+COLLAPSED_VARIETY = 0.25  # An image model whose `sample_variety` is below this has collapsed.
+COLLAPSED = "its samples are nearly all alike"
 Config = dict[str, Any]  # a run's resolved settings, as plain values
 CurveRow = dict[str, float]  # the values that were logged at one step
 
 
 def explain(error: ValidationError, prefix: str = "") -> str:
-    """pydantic's complaints on one line, each under its dotted key."""
+    """Put pydantic's complaints on one line, each under its dotted key."""
     complaints = []
     for problem in error.errors():
         key = ".".join(map(str, filter(None, (prefix, *map(str, problem["loc"])))))
@@ -33,6 +36,8 @@ class _Header(BaseModel):
 
 
 class Stored(BaseModel):
+    """A JSON file that names its format."""
+
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
     format: int = FORMAT
@@ -52,6 +57,7 @@ class Stored(BaseModel):
 
 
 def dotted(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Flatten nested settings into one level, with keys such as `sampler.steps`."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping):
@@ -81,20 +87,24 @@ class Evaluation(BaseModel):
     notes: list[str] = []  # shown under the table
     caveats: list[str] = []  # why these scores are not the paper's; shown with a verdict
     collapsed: str = ""  # how the model is degenerate, if it is: such a seed counts against its row
-    code: dict[str, str] = {}  # a digest of each source file that scored it
+    code: dict[str, str] = {}  # a hash of each source file that scored it
     details: dict[str, Any] = {}  # results that are not single numbers
     image_columns: dict[str, list[str]] = {}  # each stored image, with labels for its columns
     declared: dict[str, Metric] = {}  # each metric's unit and direction
-    weights: str | None = None  # a digest of the extractor's; format 1 has none
+    weights: str | None = None  # a hash of the extractor's weights, or None if it is not known
+    examples: str = ""  # for a user's module: a hash of all the examples that it was scored on
+    first_batch: dict[str, float] = {}  # and what it computed on one batch, by which a restore is checked
 
     @model_validator(mode="after")
-    def _collapse_in_format_1(self) -> Self:
+    def _mark_collapse(self) -> Self:
         if self.metrics.get("sample_variety", 1) < COLLAPSED_VARIETY:
             self.collapsed = self.collapsed or COLLAPSED
         return self
 
 
 class Provenance(BaseModel):
+    """Where, when and with what a run was made."""
+
     commit: str | None
     dirty: bool | None
     versions: dict[str, str]
@@ -109,25 +119,34 @@ class Provenance(BaseModel):
     training_core_seconds: float = 0.0  # processor time in gradient steps, summed over threads
 
 
-class Record(Stored):
+class Record(Stored, format1.RecordFields):
+    """The content of a run's record.json."""
+
     id: str
     status: Status
     message: str = ""  # why it diverged or failed
     config: dict[str, Any]
-    revision: int | None = None  # format 1 has this and `sources` in place of `code`
-    data: dict[str, str]  # its name, a `digest` of its values, and from format 2 one of its `preprocessing`
+    data: dict[str, str]  # its `name`, and hashes such as that of its values, `digest`
     needs: dict[str, str] = {}  # folders of the runs that this one builds on
-    sources: str | None = None  # a digest of the user's own classes; empty if there are none
-    code: dict[str, str] = {}  # a digest of each source file that trained it
-    files: dict[str, str] = {}  # a digest of each file or folder that a setting names, under that key
+    code: dict[str, str] = {}  # a hash of each source file that trained it
+    # A hash of each file or folder that a setting names, under that key, or None if they are not known.
+    files: dict[str, str] | None = {}
     provenance_keys: list[str] = []  # the dotted config keys that do not affect results
-    metrics: dict[str, float] = {}  # of the latest evaluation
+    metrics: dict[str, float] = {}  # those of the latest evaluation
     evaluations: dict[str, Evaluation] = {}
     provenance: Provenance
 
+    @model_validator(mode="after")
+    def _upgrade(self) -> Self:
+        """Bring a record of an earlier format up to date. Its file changes only if it is written again."""
+        format1.upgrade_record(self, dotted)
+        self.config = format2.upgraded_config(self.config)
+        self.format = max(self.format, FORMAT)
+        return self
+
     @property
     def ended(self) -> bool:
-        """A diverged run is a result too: it would only diverge again."""
+        """Whether the run has a result. Divergence is one too, as the run would only diverge again."""
         return self.status in ("finished", "diverged")
 
 
@@ -156,6 +175,15 @@ class RunFolder:
     @property
     def model(self) -> Path:
         return self.path / "model.pt"
+
+    @property
+    def replaced_model(self) -> Path:
+        """A copy of a model.pt that could not be restored, from before the run was trained again."""
+        return self.path / "replaced_model.pt"
+
+    @property
+    def data_files(self) -> Path:
+        return self.path / "data_files.json"
 
     @property
     def progress(self) -> Path:
@@ -194,14 +222,14 @@ def write_curves(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def read_rows(path: Path) -> list[dict[str, float]]:
-    """Each row's logged numbers."""
+    """Read the numbers that were logged in each row of a metrics.csv."""
     with path.open(encoding="utf-8", newline="") as file:
         rows = csv.DictReader(file)
         return [{name: float(text) for name, text in row.items() if text and name != "stage"} for row in rows]
 
 
 def read_curve(path: Path, name: str, against: str = "step") -> dict[float, float]:
-    """One column against another, where both were logged. A later stage overrides an earlier one."""
+    """Read one column against another, where both were logged. A later row overrides an earlier one."""
     if not path.exists():
         return {}
     with path.open(encoding="utf-8", newline="") as file:

@@ -1,17 +1,15 @@
 """`ebmlab fetch`: get what a study reads, by trying each of its cells once."""
 
 import json
-import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from rich.filesize import decimal
 
 from ebmlab.errors import InputError, MissingDataError
+from ebmlab.files.watching import watching_files
 from ebmlab.reports.console import make_console
 from ebmlab.runs.config import Config, compose, plain, search_path
 from ebmlab.runs.run import Run
@@ -20,7 +18,8 @@ from ebmlab.studies.expansion import StudyRequest, load_study
 
 def fetch(name: str, overrides: Sequence[str], config_dir: str | None) -> int:
     """Return 0, or raise `MissingDataError` once all that can be had is in place."""
-    with search_path(config_dir), _opened_files() as opened:
+    opened: set[Path] = set()
+    with search_path(config_dir), watching_files(lambda path, _: opened.add(path)):
         request = load_study(name, overrides)
         runs, missing = _try_cells(request)
     console, config = make_console(), request.first_config
@@ -76,19 +75,3 @@ def _places(config: Config) -> dict[str, Path]:
     if weights := (config.get("evaluation") or {}).get("weights"):
         places["evaluation.weights"] = weights
     return {setting: Path(place).expanduser().absolute() for setting, place in places.items()}
-
-
-@contextmanager
-def _opened_files() -> Iterator[set[Path]]:
-    """Every file that Python opens meanwhile, so that no reader, ours or a user's, has to list its own."""
-    opened, watching = set(), True
-
-    def note(event: str, arguments: tuple[Any, ...]) -> None:
-        if watching and event == "open" and isinstance(arguments[0], str | os.PathLike):
-            opened.add(Path(arguments[0]).absolute())
-
-    sys.addaudithook(note)
-    try:
-        yield opened
-    finally:
-        watching = False

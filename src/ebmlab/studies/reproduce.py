@@ -8,7 +8,8 @@ from pathlib import Path
 from rich.console import Console
 
 from ebmlab.errors import EXIT_FAILED, InputError
-from ebmlab.launch.engines import HydraLauncher, started
+from ebmlab.launch.engines import started
+from ebmlab.launch.hydra_launcher import HydraLauncher
 from ebmlab.reports.console import make_console
 from ebmlab.reports.results import Results, Seed
 from ebmlab.runs.config import search_path

@@ -19,12 +19,13 @@ from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 
 from ebmlab.errors import EXIT_DIVERGED, EXIT_FAILED, InputError
-from ebmlab.launch.engines import Engine, HydraLauncher, started
+from ebmlab.launch.engines import Engine, started
+from ebmlab.launch.hydra_launcher import HydraLauncher
 from ebmlab.reports.console import make_console
 from ebmlab.reports.directions import Better, direction_from_name
 from ebmlab.reports.results import LOST, Seed
 from ebmlab.runs.config import MAX_TRIALS, OptunaSweeper, compose, parse, plain, search_path
-from ebmlab.runs.run import Run
+from ebmlab.runs.run import Run, with_prerequisites
 from ebmlab.store.archive import ScoredRun
 from ebmlab.store.manifests import Cell, Column, Manifest, Row, RunReference, Study, TrialsFigure
 from ebmlab.store.names import experiment_name
@@ -213,10 +214,7 @@ class _Search:
                     "The same command starts a new search, or goes on with this one if the change is undone."
                 )
         self.store()  # before they start, so that a kill loses none
-        needed = [need for run in runs for need in run.needs.values() if not run.is_done()]
-        self.engine.run(
-            list({run.key: run for run in (*needed, *runs)}.values()), self.console, counted=False
-        )
+        self.engine.run(with_prerequisites(runs), self.console, counted=False)
         for trial in batch:
             trial.read(self.runs_dir, self.metric)
         best = min(self.trials, key=self._loss)
@@ -332,7 +330,7 @@ def _inputs(run: Run) -> Iterator[tuple[tuple[str, str], str]]:
 def _check_extremes(request: SearchRequest, elsewhere: bool) -> tuple[str, list[str], list[Run]]:
     """The key that switches to validation data, any override for test data, and a run for each extreme."""
     from ebmlab.runs.checks import Checker  # torch
-    from ebmlab.runs.score import split_key
+    from ebmlab.runs.runners import runner_for
 
     checker, runs = Checker(elsewhere), []
     with search_path(request.config_dir):
@@ -341,7 +339,7 @@ def _check_extremes(request: SearchRequest, elsewhere: bool) -> tuple[str, list[
             raise InputError(
                 "reuse=any_code would rank trials that different code made, so a search refuses it"
             )
-        if not (split := split_key(first)):
+        if not (split := runner_for(first).split_key()):
             raise InputError(f"neither the experiment nor its scoring has a `split` setting. {NEVER_TEST}.")
         jobs = [(*settings, *request.seeds[:1]) for settings in extremes(request.space)]
         for job in [*jobs, *((*jobs[0], seed) for seed in request.seeds[1:])]:

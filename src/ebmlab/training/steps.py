@@ -13,10 +13,12 @@ Batch = TypeVar("Batch")
 
 
 class StepLoader:
-    """Its position is its state. Lightning saves that, and never fetches ahead of a loader with a length."""
+    """Yields `batch(step)` for each step. Lightning saves its position, and never fetches ahead of it."""
 
     def __init__(self, steps: int, batch: Callable[[int], object]) -> None:
-        self.steps, self.batch, self.position = steps, batch, 0
+        self.steps = steps
+        self.batch = batch
+        self.position = 0
 
     def __len__(self) -> int:
         return self.steps
@@ -34,17 +36,19 @@ class StepLoader:
 
 
 class Data(LightningDataModule, Generic[Batch]):
-    """`steps` training batches, of which the k-th is `batch(k)`, and the batches of one validation."""
+    """Serves `steps` training batches, of which the k-th is `batch(k)`, and the `validation` batches."""
 
     def __init__(self, steps: int, batch: Callable[[int], Batch], validation: Sequence[object] = ()) -> None:
         super().__init__()
-        self.steps, self.batch, self.validation = steps, batch, validation
+        self.steps = steps
+        self.batch = batch
+        self.validation = validation
 
     def train_dataloader(self) -> StepLoader:
         return StepLoader(self.steps, self.batch)
 
     def val_dataloader(self) -> DataLoader[object]:
-        # With a generator of its own, or each validation would draw from torch's global one.
+        # It has a generator of its own, or each validation would draw from torch's global one.
         return DataLoader(self.validation, batch_size=None, generator=Generator())  # type: ignore[arg-type]
 
 

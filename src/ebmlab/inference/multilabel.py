@@ -1,0 +1,50 @@
+"""A trained multilabel classifier."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ebmlab.errors import InputError
+from ebmlab.files.tables.unlabelled import Rows
+from ebmlab.inference.models import Columns, RowModel
+from ebmlab.learners.multilabel_baselines import Predictor
+from ebmlab.scoring.structured import predict as argmax_of
+
+
+class MultilabelModel(RowModel):
+    predict_options: ClassVar = ("decimal", "scores")
+
+    def __post_init__(self) -> None:
+        if self.module.is_baseline and "fitted" not in self.module.trained:
+            self.module.trained["fitted"] = self._fitted_baseline()
+
+    @property
+    def label_names(self) -> list[str]:
+        return self.preprocessing["labels"]
+
+    def predict_proba(self, rows: Any) -> NDArray[np.floating]:
+        x = self.inputs(rows)
+        if self.module.is_baseline:
+            fitted = self.module.trained["fitted"]
+            return np.asarray(getattr(fitted, "probabilities", fitted)(x), np.float64)
+        with self.computing():
+            return argmax_of(self.module, x)
+
+    def predict(self, rows: Any) -> NDArray[np.int64]:
+        return (self.predict_proba(rows) > 0.5).astype(np.int64)
+
+    def columns(self, rows: Rows, scores: bool) -> Columns:
+        values = self.predict_proba(rows.x) if scores else self.predict(rows.x)
+        return [*zip(self.label_names, values.T, strict=True)]
+
+    def _fitted_baseline(self) -> Any:
+        """Return the baseline's predictor. If model.pt holds only its predictions, it is fitted again."""
+        module = self.module
+        if arrays := module.trained.get("predictor"):
+            return Predictor.of(**{name: array.numpy() for name, array in arrays.items()})
+        data = module.examples(self.training_data())
+        fitted = module.energy.fit(data.x_train, data.y_train, module.seed)
+        if not np.array_equal(np.asarray(fitted(data.x_test), bool), module.trained["test_predictions"]):
+            raise InputError("fitted again, this baseline predicts other labels than it did. Train it again.")
+        return fitted

@@ -1,0 +1,27 @@
+"""A policy that was trained by imitation."""
+
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ebmlab.control import ActionRange
+from ebmlab.files.tables.unlabelled import Rows
+from ebmlab.inference.models import Columns, RowModel
+from ebmlab.scoring.structured import predict as argmax_of
+
+
+class PolicyModel(RowModel):
+    def predict(self, observations: Any) -> NDArray[np.float64]:
+        """Actions in the environment's units. One observation, as a vector, gives one action."""
+        if not isinstance(observations, str | PathLike) and np.ndim(observations) == 1:
+            return self.predict([observations])[0]
+        with self.computing():
+            actions = argmax_of(self.module, self.inputs(observations))
+        return ActionRange(self.preprocessing["action_low"], self.preprocessing["action_high"]).from_unit(
+            actions
+        )
+
+    def columns(self, rows: Rows, scores: bool) -> Columns:
+        return [(f"action {i}", values) for i, values in enumerate(self.predict(rows.x).T)]

@@ -1,0 +1,85 @@
+"""The launcher that a command line chose, and the job that it gives each run to."""
+
+import logging
+import os
+import pickle
+import sys
+import tempfile
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
+from hydra.experimental.callback import Callback
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf
+
+from ebmlab.errors import InputError, plain_warnings
+from ebmlab.launch.progress import outcome
+from ebmlab.runs.config import compose, explained, parse
+from ebmlab.runs.run import Run
+
+_QUIET = ["hydra/hydra_logging=none", "hydra/job_logging=none"]
+
+
+class HydraLauncher:
+    """The launcher that a command line chose. Make it within `search_path`, from any one job's overrides."""
+
+    def __init__(self, overrides: Sequence[str]) -> None:
+        self.config = config = compose(["hydra.job.name=ebmlab", *_QUIET, *overrides], with_hydra=True)
+        self.settings: DictConfig = config.hydra.launcher
+        with explained():
+            OmegaConf.to_container(self.settings, resolve=True, throw_on_missing=True)
+            self.sweep_dir = Path(config.hydra.sweep.dir).expanduser().absolute()
+            self.environment: dict[str, str] = dict(config.hydra.job.env_set)
+        # Such as BasicLauncher, JoblibLauncher, SlurmLauncher or submitit's LocalLauncher.
+        self.kind = str(self.settings._target_).rpartition(".")[2]
+        given = {override.key_or_group: str(override.input_line) for override in parse(overrides)}
+        self.given = {
+            key.removeprefix("hydra.launcher.") for key in given if key.startswith("hydra.launcher.")
+        }
+        logging.getLogger("hydra_plugins").setLevel(logging.WARNING)  # it lists jobs by number only
+        loader, no_callbacks = GlobalHydra.instance().config_loader(), Callback()
+        self._context = HydraContext(loader, no_callbacks)  # type: ignore[arg-type]
+        # A run holds its whole config, so a job composes only Hydra's own.
+        config.hydra.job.config_name = None
+        config.hydra.overrides.hydra = [*_QUIET, "hydra.output_subdir=null", "hydra.sweep={dir:.,subdir:.}"]
+        config.hydra.overrides.hydra += [line for key, line in given.items() if key.startswith("hydra.job.")]
+
+    def launch(self, runs: Sequence[Run], gpus: Sequence[str] = ()) -> list[str]:
+        """Start a job for each run, on the `gpus` in turn, and return a line on each outcome."""
+        self.sweep_dir.mkdir(parents=True, exist_ok=True)
+        self.config.hydra.sweep.dir = str(self.sweep_dir)
+        stored = Path(tempfile.mkdtemp(prefix="runs-", dir=self.sweep_dir))
+        for number, run in enumerate(runs):
+            (stored / f"{number}.pickle").write_bytes(pickle.dumps(run))
+        task = partial(_job, stored, str(Path.cwd()), gpus)
+        try:
+            launcher = Plugins.instance().instantiate_launcher(self._context, task, self.config)
+        except (ImportError, RuntimeError) as error:
+            raise InputError(f"hydra.launcher: {error}") from None
+        jobs = launcher.launch([[f"+job={number}"] for number in range(len(runs))], initial_job_idx=0)
+        return [job.return_value for job in jobs]
+
+
+def _job(stored: Path, working_folder: str, gpus: Sequence[str], config: DictConfig) -> str:
+    plain_warnings()
+    if gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpus[config.job % len(gpus)]
+    if working_folder not in sys.path:  # for a user's own `_target_` classes
+        sys.path.append(working_folder)
+    return attempt(pickle.loads((stored / f"{config.job}.pickle").read_bytes()))
+
+
+def attempt(run: Run) -> str:
+    """Return a line on the outcome. It raises no error, which would end the whole launch."""
+    try:
+        from ebmlab.runs.execute import execute  # torch
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "ebmlab was installed without")  # the check has said so
+            return outcome(run, execute(run))
+    except Exception as error:
+        return f"failed: {run.name}: {type(error).__name__}: {error}"

@@ -1,0 +1,43 @@
+"""`ebmlab train --cfg` and `--info`, which show a config and train nothing."""
+
+from collections.abc import Sequence
+
+from hydra.core.global_hydra import GlobalHydra
+from omegaconf import OmegaConf
+
+from ebmlab.errors import InputError
+from ebmlab.launch.sweeps import first_job
+from ebmlab.runs.config import compose, explained, search_path
+from ebmlab.runs.quoting import as_typed
+
+
+def show_config(
+    overrides: Sequence[str], config_dir: str | None, part: str, package: str | None, resolve: bool
+) -> int:
+    """Print the first job's config. `part` is "job", "hydra" or "all"."""
+    with search_path(config_dir):
+        config = compose(["hydra.job.name=ebmlab", *first_job(overrides, multirun=True)], with_hydra=True)
+    # `OmegaConf.resolve` cannot store a list that a resolver returns, so the values are taken out instead.
+    with explained():
+        values = OmegaConf.to_container(config, resolve=resolve)
+    assert isinstance(values, dict)
+    del values["choices"]
+    if part == "job":
+        del values["hydra"]
+    selected = OmegaConf.create({"hydra": values["hydra"]} if part == "hydra" else values)
+    if package and package != "_global_":
+        selected = OmegaConf.select(selected, package)
+        if selected is None:
+            raise InputError(f"the config has no package {package}")
+        print(f"# @package {package}")
+    print(OmegaConf.to_yaml(selected) if OmegaConf.is_config(selected) else f"{selected}\n", end="")
+    return 0
+
+
+def show_info(overrides: Sequence[str], config_dir: str | None, topic: str) -> int:
+    """Print what Hydra knows about its plugins, its search path or the first job's defaults."""
+    with search_path(config_dir), explained():
+        hydra = GlobalHydra.instance().hydra
+        assert hydra
+        hydra.show_info(topic, config_name="config", overrides=as_typed(first_job(overrides, multirun=True)))
+    return 0

@@ -1,0 +1,136 @@
+"""Scoring a multilabel model's labels on test rows, or by cross-validation."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ebmlab.data.coupled_labels import CoupledData
+from ebmlab.data.multilabel import MultilabelData
+from ebmlab.errors import InputError
+from ebmlab.experiments.multilabel import Multilabel
+from ebmlab.fenchel_young import likeliest_labels
+from ebmlab.metrics.multilabel import label_scores, multilabel_scores, row_accuracy
+from ebmlab.randomness import stream_seed
+from ebmlab.scoring import PERCENT, PREDICTOR_ARGUMENTS, Examples, Scores, Scoring
+from ebmlab.scoring.structured import PREDICTION_ROWS, SEARCH_METRICS, predict, validation_error
+from ebmlab.store.records import BY_FOLD, Metric
+
+MAX_FOLDS = 100
+
+
+@dataclass(frozen=True)
+class MultilabelScoring(Scoring[Multilabel, MultilabelData]):
+    """configs/module/multilabel.yaml explains each setting."""
+
+    model_class: ClassVar = "ebmlab.inference.multilabel.MultilabelModel"
+    metric_arguments: ClassVar = (*PREDICTOR_ARGUMENTS, "y_score")
+
+    folds: int | None = None
+    mode: bool = False
+
+    @property
+    def trains_afresh(self) -> bool:
+        return self.folds is not None
+
+    def metrics(self, module: Multilabel, data: MultilabelData) -> dict[str, Metric]:
+        names = ["accuracy", "micro_f1", "macro_f1", "subset_accuracy", *["mode_subset_accuracy"] * self.mode]
+        names += ["bayes_accuracy", "bayes_subset_accuracy"] * isinstance(data, CoupledData)
+        scores = {name: Metric(unit="%") if name.startswith("bayes") else PERCENT for name in names}
+        if self.folds:  # what describes one model is left out, as is mAP, which a fold may lack
+            return scores
+        scores |= {"mAP": PERCENT} if data.y_test.any() else {}
+        searched = {"validation_error": Metric(unit="%", better="lower")} | SEARCH_METRICS
+        return scores if module.is_baseline else scores | searched
+
+    def check(self, module: Multilabel, data: MultilabelData) -> str:
+        data = module.examples(data)
+        most = min(MAX_FOLDS, (len(data.y_train) + len(data.y_test)) // 2)
+        if self.folds is not None and not 2 <= self.folds <= most:
+            raise InputError(f"evaluation.folds must be from 2 to {most} on {data.name}, not {self.folds}")
+        if self.mode and module.is_baseline:
+            raise InputError(f"evaluation.mode needs an energy, and {type(module.energy).__name__} has none")
+        if self.mode:
+            _modes(module, data.x_test[:2])
+        return ""
+
+    def examples(self, module: Multilabel, data: MultilabelData, split: str) -> Examples:
+        data = data.for_validation() if split == "validation" else data
+        return Examples(data.x_train, data.x_test, data.y_test.astype(np.int64))
+
+    def score(self, module: Multilabel, data: MultilabelData, cache_dir: Path) -> Scores:
+        data = module.examples(data)
+        scores = self._cross_validated(module, data, self.folds) if self.folds else self._of_run(module, data)
+        scores.caveats += ["validation rows"] * (module.split == "validation")
+        if data.dropped_train or data.dropped_test:
+            scores.notes.append(
+                f"{data.name}: {data.dropped_train} training and {data.dropped_test} test rows with no label "
+                f"were dropped, leaving {len(data.y_train)} and {len(data.y_test)}."
+            )
+        return scores
+
+    def _of_run(self, module: Multilabel, data: MultilabelData) -> Scores:
+        p = _probabilities(module, data)
+        scores, each = self._of_labels(module, data, p > 0.5), label_scores(data.y_test, p)
+        if p.dtype == bool:
+            del each["average_precision"]
+        elif data.y_test.any():
+            scores.metrics["mAP"] = float(np.nanmean(each["average_precision"]))
+        scores.details = {
+            name: {key: round(values[i].item(), 2) for key, values in each.items() if not np.isnan(values[i])}
+            for i, name in enumerate(data.label_names)
+        }
+        scores.metrics |= validation_error(module, lambda share: 100 * share) | module.trained["metrics"]
+        return scores
+
+    def _cross_validated(self, module: Multilabel, data: MultilabelData, folds: int) -> Scores:
+        found = []
+        for number, fold in enumerate(data.folds(folds, module.seed)):
+            fitted = module.fitted_afresh(fold, stream_seed(module.seed, "fold", number))
+            found.append(self._of_labels(fitted, fold, _probabilities(fitted, fold) > 0.5).metrics)
+        by_fold = {name: [metrics[name] for metrics in found] for name in found[0]}
+        return Scores(
+            {name: fmean(values) for name, values in by_fold.items()},
+            notes=[f"A seed's score is the mean of its own {folds}-fold cross-validation over all rows."],
+            caveats=["cross-validation"],
+            details={BY_FOLD.format(name): values for name, values in by_fold.items()},
+        )
+
+    def _of_labels(self, module: Multilabel, data: MultilabelData, labels: NDArray[np.bool_]) -> Scores:
+        truth = data.y_test
+        scores = Scores(multilabel_scores(truth, labels))
+        rows = {"accuracy": row_accuracy(truth, labels), "subset_accuracy": _matches(truth, labels)}
+        if self.mode:
+            rows["mode_subset_accuracy"] = _matches(truth, _modes(module, data.x_test))
+            scores.metrics["mode_subset_accuracy"] = float(rows["mode_subset_accuracy"].mean())
+        if isinstance(data, CoupledData):
+            for_labels, for_sets = data.bayes_labels(data.x_test)
+            scores.metrics["bayes_accuracy"] = float(row_accuracy(truth, for_labels).mean())
+            scores.metrics["bayes_subset_accuracy"] = float(_matches(truth, for_sets).mean())
+        scores.per_example = rows
+        return scores
+
+
+def _probabilities(module: Multilabel, data: MultilabelData) -> NDArray[Any]:
+    """Of the test rows. A user's own baseline, or an older run's, kept only its labels."""
+    if not module.is_baseline:
+        return predict(module, data.x_test)
+    kept = module.trained
+    return (
+        kept["test_probabilities"] if "test_probabilities" in kept else kept["test_predictions"].bool()
+    ).numpy()
+
+
+@torch.no_grad()
+def _modes(module: Multilabel, x: NDArray[np.float32]) -> NDArray[np.float32]:
+    energy, batches = module.energy, torch.from_numpy(x).split(PREDICTION_ROWS)
+    modes = [likeliest_labels(energy.argmax, energy(batch.to(module.device))).cpu() for batch in batches]
+    return torch.cat(modes).numpy()
+
+
+def _matches(truth: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.float64]:
+    return 100.0 * (truth == labels).all(1)

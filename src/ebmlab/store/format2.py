@@ -1,0 +1,42 @@
+"""Upgrading the config of a record of format 2 or earlier, in memory, when it is read."""
+
+from collections import defaultdict
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+Node = dict[str, Any]
+
+
+def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
+    """Add `choices`, the option that each group's node came from, which these formats did not store."""
+    if "choices" in config:
+        return config
+    choices = {}
+    for group, node in config.items():
+        if isinstance(node, dict) and (option := _likeliest_option(group, node)):
+            choices[group] = option
+    return config | {"choices": choices}
+
+
+def _likeliest_option(group: str, node: Node) -> str | None:
+    """Return the shipped option of the node's class that agrees with most of its values, unless two tie."""
+    options = _shipped_options(group).get(str(node.get("_target_")), {})
+    shared = [key for key in node if all(key in option for option in options.values())]
+    agreeing = {name: sum(node[key] == option[key] for key in shared) for name, option in options.items()}
+    best = [name for name, count in agreeing.items() if count == max(agreeing.values())]
+    return best[0] if len(best) == 1 else None
+
+
+@cache
+def _shipped_options(group: str) -> dict[str, dict[str, Node]]:
+    """Read the group's options by their class. Values that need OmegaConf, such as 1e-3, match nothing."""
+    options: dict[str, dict[str, Node]] = defaultdict(dict)
+    for path in Path(str(files("ebmlab.configs")), group).glob("*.yaml"):
+        node = yaml.safe_load(path.read_bytes()) or {}
+        if "_target_" in node:
+            options[node["_target_"]][path.stem] = node
+    return options
