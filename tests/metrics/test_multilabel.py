@@ -39,7 +39,7 @@ def test_each_labels_scores_match_scikit_learn(density):
     np.testing.assert_array_equal(found["positives"], positives)
     np.testing.assert_allclose(found["precision"], 100 * precision)
     np.testing.assert_allclose(found["recall"], 100 * recall)
-    np.testing.assert_allclose(found["f1"], 100 * np.nan_to_num(f1, nan=1))
+    np.testing.assert_allclose(found["f1"], 100 * f1)
     assert np.isnan(found["average_precision"]).tolist() == (positives == 0).tolist()
 
 
@@ -65,7 +65,7 @@ def test_each_labels_scores():
         "accuracy": [50, 100, 50],
         "precision": [50, np.nan, np.nan],
         "recall": [50, np.nan, 0],
-        "f1": [50, 100, 0],
+        "f1": [50, np.nan, 0],
         "average_precision": [(100 + 200 / 3) / 2, np.nan, 100],
     }
     assert {name: values.tolist() for name, values in label_scores(truth, p).items()} == {

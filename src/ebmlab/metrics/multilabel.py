@@ -76,8 +76,8 @@ def label_scores(truth: ArrayLike, probabilities: ArrayLike) -> dict[str, NDArra
     Returns:
         A dict of arrays of shape `(k,)`. `positives` counts the rows in which the label is on. The others are
         `accuracy`, `precision`, `recall`, `f1` and scikit-learn's `average_precision`, whose mean is mAP.
-        An undefined score is NaN: the precision of a label that is never predicted, and the recall and
-        average precision of one that is never on. The F1 of one that is neither predicted nor on is 100.
+        An undefined score is NaN: the precision of a label that is never predicted, the recall and average
+        precision of one that is never on, and the F1 of one that is neither predicted nor on.
 
     Example:
         >>> from ebmlab.metrics import label_scores
@@ -100,7 +100,7 @@ def label_scores(truth: ArrayLike, probabilities: ArrayLike) -> dict[str, NDArra
         "accuracy": (truth == predicted).mean(0),
         "precision": _divide(true_positives, predicted_positives),
         "recall": _divide(true_positives, positives),
-        "f1": np.nan_to_num(_divide(2 * true_positives, positives + predicted_positives), nan=1.0),
+        "f1": _divide(2 * true_positives, positives + predicted_positives),
         "average_precision": average_precision,
     }
     return {"positives": positives} | {name: 100 * fraction for name, fraction in fractions.items()}
