@@ -62,8 +62,8 @@ def test_the_test_file_takes_the_training_files_coding(load):
 @pytest.mark.parametrize(
     ("train", "test", "options", "cause"),
     [
-        ("a,b,y\n1,2,1", "b,a,y\n1,2,1", {}, "feature 'a' faces 'b'"),
-        ("a,y\n1,1", "a,z\n1,1", {}, "label 'y' faces 'z'"),
+        ("a,b,y\n1,2,1", "b,a,y\n1,2,1", {}, "feature 'a' is 'b' in the second"),
+        ("a,y\n1,1", "a,z\n1,1", {}, "label 'y' is 'z' in the second"),
         ("a,b,y\n1,2,1", "a,y\n1,1", {}, "2 and 1 features"),
         ("a,y\n1,1", "a,y\nred,1", {}, "nominal in one"),
         ("a,y\nred,1", "a,y\nblue,1", {}, "line 2: 'a' is 'blue', a category that"),

@@ -98,6 +98,8 @@ def test_the_command_gives_the_functions_verdict(judged):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t"),
+        "sep=:\n" + CLEAN.replace(",", ":"),
+        "Lab 1; Lab 2\n" * 30 + CLEAN,
         CLEAN.replace(",", " , ").replace("method", "Method"),
         "My results\n\n" + CLEAN.replace("\nB", "\n,,\nB") + "C,0,1\n\n",
         CLEAN.replace("B,1,", "B,1.0,"),
@@ -139,7 +141,7 @@ def test_a_wandb_export_names_its_columns_and_a_crashed_run_counts(judged):
         (CLEAN.replace("0.88", "88%"), "line 7"),
         (CLEAN.replace("0.88", '"1,088"'), "line 7"),
         (CLEAN.encode("utf-16"), "UTF-8"),
-        ("", "no column"),
+        ("", "is empty"),
     ],
 )
 def test_what_is_missing_repeated_or_ambiguous_is_named(judged, text, cause):

@@ -1,4 +1,8 @@
-"""Readers, checked downloads and data sets."""
+"""Data sets: the benchmarks that ebmlab ships, and classes that read your own files.
+
+Each data set is a small class of settings. Its `load(data_dir)` reads or generates the data, splits it,
+and returns a container of arrays, such as `ImageSet` or `LabelledImages`.
+"""
 
 from ebmlab.data.cifar import Cifar10, Cifar100
 from ebmlab.data.coupled_labels import CoupledLabels

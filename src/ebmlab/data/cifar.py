@@ -1,4 +1,4 @@
-"""CIFAR-10 and CIFAR-100 (Krizhevsky, Nair and Hinton)."""
+"""Download and read CIFAR-10 and CIFAR-100 (Krizhevsky, Nair and Hinton)."""
 
 import tarfile
 import tempfile
@@ -13,65 +13,97 @@ from ebmlab.errors import InputError, MissingDataError
 from ebmlab.files.download import download, matches
 from ebmlab.files.npz import npz_arrays, npz_headers
 
+IMAGE_SHAPE = (3, 32, 32)
+
 
 @dataclass(frozen=True)
 class _Cifar:
+    """Read either CIFAR set. A subclass gives the classes and the address."""
+
     kind: ClassVar[str] = "labelled images"
     provenance: ClassVar[tuple[str, ...]] = ("urls",)
     classes: ClassVar[int]
-    names: ClassVar[str]  # of the classes, in order: a model that goes on to other data matches them by name
+    # The class names, in label order. A model that goes on to other data matches its classes by name.
+    names: ClassVar[str]
     sizes: ClassVar[tuple[int, int]] = (50_000, 10_000)
 
     urls: tuple[str, ...]
 
     def load(self, data_dir: Path) -> LabelledImages:
-        """Read `cifar<classes>.npz`, else torchvision's folder, else the archive, downloaded if need be."""
-        return replace(self._read(Path(data_dir)), class_names=tuple(self.names.split()))
+        """Read the data set, and download it first if it is missing.
 
-    def _read(self, data_dir: Path) -> LabelledImages:
-        name, npz = f"CIFAR-{self.classes}", data_dir / f"cifar{self.classes}.npz"
-        if not npz.exists():
-            return self._from_publisher(data_dir, name, npz)
+        Args:
+            data_dir: The folder to look in. The first of these is used: `cifar10.npz` (or `cifar100.npz`),
+                the folder that torchvision unpacks, or the publisher's archive.
+
+        Returns:
+            The publisher's split, with images shaped `(50000, 32, 32, 3)` and `(10000, 32, 32, 3)`.
+
+        Raises:
+            MissingDataError: The data is missing, and could not be downloaded.
+            InputError: A file is damaged, or holds other data.
+        """
+        npz = Path(data_dir) / f"cifar{self.classes}.npz"
+        data = self._from_npz(npz) if npz.exists() else self._from_publisher(Path(data_dir), npz)
+        return replace(data, class_names=tuple(self.names.split()))
+
+    @property
+    def _name(self) -> str:
+        return f"CIFAR-{self.classes}"
+
+    def _from_npz(self, npz: Path) -> LabelledImages:
         headers = npz_headers(npz)
         if missing := [key for key in ARRAYS if key not in headers]:
-            raise InputError(f"{npz} is not {name}: it lacks {', '.join(missing)}.")
-        check_size(str(npz), sum(headers[key].size * headers[key].dtype.itemsize for key in ARRAYS))
-        data = LabelledImages.from_arrays(name, *npz_arrays(npz, ARRAYS))
-        found = (len(data.x_train), len(data.x_test)), data.classes, data.image_shape
-        if found != (self.sizes, self.classes, (3, 32, 32)):
+            raise InputError(f"{npz} is not {self._name}: it lacks {', '.join(missing)}.")
+        check_size(str(npz), sum(headers[key].nbytes for key in ARRAYS))
+        data = LabelledImages.from_arrays(self._name, *npz_arrays(npz, ARRAYS))
+        sizes = (len(data.x_train), len(data.x_test))
+        if sizes != self.sizes or data.classes != self.classes or data.image_shape != IMAGE_SHAPE:
             raise InputError(
-                f"{npz} is not {name}: it has {found[0][0]} training and {found[0][1]} test images of shape "
+                f"{npz} is not {self._name}: it has {sizes[0]} training and {sizes[1]} test images of shape "
                 f"{data.image_shape} in {data.classes} classes. Give other data as data=file data.path=..."
             )
         return data
 
-    def _from_publisher(self, data_dir: Path, name: str, npz: Path) -> LabelledImages:
+    def _from_publisher(self, data_dir: Path, npz: Path) -> LabelledImages:
         from torchvision import datasets  # slow to import
 
         reader = getattr(datasets, f"CIFAR{self.classes}")
-        folder, checksum = data_dir / reader.base_folder, f"md5:{reader.tgz_md5}"
+        folder = data_dir / reader.base_folder
         if folder.exists():
-            return _read_folder(reader, folder, name)
+            return _read_folder(reader, folder, self._name)
+        checksum = f"md5:{reader.tgz_md5}"
         try:
             archive = download(data_dir / reader.filename, self.urls, checksum)
         except MissingDataError as error:
             raise MissingDataError(f"{error} Or provide {folder} or {npz}.") from error
         if not matches(archive, checksum):
             raise InputError(f"{archive} is damaged: its checksum is wrong. Delete it to download it again.")
-        # Unpacked elsewhere, as the data folder may be read-only or shared by parallel runs.
-        with tempfile.TemporaryDirectory() as scratch, tarfile.open(archive) as packed:
-            # Not extractall, whose safe filter Python 3.11.2 lacks: no path or link comes from the archive.
-            (unpacked := Path(scratch, reader.base_folder)).mkdir()
-            for member in packed:
-                if member.isfile() and (content := packed.extractfile(member)):
-                    (unpacked / Path(member.name).name).write_bytes(content.read())
-            return _read_folder(reader, unpacked, name)
+        # The data folder may be read-only or shared by parallel runs, so unpack somewhere else.
+        with tempfile.TemporaryDirectory() as scratch:
+            unpacked = Path(scratch, reader.base_folder)
+            _unpack(archive, unpacked)
+            return _read_folder(reader, unpacked, self._name)
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    """Copy the archive's files into a new folder, ignoring the paths and links that it holds.
+
+    `TarFile.extractall` is avoided because Python 3.11.2 lacks its safe filter.
+    """
+    folder.mkdir()
+    with tarfile.open(archive) as packed:
+        for member in packed:
+            content = packed.extractfile(member) if member.isfile() else None
+            if content:
+                (folder / Path(member.name).name).write_bytes(content.read())
 
 
 def _read_folder(reader: type, folder: Path, name: str) -> LabelledImages:
     try:
         # torchvision checks each file's MD5 before it unpickles it.
-        train, test = reader(folder.parent, train=True), reader(folder.parent, train=False)
+        train = reader(folder.parent, train=True)
+        test = reader(folder.parent, train=False)
     except RuntimeError as error:
         raise InputError(f"{folder} is incomplete or damaged. Delete it to download it again.") from error
     return LabelledImages.from_arrays(
@@ -81,7 +113,18 @@ def _read_folder(reader: type, folder: Path, name: str) -> LabelledImages:
 
 @dataclass(frozen=True)
 class Cifar10(_Cifar):
-    """60,000 colour images of 32 × 32 pixels in 10 classes."""
+    """Load CIFAR-10, which has 60,000 colour images of 32 × 32 pixels in 10 classes.
+
+    `load` returns `LabelledImages`, with 50,000 training and 10,000 test images.
+
+    Args:
+        urls: The addresses of the publisher's archive, which are tried in order.
+
+    Example:
+        >>> data = Cifar10().load("data")
+        >>> data.x_train.shape, data.class_names[:2]
+        (torch.Size([50000, 32, 32, 3]), ('airplane', 'automobile'))
+    """
 
     classes: ClassVar[int] = 10
     names: ClassVar[str] = "airplane automobile bird cat deer dog frog horse ship truck"
@@ -90,7 +133,18 @@ class Cifar10(_Cifar):
 
 @dataclass(frozen=True)
 class Cifar100(_Cifar):
-    """60,000 colour images of 32 × 32 pixels in 100 classes."""
+    """Load CIFAR-100, which has 60,000 colour images of 32 × 32 pixels in 100 classes.
+
+    `load` returns `LabelledImages`, with 50,000 training and 10,000 test images.
+
+    Args:
+        urls: The addresses of the publisher's archive, which are tried in order.
+
+    Example:
+        >>> data = Cifar100().load("data")
+        >>> data.x_test.shape, data.classes
+        (torch.Size([10000, 32, 32, 3]), 100)
+    """
 
     classes: ClassVar[int] = 100
     names: ClassVar[str] = """

@@ -25,13 +25,39 @@ SHAPES = {"observations": (6729, 39), "actions": (6729, 28), "rewards": (6729,),
 
 @dataclass(frozen=True)
 class DoorDemonstrations(RecordedEpisodes):
-    """25 teleoperated episodes, from `adroit/door.npz` or else from the publisher's pickle."""
+    """Load the 25 teleoperated episodes of the Adroit door task (Rajeswaran et al., 2018).
+
+    Args:
+        urls: Mirrors of the publisher's pickle. By default, the publisher's own address is used.
+        demonstrations: How many episodes to train on. By default, all that are not held out.
+        validation_share: The share of episodes to hold out for validation.
+        test_share: The share of episodes to hold out for testing.
+        split_seed: The seed that chooses the held-out episodes.
+
+    Example:
+        >>> data = DoorDemonstrations(demonstrations=10).load("data")
+        >>> data.episodes
+        (10, 5, 5)
+    """
 
     provenance: ClassVar[tuple[str, ...]] = ("urls",)
 
     urls: Sequence[str] | None = None
 
     def load(self, data_dir: Path) -> EpisodeData:
+        """Read, split and scale the episodes, and download them first if they are missing.
+
+        Args:
+            data_dir: The folder that holds `adroit/door.npz`, or else `adroit/door-v0_demos.pickle`.
+
+        Returns:
+            Standardised observations `x_train`, `x_validation` and `x_test`, shaped `(steps, 39)`, and the
+            matching actions `y_*` in [0, 1], shaped `(steps, 28)`. Its `rollouts` method runs a policy.
+
+        Raises:
+            MissingDataError: The data is missing, and could not be downloaded.
+            InputError: A file is damaged, or holds other data.
+        """
         archive = Path(data_dir) / "adroit" / "door.npz"
         arrays = read_episodes(archive) if archive.exists() else self._from_publisher(archive)
         for key, shape in SHAPES.items():
@@ -44,14 +70,15 @@ class DoorDemonstrations(RecordedEpisodes):
         return self._prepare("door", arrays, ActionRange(-1, 1), Door())
 
     def _from_publisher(self, archive: Path) -> dict[str, np.ndarray]:
-        other_way = f"An npz of {', '.join(SHAPES)} at {archive} serves as well."
+        """Read the publisher's pickle, which belongs beside `archive`, into the arrays of an npz file."""
+        alternative = f"You can also save the arrays {', '.join(SHAPES)} as {archive}."
         try:
             path = download(archive.with_name(PICKLE), [URL] if self.urls is None else self.urls, CHECKSUM)
         except MissingDataError as error:
-            raise MissingDataError(f"{error} {other_way}") from None
+            raise MissingDataError(f"{error} {alternative}") from None
         # A pickle can run code, so even one that was put there by hand must be the known file.
         if not matches(path, CHECKSUM):
-            raise InputError(f"{path} has the wrong checksum and was not opened. Delete it. {other_way}")
+            raise InputError(f"{path} has the wrong checksum and was not opened. Delete it. {alternative}")
         episodes = pickle.loads(path.read_bytes())
         arrays = {
             key: np.concatenate([episode[key] for episode in episodes]).astype(np.float32)

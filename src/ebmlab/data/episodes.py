@@ -13,18 +13,31 @@ from ebmlab.files.arrays import digest
 from ebmlab.files.preprocessing import Preprocessing
 from ebmlab.randomness import stream_seed
 
+MIN_SCALE = 1e-6
+
 
 class Demonstration(NamedTuple):
+    """Hold one episode: raw observations `(steps, d)`, and actions `(steps, k)` mapped to [0, 1]."""
+
     observations: NDArray[np.floating]
-    actions: NDArray[np.floating]  # in [0, 1]
+    actions: NDArray[np.floating]
 
 
 @dataclass(frozen=True, eq=False)
 class EpisodeData:
-    """Standardised observations `x_*` (steps, d) and actions `y_*` (steps, k) in [0, 1], all float32.
+    """Hold the steps of demonstrations in three splits. No episode is in two splits.
 
-    No episode is in two parts. `episodes` counts those of the training, validation and test parts.
-    `expert_return` is the demonstrator's mean return, where rewards are known.
+    Attributes:
+        name: The name that records and reports show.
+        x_train, x_validation, x_test: Standardised float32 observations, shaped `(steps, d)`.
+        y_train, y_validation, y_test: Float32 actions mapped to [0, 1], shaped `(steps, k)`.
+        episodes: The numbers of training, validation and test episodes.
+        observation_mean, observation_scale: What standardised the observations, each shaped `(d,)`.
+        action_range: The bounds of the actions, in the environment's units.
+        task: The environment that policies run in, if there is one.
+        expert_return: The demonstrator's mean return, if the rewards are known.
+        digest: A hash of the arrays as they were loaded.
+        purpose: The name of the random stream that chooses the rollouts' starting states.
     """
 
     name: str
@@ -41,34 +54,47 @@ class EpisodeData:
     task: Task | None
     expert_return: float | None
     digest: str
-    purpose: str = "rollouts"  # with the seed, it chooses the states that rollouts start in
+    purpose: str = "rollouts"
 
     def for_validation(self) -> "EpisodeData":
-        """The set for tuning: the validation episodes replace the test ones, and rollouts start elsewhere."""
-        x, y = self.x_validation, self.y_validation
+        """Return the data for tuning, which tests on the validation episodes and on other starting states."""
         return replace(
-            self, name=f"{self.name} (validation)", x_test=x, y_test=y, purpose="validation rollouts"
+            self,
+            name=f"{self.name} (validation)",
+            x_test=self.x_validation,
+            y_test=self.y_validation,
+            purpose="validation rollouts",
         )
 
     @property
     def preprocessing(self) -> Preprocessing:
-        box = self.action_range
-        low, high = (np.broadcast_to(end, self.y_train.shape[1:]) for end in (box.low, box.high))
+        """Describe how observations and actions were scaled."""
+        action_shape = self.y_train.shape[1:]
         return Preprocessing(
             features=[f"observations[:, {i}]" for i in range(self.x_train.shape[1])],
             shift=self.observation_mean.tolist(),
             scale=self.observation_scale.tolist(),
-            action_low=low.tolist(),
-            action_high=high.tolist(),
+            action_low=np.broadcast_to(self.action_range.low, action_shape).tolist(),
+            action_high=np.broadcast_to(self.action_range.high, action_shape).tolist(),
         )
 
     def rollouts(self, policy: Policy, episodes: int, seed: int) -> Rollouts:
-        """Run a policy that takes observations scaled like `x_train`, from states that no part has."""
+        """Run a policy in the environment, from starting states that no demonstration has.
+
+        Args:
+            policy: A function from observations `(n, d)`, scaled like `x_train`, to actions `(n, k)`
+                in [0, 1]. It gets a row for each episode that has not ended.
+            episodes: The number of episodes to run.
+            seed: The seed of the starting states. Policies that are given one seed can be paired.
+
+        Returns:
+            Each episode's observations, actions, return and success.
+        """
         if self.task is None:
             raise InputError(f"{self.name} has no environment to run a policy in. Set environment.")
 
         def on_raw_observations(observations: NDArray[np.float32]) -> ArrayLike:
-            return policy(_scaled(observations, self.observation_mean, self.observation_scale))
+            return policy(_standardised(observations, self.observation_mean, self.observation_scale))
 
         return rollout(
             self.task,
@@ -80,31 +106,47 @@ class EpisodeData:
         )
 
     def random_rollouts(self, episodes: int, seed: int) -> Rollouts:
-        """Uniformly random actions, from the states that `rollouts` starts in with this seed."""
+        """Run uniformly random actions, from the starting states that `rollouts` uses with this seed."""
         generator = np.random.default_rng(stream_seed(seed, "random actions"))
         return self.rollouts(lambda x: generator.random((len(x), self.y_train.shape[1])), episodes, seed)
 
 
 def prepare(
     name: str,
-    parts: Sequence[Sequence[Demonstration]],
+    splits: Sequence[Sequence[Demonstration]],
     action_range: ActionRange,
     task: Task | None,
     expert_return: float | None,
 ) -> EpisodeData:
+    """Join the training, validation and test episodes into arrays, standardised on the training ones."""
     from sklearn.preprocessing import StandardScaler  # slow to import
 
-    observations = [np.concatenate([episode.observations for episode in part]) for part in parts]
-    y = [np.concatenate([episode.actions for episode in part]).astype(np.float32) for part in parts]
+    train, validation, test = splits
+    observations = [np.concatenate([episode.observations for episode in split]) for split in splits]
+    actions = [np.concatenate([episode.actions for episode in split]) for split in splits]
     scaler = StandardScaler().fit(observations[0].astype(np.float64))
+    mean = scaler.mean_
     # Scaling up what barely moved in the demonstrations would make any other value enormous.
-    mean, scale = scaler.mean_, np.where(scaler.scale_ < 1e-6, 1, scaler.scale_)
-    x = [_scaled(part, mean, scale) for part in observations]
-    counts = len(parts[0]), len(parts[1]), len(parts[2])
-    fingerprint = digest(*x, *y, mean, scale, action_range.low, action_range.high)
-    arrays = x[0], y[0], x[1], y[1], x[2], y[2]
-    return EpisodeData(name, *arrays, counts, mean, scale, action_range, task, expert_return, fingerprint)
+    scale = np.where(scaler.scale_ < MIN_SCALE, 1, scaler.scale_)
+    x = [_standardised(split, mean, scale) for split in observations]
+    y = [split.astype(np.float32) for split in actions]
+    return EpisodeData(
+        name=name,
+        x_train=x[0],
+        y_train=y[0],
+        x_validation=x[1],
+        y_validation=y[1],
+        x_test=x[2],
+        y_test=y[2],
+        episodes=(len(train), len(validation), len(test)),
+        observation_mean=mean,
+        observation_scale=scale,
+        action_range=action_range,
+        task=task,
+        expert_return=expert_return,
+        digest=digest(*x, *y, mean, scale, action_range.low, action_range.high),
+    )
 
 
-def _scaled(observations: ArrayLike, mean: np.ndarray, scale: np.ndarray) -> NDArray[np.float32]:
+def _standardised(observations: ArrayLike, mean: np.ndarray, scale: np.ndarray) -> NDArray[np.float32]:
     return ((np.asarray(observations) - mean) / scale).astype(np.float32)

@@ -13,24 +13,30 @@ from ebmlab.data.recorded_episodes import RecordedEpisodes, read_episodes
 from ebmlab.errors import InputError
 
 
-def check_task_fits(data: EpisodeData) -> None:
-    """Refuse a wrong environment now, not after training."""
-    if data.task is not None:
-        with closing(data.task.make()) as env:
-            needed = env.observation_space.shape[0], env.action_space.shape[0]
-        if (found := (data.x_train.shape[1], data.y_train.shape[1])) != needed:
-            raise InputError(
-                f"{data.name} has {found[0]} observations and {found[1]} actions a step, "
-                f"but {data.task.environment} has {needed[0]} and {needed[1]}."
-            )
-
-
 @dataclass(frozen=True)
 class EpisodesFile(RecordedEpisodes):
-    """A user's npz of `observations`, `actions`, `episode_ends` and, optionally, `rewards`.
+    """Load your own demonstrations from an npz file.
 
-    Actions lie in [-1, 1] unless the file also holds `action_low` and `action_high`. Those outside are an
-    error, unless `clip_actions` is set. `environment` is the Gymnasium id to run policies in.
+    The file holds all episodes end to end, as `observations` `(steps, d)` and `actions` `(steps, k)`, and
+    the cumulative sum of their lengths as `episode_ends`. It may also hold `rewards` `(steps,)`, and the
+    bounds `action_low` and `action_high`, as numbers or shaped `(k,)`. The default bounds are -1 and 1.
+
+    Args:
+        path: The npz file.
+        clip_actions: Whether to clip actions that lie outside the bounds. Otherwise they are an error.
+        environment: The Gymnasium id of the environment to run policies in, if there is one.
+        horizon: The number of steps in a rollout, in place of the environment's own limit.
+        demonstrations: How many episodes to train on. By default, all that are not held out.
+        validation_share: The share of episodes to hold out for validation.
+        test_share: The share of episodes to hold out for testing.
+        split_seed: The seed that chooses the held-out episodes.
+
+    Example:
+        >>> x = np.random.default_rng(0).normal(size=(200, 3))
+        >>> np.savez("walks.npz", observations=x, actions=np.tanh(x[:, :2]), episode_ends=range(20, 201, 20))
+        >>> data = EpisodesFile("walks.npz", demonstrations=2).load(".")
+        >>> data.x_train.shape, data.y_train.shape
+        ((40, 3), (40, 2))
     """
 
     provenance: ClassVar[tuple[str, ...]] = ("path",)
@@ -43,21 +49,52 @@ class EpisodesFile(RecordedEpisodes):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.horizon is not None and self.environment is None:
-            raise InputError("horizon is the length of a rollout, and so needs environment.")
+            raise InputError("horizon is the length of a rollout, so it needs environment to be set too.")
 
     def load(self, data_dir: Path) -> EpisodeData:
+        """Read, split and scale the episodes.
+
+        Args:
+            data_dir: Unused, because `path` says where the file is.
+
+        Returns:
+            Standardised observations `x_train`, `x_validation` and `x_test`, shaped `(steps, d)`, and the
+            matching actions `y_*` in [0, 1], shaped `(steps, k)`. Its `rollouts` method runs a policy.
+
+        Raises:
+            InputError: The file is missing or broken, or does not fit the environment.
+        """
         path = Path(self.path).expanduser()
         arrays = read_episodes(path)
-        box = ActionRange(arrays.get("action_low", -1), arrays.get("action_high", 1))
-        actions, rounding = arrays["actions"], 1e-6 * (box.high - box.low)
-        outside = (actions < box.low - rounding) | (actions > box.high + rounding)
-        if outside.any() and not self.clip_actions:
-            row, column = np.argwhere(outside)[0]
-            raise InputError(
-                f"{path}: actions[{row}, {column}] is {actions[row, column]:g}, outside its range. "
-                "Store the true bounds as action_low and action_high, or set clip_actions."
-            )
+        action_range = ActionRange(arrays.get("action_low", -1), arrays.get("action_high", 1))
+        if not self.clip_actions:
+            _check_actions(path, arrays["actions"], action_range)
         task = Task(self.environment, self.horizon) if self.environment else None
-        data = self._prepare(path.name, arrays, box, task)
-        check_task_fits(data)
+        data = self._prepare(path.name, arrays, action_range, task)
+        if task is not None:
+            _check_task_fits(data, task)
         return data
+
+
+def _check_actions(path: Path, actions: np.ndarray, bounds: ActionRange) -> None:
+    """Refuse actions that lie outside their bounds by more than rounding explains."""
+    tolerance = 1e-6 * (bounds.high - bounds.low)
+    outside = (actions < bounds.low - tolerance) | (actions > bounds.high + tolerance)
+    if outside.any():
+        row, column = np.argwhere(outside)[0]
+        raise InputError(
+            f"{path}: actions[{row}, {column}] is {actions[row, column]:g}, outside its range. "
+            "Store the true bounds as action_low and action_high, or set clip_actions."
+        )
+
+
+def _check_task_fits(data: EpisodeData, task: Task) -> None:
+    """Refuse an environment of other sizes now, and not after training."""
+    with closing(task.make()) as environment:
+        needed = (environment.observation_space.shape[0], environment.action_space.shape[0])
+    found = (data.x_train.shape[1], data.y_train.shape[1])
+    if found != needed:
+        raise InputError(
+            f"{data.name} has {found[0]} observations and {found[1]} actions in each step, "
+            f"but {task.environment} has {needed[0]} and {needed[1]}."
+        )

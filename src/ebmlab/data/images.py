@@ -1,4 +1,4 @@
-"""Images held in memory, with labels or without, whatever file they came from."""
+"""Hold images in memory, with or without labels, whatever their source."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +22,26 @@ ARRAYS = ("x_train", "y_train", "x_test", "y_test")
 
 @dataclass(frozen=True, eq=False)
 class LabelledImages:
-    """Images as uint8 `(n, height, width, channels)`; labels as int64 indices into `class_names`."""
+    """Hold the training and test images of a classification task.
+
+    Build one with `from_arrays`, which checks and converts your arrays.
+
+    Args:
+        name: The name that records and reports show.
+        x_train: Training images, as uint8 shaped `(n, height, width, channels)`.
+        y_train: Their labels, as int64 indices into `class_names`, shaped `(n,)`.
+        x_test: Test images, like `x_train`.
+        y_test: Their labels, like `y_train`.
+        class_names: The name of each class.
+        pixel_ranges: For each dtype that the source had, the values that were read as black and white.
+        background: The colour that was put behind transparent pixels.
+
+    Example:
+        >>> x, y = np.zeros((4, 8, 8), np.uint8), np.array(["cat", "dog", "cat", "dog"])
+        >>> data = LabelledImages.from_arrays("pets", x[:2], y[:2], x[2:], y[2:])
+        >>> data.image_shape, data.class_names, data.y_train
+        ((1, 8, 8), ('cat', 'dog'), tensor([0, 1]))
+    """
 
     name: str
     x_train: Tensor
@@ -30,23 +49,36 @@ class LabelledImages:
     x_test: Tensor
     y_test: Tensor
     class_names: tuple[str, ...]
-    pixel_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)  # in which they were read
-    background: str = "white"  # and what showed through transparent pixels
+    pixel_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    background: str = "white"
 
     @classmethod
     def from_arrays(
         cls, name: str, x_train: NDArray, y_train: NDArray, x_test: NDArray, y_test: NDArray
     ) -> "LabelledImages":
-        """Check and convert arrays. Labels are whole numbers or text, and are renumbered in sorted order."""
+        """Check NumPy arrays of images and labels, and convert them.
+
+        Args:
+            name: The name that records and reports show.
+            x_train: uint8 images, shaped `(n, height, width)`, or with 1 or 3 channels first or last.
+            y_train: Whole numbers or text, shaped `(n,)` or `(n, 1)`.
+            x_test: Test images of the same size.
+            y_test: Their labels. Every class needs both training and test images.
+
+        Returns:
+            The images with their channels last, and the classes numbered from 0 in sorted order.
+        """
         check_size(name, x_train.size + x_test.size)
         if not x_train.dtype == x_test.dtype == np.uint8:
             raise InputError(
                 f"{name} must be uint8 pixels from 0 to 255, not {x_train.dtype} and {x_test.dtype}"
             )
-        x_train, x_test = channels_last(f"{name}: x_train", x_train), channels_last(f"{name}: x_test", x_test)
+        x_train = channels_last(f"{name}: x_train", x_train)
+        x_test = channels_last(f"{name}: x_test", x_test)
         if x_train.shape[1:] != x_test.shape[1:]:
-            shapes = f"{x_train.shape[1:]} but test images are {x_test.shape[1:]}"
-            raise InputError(f"{name}: training images are {shapes}")
+            raise InputError(
+                f"{name}: training images are {x_train.shape[1:]} but test images are {x_test.shape[1:]}"
+            )
         y_train = checked_labels(name, "y_train", y_train, len(x_train))
         y_test = checked_labels(name, "y_test", y_test, len(x_test))
         classes = np.unique(y_train)
@@ -56,40 +88,101 @@ class LabelledImages:
         if unshared:
             listed = ", ".join(sorted(map(repr, unshared))[:10])
             raise InputError(f"{name}: every class needs training and test images; these lack one: {listed}")
-        arrays = (x_train, classes.searchsorted(y_train), x_test, classes.searchsorted(y_test))
-        tensors = [torch.from_numpy(np.require(array, requirements=("C", "W"))) for array in arrays]
-        return cls(name, tensors[0], tensors[1], tensors[2], tensors[3], tuple(map(str, classes)))
+        return cls(
+            name,
+            x_train=_as_tensor(x_train),
+            y_train=_as_tensor(classes.searchsorted(y_train)),
+            x_test=_as_tensor(x_test),
+            y_test=_as_tensor(classes.searchsorted(y_test)),
+            class_names=tuple(map(str, classes)),
+        )
 
     @property
     def classes(self) -> int:
+        """Return the number of classes."""
         return len(self.class_names)
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
-        """(channels, height, width), as an energy receives an image."""
+        """Return (channels, height, width), the shape in which an energy receives an image."""
         height, width, channels = self.x_train.shape[1:]
         return channels, height, width
 
     @property
     def preprocessing(self) -> Preprocessing:
-        return Preprocessing(classes=list(self.class_names), pixel_ranges=_unusual(self.pixel_ranges))
+        """Describe what a trained model must remember to read new images and name their classes."""
+        return Preprocessing(classes=list(self.class_names), pixel_ranges=_ranges_to_store(self.pixel_ranges))
 
     @cached_property
     def digest(self) -> str:
+        """Hash the images and their labels."""
         return digest(*(getattr(self, key).numpy() for key in ARRAYS))
 
     def for_validation(self, share: float = 0.1) -> "LabelledImages":
-        """The set for tuning: a fixed share of each class's training images replaces the test images."""
+        """Return the data for tuning, in which some of the training images replace the test images.
+
+        Args:
+            share: The share of each class to hold out. The same images are held out for every seed.
+        """
         held = held_out_rows(self.name, self.y_train, self.class_names, share, "validation")
         x, y = self.x_train, self.y_train
         name = f"{self.name} (validation)"
         return LabelledImages(name, x[~held], y[~held], x[held], y[held], self.class_names)
 
 
+@dataclass(frozen=True)
+class ImageSet:
+    """Hold three splits of unlabelled images, for generation.
+
+    Args:
+        name: The name that records and reports show.
+        train: Training images, as uint8 shaped `(n, channels, height, width)`.
+        validation: Validation images, like `train`.
+        test: Test images, like `train`.
+        stands_in_for: The name of the missing data set that this one replaces, if any.
+        digits: Whether these are digits in MNIST's format, which the shipped digit classifier can read.
+        pixel_ranges: For each dtype that the source had, the values that were read as black and white.
+        background: The colour that was put behind transparent pixels.
+
+    Example:
+        >>> images = torch.randint(256, (100, 3, 16, 16), dtype=torch.uint8)
+        >>> data = ImageSet("noise", images[:80], images[80:90], images[90:])
+        >>> data.test.shape
+        torch.Size([10, 3, 16, 16])
+    """
+
+    name: str
+    train: Tensor
+    validation: Tensor
+    test: Tensor
+    stands_in_for: str | None = None
+    digits: bool = False
+    pixel_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    background: str = "white"
+
+    @classmethod
+    def without_labels(cls, data: LabelledImages) -> "ImageSet":
+        """Drop the labels of `data`, and hold out the last tenth of its training images for validation."""
+        train = data.x_train.permute(0, 3, 1, 2)
+        test = data.x_test.permute(0, 3, 1, 2)
+        held = max(2, len(train) // 10)
+        return cls(data.name, train[:-held], train[-held:], test)
+
+    @cached_property
+    def digest(self) -> str:
+        """Hash the images."""
+        return digest(self.train, self.validation, self.test)
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        """Describe what a trained model must remember to read new images."""
+        return Preprocessing(pixel_ranges=_ranges_to_store(self.pixel_ranges))
+
+
 def held_out_rows(
     name: str, labels: Tensor, class_names: Sequence[str], share: float, purpose: str
 ) -> Tensor:
-    """A mask of `share` of each class, and at least one image. It does not depend on a run's seed."""
+    """Mark `share` of each class, leaving at least one image on each side. No run's seed affects this."""
     if not 0 < share < 1:
         raise InputError(f"the {purpose} share must lie between 0 and 1, not {share}")
     held = torch.zeros(len(labels), dtype=torch.bool)
@@ -98,11 +191,13 @@ def held_out_rows(
         if len(rows) < 2:
             raise InputError(f"{name}: class {class_name!r} needs two images to hold one out for {purpose}")
         count = min(max(round(share * len(rows)), 1), len(rows) - 1)
-        held[rows[torch.randperm(len(rows), generator=stream(0, purpose, label))[:count]]] = True
+        order = torch.randperm(len(rows), generator=stream(0, purpose, label))
+        held[rows[order[:count]]] = True
     return held
 
 
 def check_size(name: str, size: int) -> None:
+    """Refuse images that would take more than `MAX_BYTES` of memory. `size` is in bytes."""
     if size > MAX_BYTES:
         raise InputError(
             f"{name} needs {size / 2**30:.2f} GiB in memory; the limit is {MAX_BYTES / 2**30:g} GiB. "
@@ -111,12 +206,14 @@ def check_size(name: str, size: int) -> None:
 
 
 def channels_last(name: str, images: NDArray, alpha: bool = False) -> NDArray:
-    """`(n, height, width, channels)`, from grey, RGB or, with `alpha`, RGBA images in either order."""
+    """Reshape grey or RGB images to `(n, height, width, channels)`. With `alpha`, RGBA is accepted too."""
     shaped = images[..., None] if images.ndim == 3 else images
+    # An axis of length 4 is taken for the channels only if neither end has length 1 or 3.
+    channel_counts = [(1, 3), (4,)] if alpha else [(1, 3)]
     if shaped.ndim == 4 and shaped.size:
-        for channels in ((1, 3), (4,))[: 1 + alpha]:
+        for counts in channel_counts:
             for axis in (3, 1):
-                if shaped.shape[axis] in channels:
+                if shaped.shape[axis] in counts:
                     return np.moveaxis(shaped, axis, 3)
     raise InputError(
         f"{name} has shape {images.shape}; it needs (n, height, width) with at least one image, "
@@ -125,6 +222,7 @@ def channels_last(name: str, images: NDArray, alpha: bool = False) -> NDArray:
 
 
 def checked_labels(name: str, key: str, labels: NDArray, count: int) -> NDArray:
+    """Return the labels of `count` images as a vector of text or int64. `key` names the array in errors."""
     if labels.shape not in ((count,), (count, 1)):
         raise InputError(
             f"{name}: {key} has shape {labels.shape}; it needs one label for each of {count} images"
@@ -137,46 +235,27 @@ def checked_labels(name: str, key: str, labels: NDArray, count: int) -> NDArray:
     return labels.astype(np.int64)
 
 
-@dataclass(frozen=True)
-class ImageSet:
-    """Three splits of `(n, channels, height, width)` uint8 images."""
-
-    name: str
-    train: Tensor
-    validation: Tensor
-    test: Tensor
-    stands_in_for: str | None = None
-    digits: bool = False  # whether they are digits in MNIST's frame, which the shipped classifier can read
-    pixel_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)  # in which they were read
-    background: str = "white"  # and what showed through transparent pixels
-
-    @classmethod
-    def without_labels(cls, data: LabelledImages) -> "ImageSet":
-        """Views of the same images, with the last tenth of the training images held out for validation."""
-        train, test = (images.permute(0, 3, 1, 2) for images in (data.x_train, data.x_test))
-        held = max(2, len(train) // 10)
-        return cls(data.name, train[:-held], train[-held:], test)
-
-    @cached_property
-    def digest(self) -> str:
-        return digest(self.train, self.validation, self.test)
-
-    @property
-    def preprocessing(self) -> Preprocessing:
-        return Preprocessing(pixel_ranges=_unusual(self.pixel_ranges))
-
-
-def _unusual(ranges: Mapping[str, Sequence[float]]) -> dict[str, list[float]]:
-    return {kind: [*map(float, ends)] for kind, ends in ranges.items() if (kind, *ends) != ("uint8", 0, 255)}
-
-
 def to_pixels(images: Tensor) -> Tensor:
-    """uint8 to floats in [-1, 1]: the one conversion for training and for scoring."""
+    """Convert uint8 images to floats in [-1, 1]. Training and scoring share this one conversion."""
     return images.float() / 127.5 - 1
 
 
 def to_bytes(pixels: Tensor) -> Tensor:
-    """The inverse of `to_pixels`, so that generated images are scored exactly as real ones are."""
+    """Invert `to_pixels`, so that generated images are scored exactly as real ones are."""
     if not (pixels.abs() <= 1).all():
         raise InputError(f"pixels must lie in [-1, 1], but reach {float(pixels.abs().max()):g}")
     return ((pixels + 1) * 127.5).round().to(torch.uint8).cpu()
+
+
+def _as_tensor(array: NDArray) -> Tensor:
+    """Share the array's memory, unless it must be copied to be contiguous and writable."""
+    return torch.from_numpy(np.require(array, requirements=("C", "W")))
+
+
+def _ranges_to_store(ranges: Mapping[str, Sequence[float]]) -> dict[str, list[float]]:
+    """Return the pixel ranges as plain lists, without that of ordinary 8-bit images, which is assumed."""
+    return {
+        dtype: [float(black), float(white)]
+        for dtype, (black, white) in ranges.items()
+        if (dtype, black, white) != ("uint8", 0, 255)
+    }

@@ -1,4 +1,4 @@
-"""MNIST, from its idx files, and scikit-learn's digits as its stand-in."""
+"""Download and read MNIST, and offer scikit-learn's digits as a stand-in for it."""
 
 import gzip
 import math
@@ -20,7 +20,7 @@ MIRRORS = (
     "https://ossci-datasets.s3.amazonaws.com/mnist/",
     "https://storage.googleapis.com/cvdf-datasets/mnist/",
 )
-# Each file's shape, the published MD5 of its archive, and the CRC-32 of its content.
+# For each file: its array's shape, the published MD5 of its archive, and the CRC-32 of its content.
 FILES = {
     "train-images-idx3-ubyte": ((60000, 28, 28), "f68b3c2dcbeaaa9fbdd348bbdeb94873", 0xE9F4D8B3),
     "train-labels-idx1-ubyte": ((60000,), "d53e105ee54ea40749a09fcbcd1e9432", 0xE0CB4AD2),
@@ -30,21 +30,22 @@ FILES = {
 
 
 def read_mnist(data_dir: Path, mirrors: Sequence[str] = MIRRORS) -> tuple[NDArray[np.uint8], ...]:
-    """Return (x_train, y_train, x_test, y_test), with images as `(n, 28, 28)`.
+    """Return (x_train, y_train, x_test, y_test), with images shaped `(n, 28, 28)`.
 
     The files may be gzipped or not, in `MNIST/raw`, `MNIST` or the folder itself. Nothing is
     written unless one is missing.
     """
     data_dir = Path(data_dir)
     found = {name: _find(data_dir, name) for name in FILES}
-    # What is there is read first, so that a corrupt file is never reported as a missing one.
+    # The files that exist are read first, so that a corrupt file is never reported as a missing one.
     arrays = {name: _read_idx(path, name) for name, path in found.items() if path}
     missing = [name for name in FILES if name not in arrays]
     folder = data_dir / "MNIST" / "raw"
     for name in missing:
         urls = [f"{mirror.rstrip('/')}/{name}.gz" for mirror in mirrors]
+        _, md5, _ = FILES[name]
         try:
-            arrays[name] = _read_idx(download(folder / f"{name}.gz", urls, f"md5:{FILES[name][1]}"), name)
+            arrays[name] = _read_idx(download(folder / f"{name}.gz", urls, f"md5:{md5}"), name)
         except MissingDataError as error:
             wanted = ", ".join(f"{name}.gz" for name in missing if name not in arrays)
             raise MissingDataError(f"MNIST needs {wanted} (gzipped or not) in {folder}. {error}") from None
@@ -59,6 +60,7 @@ def _find(data_dir: Path, name: str) -> Path | None:
 
 
 def _read_idx(path: Path, name: str) -> NDArray[np.uint8]:
+    """Read one of MNIST's files, and check its size and checksum."""
     shape, _, crc = FILES[name]
     header_size = 4 + 4 * len(shape)
     size = header_size + math.prod(shape)
@@ -76,9 +78,18 @@ def _read_idx(path: Path, name: str) -> NDArray[np.uint8]:
 
 @dataclass(frozen=True)
 class Mnist:
-    """MNIST, with the last `validation` training images held out.
+    """Load the MNIST digits without their labels, for generation.
 
-    With `stand_in`, missing files give scikit-learn's digits under their own name, not an error.
+    Args:
+        validation: How many of the last training images to hold out for validation.
+        stand_in: Whether to load `BundledDigits`, under that set's own name, if MNIST is missing and
+            cannot be downloaded. Otherwise that is an error.
+        mirrors: The addresses of folders that hold MNIST's gzipped files, which are tried in order.
+
+    Example:
+        >>> data = Mnist().load("data")
+        >>> data.train.shape, len(data.validation), len(data.test)
+        (torch.Size([55000, 1, 28, 28]), 5000, 10000)
     """
 
     kind: ClassVar = "image data"
@@ -93,29 +104,59 @@ class Mnist:
             raise InputError(f"validation must be from 2 to 30000 images, not {self.validation}")
 
     def load(self, data_dir: Path) -> ImageSet:
+        """Read the images, and download them first if they are missing.
+
+        Args:
+            data_dir: The folder that holds MNIST's four idx files, in `MNIST/raw`, in `MNIST` or directly.
+
+        Returns:
+            Three splits of uint8 images, each shaped `(n, 1, 28, 28)`.
+
+        Raises:
+            MissingDataError: A file is missing and could not be downloaded, and `stand_in` is false.
+            InputError: A file is damaged.
+        """
         try:
             x_train, _, x_test, _ = read_mnist(data_dir, self.mirrors)
         except MissingDataError:
             if not self.stand_in:
                 raise
             return replace(BundledDigits().load(data_dir), stands_in_for="MNIST")
-        train, test = (torch.from_numpy(images)[:, None] for images in (x_train, x_test))
+        train = torch.from_numpy(x_train)[:, None]
+        test = torch.from_numpy(x_test)[:, None]
         return ImageSet("MNIST", train[: -self.validation], train[-self.validation :], test, digits=True)
 
 
 @dataclass(frozen=True)
 class BundledDigits:
-    """The 1,797 8×8 digits that scikit-learn ships (Alpaydin and Kaynak), enlarged to MNIST's frame."""
+    """Load the 1,797 digits that come with scikit-learn (Alpaydin and Kaynak). They need no download.
+
+    The 8 × 8 images are enlarged, smoothed and padded to MNIST's 28 × 28 pixels.
+
+    Example:
+        >>> BundledDigits().load(".").train.shape
+        torch.Size([1197, 1, 28, 28])
+    """
 
     kind: ClassVar = "image data"
 
     def load(self, data_dir: Path) -> ImageSet:
+        """Load and enlarge the digits.
+
+        Args:
+            data_dir: Unused, because scikit-learn has the file.
+
+        Returns:
+            1,197 training, 200 validation and 400 test images, as uint8 shaped `(n, 1, 28, 28)`.
+        """
         from sklearn.datasets import load_digits  # slow to import, and seldom needed
 
-        # Whole-number arithmetic, so that every machine gets the same pixels and the same run ids.
+        # Integer arithmetic gives every machine the same pixels, and so the same run ids.
         small = torch.from_numpy(load_digits().images).long()[:, None]
         blocks = small.repeat_interleave(3, -1).repeat_interleave(3, -2)
-        sums = torch.nn.functional.pad(blocks, (3, 3, 3, 3)).unfold(2, 3, 1).unfold(3, 3, 1).sum((-1, -2))
+        padded = torch.nn.functional.pad(blocks, (3, 3, 3, 3))
+        # Average each 3 × 3 window, and rescale from [0, 16] to [0, 255].
+        sums = padded.unfold(2, 3, 1).unfold(3, 3, 1).sum((-1, -2))
         images = (sums * 255 // (9 * 16)).to(torch.uint8)
         train, validation, test = images.split([1197, 200, 400])
         return ImageSet("scikit-learn digits", train, validation, test, digits=True)
@@ -123,7 +164,18 @@ class BundledDigits:
 
 @dataclass(frozen=True)
 class LabelledMnist:
-    """The digits of LeCun, Cortes and Burges. In five tasks they are split MNIST."""
+    """Load the MNIST digits (LeCun, Cortes and Burges) with their labels.
+
+    Divided into five tasks, they are the split MNIST benchmark.
+
+    Args:
+        mirrors: The addresses of folders that hold MNIST's gzipped files, which are tried in order.
+
+    Example:
+        >>> data = LabelledMnist().load("data")
+        >>> data.x_train.shape, data.classes
+        (torch.Size([60000, 28, 28, 1]), 10)
+    """
 
     kind: ClassVar[str] = "labelled images"
     provenance: ClassVar[tuple[str, ...]] = ("mirrors",)
@@ -131,4 +183,16 @@ class LabelledMnist:
     mirrors: tuple[str, ...] = tuple(MIRRORS)
 
     def load(self, data_dir: Path) -> LabelledImages:
+        """Read the images and labels, and download them first if they are missing.
+
+        Args:
+            data_dir: The folder that holds MNIST's four idx files, in `MNIST/raw`, in `MNIST` or directly.
+
+        Returns:
+            60,000 training and 10,000 test images, as uint8 shaped `(n, 28, 28, 1)`, with their labels.
+
+        Raises:
+            MissingDataError: A file is missing, and could not be downloaded.
+            InputError: A file is damaged.
+        """
         return LabelledImages.from_arrays("MNIST", *read_mnist(data_dir, self.mirrors))

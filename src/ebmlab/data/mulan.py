@@ -19,7 +19,7 @@ SUBSET_FILES = {
     "mediamill_subset-test.arff": "mediamill_reduced/mediamill-test.arff",
     "mediamill_subset.xml": "mediamill/mediamill.xml",
 }
-# The rows of each file, then the numbers of features and labels.
+# For each set: the number of rows in each of its files, the number of features and the number of labels.
 SHAPES = {
     "yeast": ((1500, 917), 103, 14),
     "scene": ((1211, 1196), 294, 6),
@@ -52,9 +52,20 @@ SHA256_PREFIXES = {
 
 @dataclass(frozen=True)
 class Mulan:
-    """A Mulan set with its own split. cal500 has none, and gets a fixed 80/20 split.
+    """Load one of the Mulan multilabel benchmark sets, with its published split.
 
-    `urls` are mirrors of the publisher's data folder; None means the publisher's own.
+    cal500 has no published split, and gets a fixed one with 20% of its rows for testing.
+
+    Args:
+        name: "yeast", "scene", "birds", "emotions", "cal500", "mediamill" or "mediamill_subset".
+        drop_unlabelled: Whether to leave out the rows that have no label.
+        standardise: Whether to scale each feature by the training rows' mean and standard deviation.
+        urls: Mirrors of the publisher's data folder. By default, the publisher's own is used.
+
+    Example:
+        >>> data = Mulan("emotions").load("data")
+        >>> data.x_train.shape, data.y_test.shape
+        ((391, 72), (202, 6))
     """
 
     kind: ClassVar[str] = "multilabel data"
@@ -69,25 +80,40 @@ class Mulan:
         if self.name not in SHAPES:
             raise InputError(f"There is no Mulan set {self.name!r}. Choose one of: {', '.join(SHAPES)}.")
         if self.name == "mediamill" and self.urls:
-            raise InputError("mediamill has no known checksum and is never downloaded, so urls has no use.")
+            raise InputError("mediamill has no known checksum and is never downloaded. Remove urls.")
 
     def load(self, data_dir: Path) -> MultilabelData:
+        """Read the set, and download it first if it is missing.
+
+        Args:
+            data_dir: The folder that holds `multilabel/<name>/`, with the set's ARFF and XML files.
+
+        Returns:
+            Features `x_train` and `x_test`, shaped `(rows, features)`, and labels `y_train` and `y_test`,
+            shaped `(rows, labels)`. All are float32 arrays.
+
+        Raises:
+            MissingDataError: A file is missing, and could not be downloaded.
+            InputError: A file is damaged, or holds other data.
+        """
         sizes, features, labels = SHAPES[self.name]
-        endings = ("-train.arff", "-test.arff", ".xml") if len(sizes) == 2 else (".arff", ".xml")
-        files = [Path(data_dir) / "multilabel" / self.name / f"{self.name}{ending}" for ending in endings]
-        self._fetch(files)
-        tables = [read_arff(file.expanduser(), labels=files[-1], ignore=()) for file in files[:-1]]
+        folder = Path(data_dir) / "multilabel" / self.name
+        endings = ("-train.arff", "-test.arff") if len(sizes) == 2 else (".arff",)
+        arff_files = [folder / f"{self.name}{ending}" for ending in endings]
+        xml_file = folder / f"{self.name}.xml"
+        self._download_missing([*arff_files, xml_file])
+        tables = [read_arff(file.expanduser(), labels=xml_file, ignore=()) for file in arff_files]
         for table, size in zip(tables, sizes, strict=True):
             # Other data must never be scored under a benchmark's name.
-            found = len(table.values), len(table.features), len(table.labels)
+            found = (len(table.values), len(table.features), len(table.labels))
             if found != (size, features, labels):
                 raise InputError(
-                    f"{table.path} is not Mulan's file: its rows, features and labels number {found}, not "
-                    f"{size, features, labels}. Replace it, or read it with data=file."
+                    f"{table.path} is not Mulan's file: its numbers of rows, features and labels are "
+                    f"{found}, not {size, features, labels}. Replace it, or read it with data=file."
                 )
-        return prepare(self.name, tables, self.drop_unlabelled, self.standardise)
+        return prepare(self.name, tables, drop_unlabelled=self.drop_unlabelled, standardise=self.standardise)
 
-    def _fetch(self, files: list[Path]) -> None:
+    def _download_missing(self, files: list[Path]) -> None:
         missing = [file for file in files if not file.exists()]
         wanted = f"{', '.join(file.name for file in missing)} in {files[0].parent}"
         if missing and self.name == "mediamill":
@@ -97,11 +123,10 @@ class Mulan:
                 "data=mediamill_subset is a 2,000-row sample, whose scores are not comparable."
             )
         publisher = SUBSET if self.name == "mediamill_subset" else MULAN
+        mirrors = [publisher] if self.urls is None else self.urls
         for file in missing:
             remote = SUBSET_FILES.get(file.name, f"{self.name}/{file.name}")
-            urls = [
-                f"{url.rstrip('/')}/{remote}" for url in ([publisher] if self.urls is None else self.urls)
-            ]
+            urls = [f"{mirror.rstrip('/')}/{remote}" for mirror in mirrors]
             try:
                 download(file, urls, f"sha256:{SHA256_PREFIXES[file.name]}")
             except MissingDataError as error:

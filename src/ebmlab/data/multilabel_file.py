@@ -13,10 +13,31 @@ from ebmlab.files.tables.formats import read_tables
 
 @dataclass(frozen=True)
 class MultilabelFile:
-    """A user's file, with `test_path` or else a fixed `test_share` of its rows (0.2) as the test set.
+    r"""Load your own multilabel data from an ARFF, CSV, LIBSVM or npz file.
 
-    `labels`, `format`, `decimal`, `nominal` and `ignore` are those of `read_multilabel`.
-    Without `standardise_sparse`, a column that is 0/1 or mostly zero is scaled by its nonzero values.
+    Nominal features become indicator columns, and missing values become the training rows' mean.
+
+    Args:
+        path: The file.
+        labels: A Mulan XML file, the labels' names, or how many of the last columns are labels.
+            LIBSVM, npz and MEKA files do not need it, nor does an ARFF file with its XML file beside it.
+        test_path: A test file with the same columns. Without one, rows of `path` are held out.
+        test_share: The share of rows to hold out when there is no `test_path`. The default is 0.2.
+        drop_unlabelled: Whether to leave out the rows that have no label.
+        standardise: Whether to scale each feature by the training rows' mean and standard deviation.
+        format: "arff", "csv", "libsvm" or "npz", where the file's name does not say.
+        decimal: "." or ",", for a CSV file whose numbers do not show which it uses.
+        nominal: CSV columns that hold categories, although they look like numbers.
+        ignore: ARFF or CSV columns to leave out, such as identifiers.
+        standardise_sparse: If false, a column that is 0/1 or mostly zero is divided by the size of its
+            nonzero values, and not by its standard deviation.
+
+    Example:
+        >>> _ = Path("train.csv").write_text("size,colour,cheap\n1,red,1\n5,blue,0\n3,green,1\n")
+        >>> _ = Path("test.csv").write_text("size,colour,cheap\n2,red,1\n")
+        >>> data = MultilabelFile("train.csv", labels=["cheap"], test_path="test.csv").load(".")
+        >>> data.x_train.shape, data.y_test.shape
+        ((3, 4), (1, 1))
     """
 
     kind: ClassVar[str] = "multilabel data"
@@ -41,11 +62,26 @@ class MultilabelFile:
             raise InputError(f"test_share is {self.test_share}, but must lie between 0 and 1.")
 
     def load(self, data_dir: Path) -> MultilabelData:
+        """Read, split and scale the data.
+
+        Args:
+            data_dir: Unused, because `path` says where the file is.
+
+        Returns:
+            Features `x_train` and `x_test`, shaped `(rows, features)`, and labels `y_train` and `y_test`,
+            shaped `(rows, labels)`. All are float32 arrays.
+
+        Raises:
+            InputError: A file is missing, broken, ambiguous or too large.
+        """
         paths = [Path(path).expanduser() for path in (self.path, self.test_path) if path is not None]
-        if len({path.resolve() for path in paths}) < len(paths):
+        if len(paths) == 2 and paths[0].resolve() == paths[1].resolve():
             raise InputError(f"path and test_path are both {self.path}. Omit test_path to hold rows out.")
-        tables = read_tables(paths, self.labels, self.format, self.decimal, self.nominal, self.ignore)
-        share = self.test_share or TEST_SHARE
         return prepare(
-            paths[0].name, tables, self.drop_unlabelled, self.standardise, share, self.standardise_sparse
+            paths[0].name,
+            read_tables(paths, self.labels, self.format, self.decimal, self.nominal, self.ignore),
+            drop_unlabelled=self.drop_unlabelled,
+            standardise=self.standardise,
+            standardise_sparse=self.standardise_sparse,
+            test_share=self.test_share or TEST_SHARE,
         )

@@ -1,6 +1,7 @@
-"""Split, impute and scale parsed tables."""
+"""Split, impute and scale parsed tables, as both the Mulan sets and a user's file need."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,62 +16,96 @@ from ebmlab.files.tables.table import ParsedTable
 TEST_SHARE = 0.2
 
 
+class _Examples(NamedTuple):
+    """Hold unscaled features and their labels."""
+
+    x: NDArray[np.float64]
+    y: NDArray[np.int64]
+
+    def select(self, rows: NDArray[np.bool_]) -> "_Examples":
+        return _Examples(self.x[rows], self.y[rows])
+
+
 def prepare(
     name: str,
     tables: Sequence[ParsedTable],
+    *,
     drop_unlabelled: bool,
     standardise: bool,
-    test_share: float = TEST_SHARE,
     standardise_sparse: bool = True,
+    test_share: float = TEST_SHARE,
 ) -> MultilabelData:
-    """Split one table or take two, drop unlabelled rows, then impute and scale as the training rows say."""
-    parts = [(table.feature_array(tables[0]), table.label_array()) for table in tables]
+    """Turn tables into data for training. Missing values and scales come from the training rows alone.
+
+    `tables` holds a training and a test table, or one table of which `test_share` is held out.
+    The other arguments are those of `MultilabelFile`.
+    """
+    parts = [_Examples(table.feature_array(reference=tables[0]), table.label_array()) for table in tables]
     if len(parts) == 1:
-        x, y = parts[0]
-        held_out = held_out_mask(len(x), test_share)
-        parts = [(x[~held_out], y[~held_out]), (x[held_out], y[held_out])]
-    kept = [(y.sum(axis=1) > 0) | (not drop_unlabelled) for _, y in parts]
-    for role, rows in zip(("training", "test"), kept, strict=True):
-        if not rows.any():
-            cause = "none of them has a label" if len(rows) else f"test_share is {test_share}"
-            raise InputError(f"{name} leaves no {role} rows: {cause}.")
-    (x_train, y_train), (x_test, y_test) = (
-        (x[rows], y[rows]) for (x, y), rows in zip(parts, kept, strict=True)
-    )
-    preprocessing = _preprocessing(tables[0], x_train, standardise, standardise_sparse)
-    arrays = [
-        rescale(x_train, preprocessing),
-        y_train.astype("f4"),
-        rescale(x_test, preprocessing),
-        y_test.astype("f4"),
-    ]
-    if not all(np.isfinite(array).all() for array in arrays):
+        parts = _hold_out(name, parts[0], test_share)
+    train, dropped_train = _kept_rows(name, "training", parts[0], drop_unlabelled)
+    test, dropped_test = _kept_rows(name, "test", parts[1], drop_unlabelled)
+
+    preprocessing = _fit_preprocessing(tables[0], train.x, standardise, standardise_sparse)
+    x_train, x_test = rescale(train.x, preprocessing), rescale(test.x, preprocessing)
+    y_train, y_test = train.y.astype(np.float32), test.y.astype(np.float32)
+    if not (np.isfinite(x_train).all() and np.isfinite(x_test).all()):
         raise InputError(f"{name} has features too large for float32. Rescale them.")
-    names, dropped = tables[0].label_names, (int((~kept[0]).sum()), int((~kept[1]).sum()))
     return MultilabelData(
-        name, arrays[0], arrays[1], arrays[2], arrays[3], names, *dropped, digest(*arrays), preprocessing
+        name=name,
+        x_train=x_train,
+        y_train=y_train,
+        x_test=x_test,
+        y_test=y_test,
+        label_names=tables[0].label_names,
+        dropped_train=dropped_train,
+        dropped_test=dropped_test,
+        digest=digest(x_train, y_train, x_test, y_test),
+        preprocessing=preprocessing,
     )
 
 
-def _preprocessing(
+def _hold_out(name: str, examples: _Examples, test_share: float) -> list[_Examples]:
+    """Split one table into training and test examples."""
+    held = held_out_mask(len(examples.x), test_share, "test rows")
+    if held.all() or not held.any():
+        empty = "training" if held.all() else "test"
+        raise InputError(f"{name} leaves no {empty} rows: test_share is {test_share}.")
+    return [examples.select(~held), examples.select(held)]
+
+
+def _kept_rows(name: str, role: str, examples: _Examples, drop_unlabelled: bool) -> tuple[_Examples, int]:
+    """Return the examples to use, and the number that were dropped for having no label."""
+    if not drop_unlabelled:
+        return examples, 0
+    labelled = examples.y.sum(axis=1) > 0
+    if not labelled.any():
+        raise InputError(f"{name} leaves no {role} rows: none of them has a label.")
+    return examples.select(labelled), int((~labelled).sum())
+
+
+def _fit_preprocessing(
     table: ParsedTable, train: NDArray[np.float64], standardise: bool, standardise_sparse: bool
 ) -> Preprocessing:
+    """Estimate each column's fill value, shift and scale. Empty columns of `train` are set to zero."""
     from sklearn.preprocessing import StandardScaler  # slow to import
 
-    # A feature that no training row has carries no information.
-    unseen = np.isnan(train).all(axis=0)
-    train[:, unseen] = 0
+    # A feature that no training row has carries no information, so it gets an infinite scale.
+    empty = np.isnan(train).all(axis=0)
+    train[:, empty] = 0
     with np.errstate(all="ignore"):
         scaler = StandardScaler().fit(train)
-        if not standardise_sparse:
-            scaler.scale_ = sparse_aware_scales(train, scaler.scale_)
-    shift, scale = (scaler.mean_, scaler.scale_) if standardise else (np.zeros(train.shape[1]), 1.0)
+        scale = scaler.scale_ if standardise_sparse else sparse_aware_scales(train, scaler.scale_)
+    shift = scaler.mean_
+    if not standardise:
+        shift = np.zeros_like(shift)
+        scale = np.ones_like(scale)
     nominal = [column for column in table.features if column in table.categories]
     return Preprocessing(
         features=[table.names[column] for column in table.features],
         categories={table.names[column]: list(table.categories[column]) for column in nominal},
         fill=scaler.mean_.tolist(),
         shift=shift.tolist(),
-        scale=np.where(unseen, np.inf, scale).tolist(),
+        scale=np.where(empty, np.inf, scale).tolist(),
         labels=list(table.label_names),
     )

@@ -13,14 +13,22 @@ from ebmlab.files.arrays import digest
 from ebmlab.files.preprocessing import Preprocessing
 
 MAX_POINTS = 1_000_000
-BOX = (-4.0, 4.0)  # of each coordinate, as models see it
+BOX = (-4.0, 4.0)  # the range of each coordinate, as models see it
 COORDINATES = ("column 1", "column 2")
 Extent = tuple[float, float, float, float]  # left, right, bottom, top
 
 
 @dataclass(frozen=True)
 class PointSet:
-    """Three splits of `(n, 2)` points in `BOX`, which stands for `extent` in the data's own units."""
+    """Hold three splits of points on the plane, scaled into `BOX`.
+
+    Attributes:
+        name: The name that records and reports show.
+        train, validation, test: Float32 points, shaped `(n, 2)`.
+        extent: The rectangle in the data's own units that was mapped onto `BOX`.
+        true_log_density: If the density is known, a function from `(n, 2)` points to `(n,)` log densities.
+        names: The names of the two coordinates.
+    """
 
     name: str
     train: Tensor
@@ -32,16 +40,19 @@ class PointSet:
 
     @property
     def preprocessing(self) -> Preprocessing:
+        """Describe the map from the data's own units into `BOX`."""
         low, high = np.reshape(self.extent, (2, 2)).T
-        shift, scale = (low + high) / 2, (high - low) / (BOX[1] - BOX[0])
+        shift = (low + high) / 2
+        scale = (high - low) / (BOX[1] - BOX[0])
         return Preprocessing(features=list(self.names), shift=shift.tolist(), scale=scale.tolist())
 
     @cached_property
     def digest(self) -> str:
+        """Hash the points and their extent."""
         return digest(self.train, self.validation, self.test, self.extent)
 
     @property
     def log_area_ratio(self) -> float:
-        """Subtract it from a log density in `BOX` to get one in the data's units."""
+        """Return what to subtract from a log density in `BOX` to get one in the data's own units."""
         left, right, bottom, top = self.extent
         return math.log((right - left) * (top - bottom) / (BOX[1] - BOX[0]) ** 2)

@@ -18,37 +18,24 @@ from ebmlab.files.tables.delimited import read_columns
 MIN_POINTS = 20
 
 
-def read_points(
-    path: Path, columns: Sequence[str] | None = None, decimal: str | None = None
-) -> tuple[NDArray, list[str]]:
-    """An `(n, 2)` array of finite numbers, and the names of its columns."""
-    check_file(path)
-    if path.suffix.lower() == ".npy":
-        if columns or decimal:
-            raise InputError(f"columns and decimal are for CSV files, but {path} is npy.")
-        points, names, places = npy_array(path), list(COORDINATES), None
-        if points.dtype.kind not in "iuf" or points.shape[1:] != (2,):
-            raise InputError(f"{path} must hold numbers shaped (n, 2), not {points.dtype} {points.shape}.")
-    elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        points, names, places = read_columns(path, 2, columns, decimal)
-    else:
-        raise InputError(f"{path} must be a .csv, .tsv, .txt or .npy file.")
-    if len(points) > MAX_POINTS:
-        raise InputError(f"{path} has {len(points):,} points, past the limit of {MAX_POINTS:,}.")
-    if len(unsound := np.flatnonzero(~np.isfinite(points).all(1))):
-        place = f"line {places[unsound[0]]}" if places else f"row {unsound[0] + 1}"
-        raise InputError(f"{path}, {place}: a coordinate is missing or not finite.")
-    return np.array(points, np.float64), names
-
-
 @dataclass(frozen=True)
 class PointsFile:
-    """A CSV or npy file of points, split at random into 60% for training and 20% each to validate and test.
+    """Load your own points on the plane from a CSV or npy file.
+
+    60% of the points are for training, 20% for validation and 20% for testing, whatever the run's seed.
 
     Args:
+        path: A .csv, .tsv or .txt file, or a .npy file of an `(n, 2)` array. It needs 20 points or more.
         columns: The names of two CSV columns, if the file has more.
-        box: The declared (left, right, bottom, top). By default, the points' range and a sixth more each way.
+        box: The rectangle (left, right, bottom, top) on which the density is defined. By default, it is
+            the points' range, extended by a sixth on each side.
         decimal: "." or ",", for a CSV file whose numbers do not show which it uses.
+
+    Example:
+        >>> np.save("points.npy", np.random.default_rng(0).random((100, 2)))
+        >>> data = PointsFile("points.npy", box=(0, 1, 0, 1)).load(".")
+        >>> len(data.train) + len(data.validation) + len(data.test), data.extent
+        (100, (0.0, 1.0, 0.0, 1.0))
     """
 
     kind: ClassVar = "points"
@@ -60,6 +47,18 @@ class PointsFile:
     decimal: str | None = None
 
     def load(self, data_dir: Path) -> PointSet:
+        """Read, scale and split the points.
+
+        Args:
+            data_dir: Unused, because `path` says where the file is.
+
+        Returns:
+            Float32 tensors `train`, `validation` and `test`, shaped `(n, 2)`. They are scaled so that the
+            box, which is kept as `extent`, becomes [-4, 4]².
+
+        Raises:
+            InputError: The file is missing, broken or ambiguous, or has too few or too many points.
+        """
         path = Path(self.path).expanduser()
         points, names = read_points(path, self.columns, self.decimal)
         if len(points) < MIN_POINTS:
@@ -69,17 +68,43 @@ class PointsFile:
         shuffled = torch.from_numpy(np.random.default_rng(0).permutation(scaled)).float()
         held_out = len(points) // 5
         train, validation, test = shuffled.split([len(points) - 2 * held_out, held_out, held_out])
-        left, bottom, right, top = map(float, (*low, *high))
-        return PointSet(path.name, train, validation, test, (left, right, bottom, top), names=names)
+        extent = (float(low[0]), float(high[0]), float(low[1]), float(high[1]))
+        return PointSet(path.name, train, validation, test, extent, names=names)
 
     def _corners(self, path: Path, points: NDArray) -> tuple[NDArray, NDArray]:
+        """Return the lower left and the upper right corner of the box."""
         least, most = points.min(0), points.max(0)
         if (least == most).any():
             raise InputError(f"{path}: one coordinate is the same for all points, so they have no density.")
         if self.box is None:
-            return least - (most - least) / 6, most + (most - least) / 6
+            margin = (most - least) / 6
+            return least - margin, most + margin
         low, high = np.reshape(self.box, (2, 2)).T
         if (least < low).any() or (most > high).any():
             reach = f"[{least[0]:g}, {most[0]:g}, {least[1]:g}, {most[1]:g}]"
             raise InputError(f"box (left, right, bottom, top) must hold the points of {path}: {reach}.")
         return low, high
+
+
+def read_points(
+    path: Path, columns: Sequence[str] | None = None, decimal: str | None = None
+) -> tuple[NDArray, list[str]]:
+    """Return the file's points as an `(n, 2)` array of finite numbers, and the names of the two columns."""
+    check_file(path)
+    if path.suffix.lower() == ".npy":
+        if columns or decimal:
+            raise InputError(f"columns and decimal are for CSV files, but {path} is npy.")
+        points, names, lines = npy_array(path), list(COORDINATES), None
+        if points.dtype.kind not in "iuf" or points.shape[1:] != (2,):
+            raise InputError(f"{path} must hold numbers shaped (n, 2), not {points.dtype} {points.shape}.")
+    elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        points, names, lines = read_columns(path, 2, columns, decimal)
+    else:
+        raise InputError(f"{path} must be a .csv, .tsv, .txt or .npy file.")
+    if len(points) > MAX_POINTS:
+        raise InputError(f"{path} has {len(points):,} points, past the limit of {MAX_POINTS:,}.")
+    bad_rows = np.flatnonzero(~np.isfinite(points).all(1))
+    if len(bad_rows):
+        place = f"line {lines[bad_rows[0]]}" if lines else f"row {bad_rows[0] + 1}"
+        raise InputError(f"{path}, {place}: a coordinate is missing or not finite.")
+    return np.array(points, np.float64), names

@@ -1,4 +1,4 @@
-"""What to divide features by."""
+"""Choose a scale for each feature that does not magnify rare ones."""
 
 from typing import Any
 
@@ -8,17 +8,27 @@ from scipy import sparse
 
 
 def sparse_aware_scales(x: Any, deviations: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Each column's deviation, but the size of its nonzero values if it is 0/1 or over 3/4 zero.
+    """Return each column's standard deviation, or for a sparse column the size of its nonzero values.
 
-    A word in one of n rows is √n deviations from its mean. Standardised, the rarest words are the
-    cheapest for a penalised model to use, and it learns the rows by heart.
+    A column is sparse if it holds only 0 and 1, or if over three quarters of it is zero. A word that
+    occurs in one of n rows lies √n standard deviations from its mean. Standardising would make the rarest
+    words the cheapest for a penalised model to use, and it would memorise the training rows.
+
+    Args:
+        x: A dense array, with NaN for missing values, or a SciPy sparse matrix, shaped `(rows, features)`.
+        deviations: The standard deviation of each column, shaped `(features,)`.
     """
     if sparse.issparse(x):
         x = sparse.csr_array(x, dtype=np.float64)
-        known, counts, squares = x.shape[0], (x != 0).sum(0), x.multiply(x).sum(0)
+        known = x.shape[0]
+        nonzero = (x != 0).sum(0)
+        squares = x.multiply(x).sum(0)
     else:
-        known = (present := ~np.isnan(x)).sum(0)
-        counts, squares = known - (x == 0).sum(0), np.square(x, dtype=np.float64).sum(0, where=present)
-    sizes = np.sqrt(squares / np.maximum(counts, 1))
-    is_sparse = (4 * counts < known) | (counts == (x == 1).sum(0))
-    return np.where(is_sparse & (sizes > 0), sizes, deviations)
+        present = ~np.isnan(x)
+        known = present.sum(0)
+        nonzero = known - (x == 0).sum(0)
+        squares = np.square(x, dtype=np.float64).sum(0, where=present)
+    sizes = np.sqrt(squares / np.maximum(nonzero, 1))
+    mostly_zero = 4 * nonzero < known
+    binary = nonzero == (x == 1).sum(0)
+    return np.where((mostly_zero | binary) & (sizes > 0), sizes, deviations)

@@ -1,1 +1,1 @@
-"""Private support for reading and writing files. Nothing here imports torch."""
+"""Read and write files for the rest of ebmlab. This package is private. Nothing here imports torch."""

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 
 def digest(*arrays: ArrayLike) -> str:
-    """A fingerprint of a data set's values, whatever file they came from."""
+    """Hash the dtypes, shapes and values of arrays, whatever file they came from."""
     hasher = hashlib.sha256()
     for array in map(np.ascontiguousarray, arrays):
         hasher.update(f"{array.dtype}{array.shape}".encode())
@@ -18,12 +18,13 @@ def digest(*arrays: ArrayLike) -> str:
 
 
 def file_digest(path: Path) -> str:
-    """Its SHA-256. A file is read again only once it has changed."""
+    """Return a file's SHA-256. The file is read again only if it has changed."""
     status = path.stat()
     return _content_digest(path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 @lru_cache(maxsize=2**20)
-def _content_digest(path: Path, *_: int) -> str:
+def _content_digest(path: Path, *status: int) -> str:
+    """Hash a file. `status` only serves as part of the cache's key."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,4 +1,4 @@
-"""Checked downloads: mirrors in turn, a checksum, then an atomic rename."""
+"""Download a file from the first mirror that serves it with the right checksum."""
 
 import hashlib
 import socket
@@ -14,18 +14,20 @@ TIMEOUT_SECONDS = 20
 
 
 def matches(path: Path, checksum: str) -> bool:
-    """Whether the file has the checksum `algorithm:hex`; publishers may give only a prefix."""
+    """Tell whether a file has the checksum `algorithm:hex`, in which `hex` may be only a prefix."""
     algorithm, expected = checksum.split(":")
     with path.open("rb") as file:
         return hashlib.file_digest(file, algorithm).hexdigest().startswith(expected)
 
 
 def download(target: Path, urls: Sequence[str], checksum: str) -> Path:
-    """Return `target`, fetched from the first address that serves the right bytes if it is missing."""
+    """Return `target`. If it is missing, first download it from the first address that works."""
     if target.exists():
         return target
+    if offline():
+        raise _not_downloaded(target, urls, "EBMLAB_OFFLINE is set")
     failures = []
-    for url in [] if offline() else urls:
+    for url in urls:
         try:
             with replacing(target) as draft:
                 _retrieve(url, draft)
@@ -34,9 +36,12 @@ def download(target: Path, urls: Sequence[str], checksum: str) -> Path:
             return target
         except (OSError, HTTPException, ValueError, RecursionError) as error:
             failures.append(f"{url}: {error}")
-    cause = "EBMLAB_OFFLINE is set" if offline() else "; ".join(failures) or "no address is set"
+    raise _not_downloaded(target, urls, "; ".join(failures) or "no address is set")
+
+
+def _not_downloaded(target: Path, urls: Sequence[str], cause: str) -> MissingDataError:
     source = f" from {urls[0]}" if urls else ""
-    raise MissingDataError(f"{target.name} was not downloaded ({cause}). Put it{source} at {target}.")
+    return MissingDataError(f"{target.name} was not downloaded ({cause}). Put it{source} at {target}.")
 
 
 def _retrieve(url: str, path: Path) -> None:

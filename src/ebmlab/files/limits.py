@@ -11,11 +11,13 @@ MAX_VALUES = 50_000_000
 
 
 def check_file(path: Path) -> None:
+    """Refuse a path that is missing, is not a file, or is too large."""
     if not path.exists():
         raise MissingDataError(f"There is no file {path}.")
     if not path.is_file():
         raise InputError(f"{path} is not a file.")
-    if (size := path.stat().st_size) > MAX_BYTES:
+    size = path.stat().st_size
+    if size > MAX_BYTES:
         raise InputError(f"{path} has {size:,} bytes, past the limit of {MAX_BYTES // 2**20} MiB.")
 
 

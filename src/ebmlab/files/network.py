@@ -1,4 +1,4 @@
-"""The switch that keeps ebmlab from opening any connection."""
+"""Read and set the environment variable that keeps ebmlab from opening any connection."""
 
 import os
 from collections.abc import Iterator
@@ -8,12 +8,15 @@ SWITCH = "EBMLAB_OFFLINE"
 
 
 def offline() -> bool:
+    """Tell whether connections are forbidden."""
     return os.environ.get(SWITCH, "") not in ("", "0")
 
 
 @contextmanager
 def no_downloads() -> Iterator[None]:
-    before, os.environ[SWITCH] = os.environ.get(SWITCH, ""), "1"
+    """Forbid connections within the block."""
+    before = os.environ.get(SWITCH, "")
+    os.environ[SWITCH] = "1"
     try:
         yield
     finally:

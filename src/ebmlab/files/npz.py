@@ -17,51 +17,67 @@ from ebmlab.files.limits import MAX_VALUES, check_file
 
 
 class Header(NamedTuple):
+    """Hold what an array declares about itself, before any of its values are read."""
+
     shape: tuple[int, ...]
     dtype: np.dtype
 
     @property
     def size(self) -> int:
+        """Count the values. An empty axis counts as 1, so that it cannot hide a huge one."""
         return math.prod(max(length, 1) for length in self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
 
 def npz_headers(path: Path) -> dict[str, Header]:
-    """What each array declares, so that a file can be refused before anything is allocated."""
+    """Read each array's shape and dtype, so that a file can be refused before anything is allocated."""
     headers = {}
     with _opened(path) as archive:
-        for member in (name for name in archive.namelist() if name.endswith(".npy")):
+        for member in archive.namelist():
+            if not member.endswith(".npy"):
+                continue
             with archive.open(member) as file:
-                old = npy.read_magic(file) == (1, 0)
-                shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+                if npy.read_magic(file) == (1, 0):
+                    shape, _, dtype = npy.read_array_header_1_0(file)
+                else:
+                    shape, _, dtype = npy.read_array_header_2_0(file)
             headers[member.removesuffix(".npy")] = Header(shape, dtype)
     return headers
 
 
 def npz_arrays(path: Path, keys: Iterable[str]) -> list[NDArray]:
+    """Read the arrays with exactly these names. Check their sizes with `npz_headers` first."""
     with _opened(path) as archive:
         return [npy.read_array(archive.open(f"{key}.npy"), allow_pickle=False) for key in keys]
 
 
 def read_arrays(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, np.ndarray]:
-    """The named numeric arrays of an npz file, in the order asked for. Upper and lower case are the same."""
+    """Read the named numeric arrays of an npz file, within the limits for tables. Case is ignored."""
     check_file(path)
-    headers, stored = npz_headers(path), {}
+    headers = npz_headers(path)
+    stored_names = {}
     for key in (*required, *optional):
         found = [name for name in headers if name.lower() == key.lower()]
-        if len(found) > 1 or (not found and key in required):
-            held = ", ".join(list(headers)[:12]) or "nothing"
-            raise InputError(f"{path} must hold one array called {key}, but holds {held}.")
-        if found:
-            stored[key] = found[0]
-            if (dtype := headers[found[0]].dtype).kind not in "biuf":
-                raise InputError(f"{path}: {found[0]} must be a dense array of numbers, not {dtype}.")
-    if (size := sum(headers[name].size for name in stored.values())) > MAX_VALUES:
+        if not found and key in optional:
+            continue
+        if len(found) != 1:
+            contents = ", ".join(list(headers)[:12]) or "nothing"
+            raise InputError(f"{path} must hold one array called {key}, but holds {contents}.")
+        dtype = headers[found[0]].dtype
+        if dtype.kind not in "biuf":
+            raise InputError(f"{path}: {found[0]} must be a dense array of numbers, not {dtype}.")
+        stored_names[key] = found[0]
+    size = sum(headers[name].size for name in stored_names.values())
+    if size > MAX_VALUES:
         raise InputError(f"{path} declares {size:,} values, past the limit of {MAX_VALUES:,}.")
-    return dict(zip(stored, npz_arrays(path, stored.values()), strict=True))
+    return dict(zip(stored_names, npz_arrays(path, stored_names.values()), strict=True))
 
 
 def npy_array(path: Path) -> NDArray:
-    """Mapped, so that nothing is allocated yet."""
+    """Memory-map an npy file, so that its size can be checked before anything is allocated."""
     try:
         return npy.open_memmap(path, mode="r")
     except (ValueError, OSError) as error:
@@ -70,6 +86,7 @@ def npy_array(path: Path) -> NDArray:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[ZipFile]:
+    """Open an npz file, and turn any failure to read it into an `InputError`."""
     try:
         with ZipFile(path) as archive:
             yield archive

@@ -1,4 +1,4 @@
-"""What a trained model must remember of its data, so that it takes and gives values as the user has them."""
+"""Describe a data set's preprocessing, so that a trained model works in the user's own units."""
 
 from typing import TypedDict
 
@@ -7,23 +7,36 @@ from numpy.typing import NDArray
 
 
 class Preprocessing(TypedDict, total=False):
-    """Plain values, kept in model.pt. A data set's `preprocessing` has the keys that apply to it."""
+    """Hold the plain values that model.pt keeps about the data. A data set has only the keys that apply.
 
-    features: list[str]  # the columns of a file, before any become indicators
-    categories: dict[str, list[str]]  # of the nominal ones
-    fill: list[float]  # this and the next two are for each column that the network gets
+    Attributes:
+        features: The names of a table's feature columns, before any become indicator columns.
+        categories: The categories of each nominal feature.
+        fill: For each column that the network gets, what replaces a missing value.
+        shift: For each of those columns, what is subtracted.
+        scale: For each of those columns, the divisor. It is infinite if no training row had a value.
+        labels: The names of a multilabel data set's labels.
+        classes: The names of the classes of labelled images.
+        pixel_ranges: For each dtype that the images had, the values of black and white.
+        action_low, action_high: The bounds of a policy's actions, in the environment's units.
+        target: The kind of target that a task of the bounds experiment has.
+    """
+
+    features: list[str]
+    categories: dict[str, list[str]]
+    fill: list[float]
     shift: list[float]
-    scale: list[float]  # infinite where the column was empty in training
+    scale: list[float]
     labels: list[str]
     classes: list[str]
-    pixel_ranges: dict[str, list[float]]  # black and white, for each type of number that the images had
+    pixel_ranges: dict[str, list[float]]
     action_low: list[float]
     action_high: list[float]
     target: str
 
 
 def rescale(x: NDArray[np.float64], preprocessing: Preprocessing) -> NDArray[np.float32]:
-    """Fill in and scale the columns. It overwrites `x`."""
+    """Fill in missing values and scale the columns of `x`, which is overwritten. The result is float32."""
     if "fill" in preprocessing:
         np.copyto(x, preprocessing["fill"], where=np.isnan(x))
     with np.errstate(all="ignore"):

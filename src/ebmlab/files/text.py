@@ -7,7 +7,9 @@ from ebmlab.files.limits import MAX_LINES, check_file
 
 
 def read_lines(path: Path) -> list[str]:
-    check_file(path)
+    """Return the lines of a UTF-8 file without their line ends. The file may also be a pipe."""
+    if not path.is_fifo():
+        check_file(path)
     advice = "Save it as UTF-8 (in Excel: CSV UTF-8)."
     try:
         text = path.read_text(encoding="utf-8-sig")

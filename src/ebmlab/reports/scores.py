@@ -1,7 +1,5 @@
 """`ebmlab verdict`: a verdict from anyone's table of methods, seeds and scores."""
 
-import csv
-import io
 import math
 import re
 import unicodedata
@@ -11,15 +9,17 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ebmlab.errors import InputError
+from ebmlab.files.tables.sniffing import sniff
+from ebmlab.files.text import read_lines
 from ebmlab.reports.console import make_console
 from ebmlab.reports.formats import WIDTH
 from ebmlab.reports.statistics import verdict
 from ebmlab.reports.tables import in_words
 
-SEPARATORS, HEADER_LINES, MAX_NAMED = ",;\t|", 20, 20
-# The values of a column "State" or "status", as wandb and our own CSV have them.
-LOST = ("crashed", "failed", "killed", "diverged", "collapsed")
-UNFINISHED = ("running", "pending", "unfinished")
+MAX_LISTED = 20
+# The values of a column called "State" or "status", as wandb's exports and our own CSV files have them.
+FAILED_STATES = ("crashed", "failed", "killed", "diverged", "collapsed")
+UNFINISHED_STATES = ("running", "pending", "unfinished")
 _NO_SCORE = ("", "-", "na", "n/a", "#n/a", "null", "none")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
 
@@ -44,13 +44,9 @@ def show_verdict(
     baseline, candidate = methods = list(map(_plain, methods))
     if baseline == candidate:
         raise InputError(f"the baseline and the candidate are both {baseline!r}")
-    try:
-        scores = _paired(list(_lines(path.read_text("utf-8-sig"), columns)), methods)
-    except (OSError, UnicodeError, csv.Error, InputError) as error:
-        cause = "it is not UTF-8 text: save it as CSV in UTF-8" if isinstance(error, UnicodeError) else error
-        raise InputError(f"{path}: {getattr(cause, 'strerror', cause)}") from None
+    scores = _paired(path, list(_lines(path, columns)), methods)
     found = verdict(scores[baseline].values(), scores[candidate].values(), claimed, planned, better)
-    if found.verdict in LOST:
+    if found.verdict in FAILED_STATES:
         lost = (
             f"{m}, seed {seed}"
             for m in methods
@@ -70,58 +66,62 @@ def show_verdict(
     return 0
 
 
-def _lines(text: str, columns: Sequence[str]) -> Iterator[Line]:
-    """The lines below the first that names the columns, which also shows the separator."""
-    wanted, seen = [_plain(name).casefold() for name in columns], list[str]()
-    for separator in SEPARATORS:
-        rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        for _, header in zip(range(HEADER_LINES), rows, strict=False):
-            names = [_plain(name).casefold() for name in header]
-            seen = max(seen, header, key=len)
-            if not set(wanted) <= set(names):
-                continue
-            if twice := [name for name in wanted if names.count(name) > 1]:
-                raise InputError(f"two columns are named {twice[0]!r}")
-            state = next((i for i, name in enumerate(names) if name in ("state", "status")), None)
-            for row in rows:
-                if any(cell.strip() for cell in row[len(names) :]):
-                    raise InputError(f"line {rows.line_num} has more cells than the header's {len(names)}")
-                row = list(map(_plain, row)) + [""] * (len(names) - len(row))
-                method, seed, score = (row[names.index(name)] for name in wanted)
-                # A spreadsheet writes seed 1 as 1.0 once the column has a gap.
-                seed = re.sub(r"^0*(\d+)([.,]0*)?$", r"\1", seed)
-                yield Line(rows.line_num, method, seed, score, "" if state is None else row[state].casefold())
-            return
-    lacking = [c for c in columns if _plain(c).casefold() not in (_plain(name).casefold() for name in seen)]
-    raise InputError(
-        f"there is no column {(lacking or columns)[0]!r}. "
-        f"--method, --seed and --score choose among: {_some(seen)}"
-    )
+def _lines(path: Path, columns: Sequence[str]) -> Iterator[Line]:
+    """Yield the rows below the first one that names all the columns."""
+    wanted = [_plain(name).casefold() for name in columns]
+
+    def is_header(cells: list[str]) -> bool:
+        return set(wanted) <= {_plain(cell).casefold() for cell in cells}
+
+    text = sniff(path, read_lines(path), is_header)
+    sample = text.sample()
+    header = next((row for row in sample if is_header(row.cells)), None)
+    if header is None:
+        widest = max((row.cells for row in sample), key=len, default=[])
+        present = {_plain(cell).casefold() for cell in widest}
+        missing = next(name for name in columns if _plain(name).casefold() not in present)
+        raise InputError(
+            f"{path} has no column {missing!r}. --method, --seed and --score choose among: {_some(widest)}"
+        )
+    names = [_plain(cell).casefold() for cell in header.cells]
+    if twice := [name for name in wanted if names.count(name) > 1]:
+        raise InputError(f"{path}: two columns are named {twice[0]!r}")
+    state = next((i for i, name in enumerate(names) if name in ("state", "status")), None)
+    for line, cells in text.rows():
+        if line <= header.line:
+            continue
+        if any(cells[len(names) :]):
+            raise InputError(f"{path}, line {line} has more cells than the header's {len(names)}")
+        cells = list(map(_plain, cells)) + [""] * (len(names) - len(cells))
+        method, seed, score = (cells[names.index(name)] for name in wanted)
+        # A spreadsheet writes seed 1 as 1.0 once the column has a gap.
+        seed = re.sub(r"^0*(\d+)([.,]0*)?$", r"\1", seed)
+        yield Line(line, method, seed, score, "" if state is None else cells[state].casefold())
 
 
-def _paired(lines: list[Line], methods: Sequence[str]) -> dict[str, dict[str, float | None]]:
+def _paired(path: Path, lines: list[Line], methods: Sequence[str]) -> dict[str, dict[str, float | None]]:
     """Each method's scores by seed, in one order."""
     found: dict[str, dict[str, Line]] = {method: {} for method in methods}
     for line in (line for line in lines if line.method in found):
-        where = f"line {line.number}: {line.method}"
+        where = f"{path}, line {line.number}: {line.method}"
         if not line.seed:
             raise InputError(f"{where} has no seed")
-        elif line.state in UNFINISHED:
+        elif line.state in UNFINISHED_STATES:
             raise InputError(f"{where} is still {line.state} for seed {line.seed}")
         elif (first := found[line.method].setdefault(line.seed, line)) is not line:
             raise InputError(f"{where} has seed {line.seed} again, after line {first.number}")
     for method, other in (methods, methods[::-1]):
         if not found[method]:
             choices = list(dict.fromkeys(line.method for line in lines if line.method))
-            raise InputError(f"there is no method {method!r}. The methods: {_some(choices)}")
+            raise InputError(f"{path} has no method {method!r}. The methods: {_some(choices)}")
         if missing := [seed for seed in found[other] if seed not in found[method]]:
-            raise InputError(f"{method} lacks seed {_some(missing)}, which {other} has")
+            raise InputError(f"{path}: {method} lacks seed {_some(missing)}, which {other} has")
     used = [line for by_seed in found.values() for line in by_seed.values()]
-    scores = dict(zip(used, _numbers(used), strict=True))
+    scores = dict(zip(used, _numbers(path, used), strict=True))
     return {method: {seed: scores[found[method][seed]] for seed in found[methods[0]]} for method in methods}
 
 
-def _numbers(lines: list[Line]) -> Iterator[float | None]:
+def _numbers(path: Path, lines: list[Line]) -> Iterator[float | None]:
     """None for a seed that failed. Scores that have only one reading show what a comma means."""
     texts = {line: line.score for line in lines if line.score.casefold() not in _NO_SCORE}
     percent, column = all(text.endswith("%") for text in texts.values()), "\n".join(texts.values())
@@ -133,7 +133,7 @@ def _numbers(lines: list[Line]) -> Iterator[float | None]:
         decimal = any("," in text and not _THOUSANDS.fullmatch(text) for text in texts.values())
         thousands, point = "", "," if decimal and "." not in column else "."
     for line in lines:
-        if line not in texts or line.state in LOST:
+        if line not in texts or line.state in FAILED_STATES:
             yield None
             continue
         text = (line.score.removesuffix("%") if percent else line.score).replace("−", "-")
@@ -141,7 +141,7 @@ def _numbers(lines: list[Line]) -> Iterator[float | None]:
             yield float(re.sub(rf"(?<=\d)[ {thousands}](?=\d{{3}}(?!\d))", "", text).replace(point, "."))
         except ValueError:
             raise InputError(
-                f"line {line.number}: the score {line.score!r} is not a plain number, such as 1234.5"
+                f"{path}, line {line.number}: the score {line.score!r} is not a plain number, such as 1234.5"
             ) from None
 
 
@@ -151,5 +151,5 @@ def _plain(text: str) -> str:
 
 
 def _some(names: Sequence[str], between: str = ", ") -> str:
-    more = len(names) - MAX_NAMED
-    return between.join(names[:MAX_NAMED]) + f" and {more:,} more" * (more > 0) or "none"
+    more = len(names) - MAX_LISTED
+    return between.join(names[:MAX_LISTED]) + f" and {more:,} more" * (more > 0) or "none"

@@ -1,1 +1,1 @@
-"""Readers of tables in ARFF, CSV, LIBSVM and npz files."""
+"""Read tables from ARFF, CSV, LIBSVM and npz files."""

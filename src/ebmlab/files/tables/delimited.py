@@ -1,6 +1,5 @@
 """CSV as programs and spreadsheets save it, and what each cell means: a number, a missing value or a word."""
 
-import csv
 import re
 import unicodedata
 from collections import Counter
@@ -13,15 +12,9 @@ import numpy as np
 
 from ebmlab.errors import InputError
 from ebmlab.files.limits import check_shape
-from ebmlab.files.tables.table import (
-    TRUTH,
-    Labels,
-    ParsedTable,
-    label_columns,
-    label_count,
-    named_columns,
-    tidy,
-)
+from ebmlab.files.tables.names import Labels, label_columns, label_count, named_columns, tidy
+from ebmlab.files.tables.sniffing import SAMPLE_ROWS, CsvRow, sniff, spaces_as_tabs
+from ebmlab.files.tables.table import TRUTH, ParsedTable
 from ebmlab.files.text import read_lines
 
 MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null"}
@@ -43,9 +36,6 @@ TO_PYTHON = {
     for mark, grouping in GROUPING.items()
 }
 
-# The comma is last because it loses ties: it also occurs within numbers.
-DELIMITERS = "\t;|,"
-SAMPLE_ROWS = 50
 # pandas' name for the nameless first column in which it, and R, number the rows.
 ROW_NUMBERS = "Unnamed: 0"
 
@@ -157,11 +147,9 @@ class Sheet:
     """A file's table: its columns' names, and its rows without any titles above them."""
 
     def __init__(self, path: Path, lines: list[str], is_header: Callable[[list[str]], bool]) -> None:
-        self.path, self.lines = path, lines
-        if hint := re.fullmatch(r'"?sep=(.)"?[,;\t]*', self.lines[0]):
-            self.lines[0] = ""
-        self.delimiter = hint[1] if hint else _delimiter(path, self.lines)
-        sample = list(islice(_rows(path, self.lines, self.delimiter), SAMPLE_ROWS))
+        self.text = sniff(path, lines)
+        self.path, self.lines, self.delimiter = self.text
+        sample = self.text.sample()
         if not sample:
             raise InputError(f"{path} has no data rows.")
         self.names, self.span, self.start = _layout(path, sample, is_header)
@@ -171,7 +159,7 @@ class Sheet:
         self.row_numbers = [0] if self.names[0] == ROW_NUMBERS else []
 
     def body(self) -> Iterator[NumberedCells]:
-        rows = _rows(self.path, self.lines, self.delimiter)
+        rows = self.text.rows()
         return (_fit(self.path, row, self.span) for row in rows if row[0] >= self.start)
 
     def decimal_mark(self, skipped: set[int]) -> str:
@@ -193,13 +181,6 @@ class Sheet:
 def check_decimal(decimal: str | None) -> None:
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal is {decimal!r}, but must be '.' or ','.")
-
-
-def spaces_as_tabs(lines: list[str]) -> list[str]:
-    """For a file with no other delimiter, as numpy.savetxt writes by default."""
-    if any(re.search(f"[{DELIMITERS}]", line) for line in lines):
-        return lines
-    return ["\t".join(line.removeprefix("# ").split()) for line in lines]
 
 
 def read_delimited(
@@ -240,38 +221,8 @@ def read_columns(
     return np.reshape(values, (-1, count)), [sheet.names[i] for i in chosen], lines
 
 
-def _rows(path: Path, lines: list[str], delimiter: str) -> Iterator[NumberedCells]:
-    """Each row that is not empty, with the number of its first line."""
-    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
-    line = 1
-    try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                if reader.line_num == len(lines) and row[-1].endswith("\n"):
-                    raise csv.Error("a quote is never closed")
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, line {line}: {error}.") from None
-
-
-def _delimiter(path: Path, lines: list[str]) -> str:
-    sample = list(islice(filter(str.strip, lines), SAMPLE_ROWS))
-
-    def rows_of_equal_width(delimiter: str) -> int:
-        check_shape(path, 1, max(line.count(delimiter) for line in sample))
-        with suppress(csv.Error):
-            widths = Counter(len(row) for row in csv.reader(sample, delimiter=delimiter) if len(row) > 1)
-            return max(widths.values(), default=0)
-        return 0
-
-    if not rows_of_equal_width(best := max(DELIMITERS, key=rows_of_equal_width)):
-        raise InputError(f"{path} has no columns separated by commas, semicolons, tabs or bars.")
-    return best
-
-
 def _layout(
-    path: Path, sample: list[NumberedCells], is_header: Callable[[list[str]], bool]
+    path: Path, sample: list[CsvRow], is_header: Callable[[list[str]], bool]
 ) -> tuple[list[str], range, int]:
     """The columns' names, their positions within a row, and the line on which the data start."""
     filled = [[column for column, cell in enumerate(row) if cell] for _, row in sample]

@@ -15,7 +15,8 @@ from ebmlab.files.npz import read_arrays
 from ebmlab.files.tables.arff import read_arff
 from ebmlab.files.tables.delimited import check_decimal, read_delimited
 from ebmlab.files.tables.libsvm import read_libsvm
-from ebmlab.files.tables.table import Labels, ParsedTable, label_count
+from ebmlab.files.tables.names import Labels, label_count
+from ebmlab.files.tables.table import ParsedTable
 from ebmlab.files.text import read_lines
 
 SUFFIXES = {
@@ -24,7 +25,7 @@ SUFFIXES = {
     "libsvm": (".svm", ".libsvm", ".svmlight"),
     "npz": (".npz",),
 }
-PACKED = (".gz", ".bz2", ".xz", ".zip", ".rar", ".7z", ".xlsx", ".xls", ".ods")
+ARCHIVES_AND_WORKBOOKS = (".gz", ".bz2", ".xz", ".zip", ".rar", ".7z", ".xlsx", ".xls", ".ods")
 LIBSVM_ROW = re.compile(r"\s*+(?:[\d,]++\s++)?(?:\d++:[^\s,:]++\s*+)++(?:#.*)?")
 
 
@@ -37,23 +38,29 @@ def read_multilabel(
     nominal: Sequence[str] = (),
     ignore: Sequence[str] = (),
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    """Read a Mulan or MEKA ARFF, LIBSVM, CSV or npz file. No row is dropped and nothing is scaled.
+    r"""Read a Mulan or MEKA ARFF, LIBSVM, CSV or npz file. No row is dropped and nothing is scaled.
 
     Args:
-        path: the file.
-        labels: a Mulan XML file, the labels' names, or how many of the last columns are labels.
-            Not needed for LIBSVM, npz, MEKA's ARFF, or an ARFF file with its XML file beside it.
+        path: The file.
+        labels: A Mulan XML file, the labels' names, or how many of the last columns are labels.
+            LIBSVM, npz and MEKA files do not need it, nor does an ARFF file with its XML file beside it.
         format: "arff", "csv", "libsvm" or "npz", where the file's name does not say.
         decimal: "." or ",", for a CSV file whose numbers do not show which it uses.
         nominal: CSV columns that hold categories, although they look like numbers.
         ignore: ARFF or CSV columns to leave out, such as identifiers.
 
     Returns:
-        X, (rows, features), with NaN for missing values and indicator columns for nominal features;
-        and Y, (rows, labels), of 0 and 1.
+        The features X, as float64 shaped `(rows, features)`, with NaN for missing values and indicator
+        columns for nominal features. And the labels Y, as int64 zeros and ones shaped `(rows, labels)`.
 
     Raises:
-        InputError: the file is absent, broken, ambiguous, not UTF-8 or too large.
+        InputError: The file is missing, broken, ambiguous, not UTF-8 or too large.
+
+    Example:
+        >>> _ = Path("tags.csv").write_text("size,weight,cheap\n1.5,,yes\n4,20,no\n")
+        >>> X, Y = read_multilabel("tags.csv", labels=1)
+        >>> X.tolist(), Y.tolist()
+        ([[1.5, nan], [4.0, 20.0]], [[1], [0]])
     """
     (table,) = read_tables([Path(path)], labels, format, decimal, nominal, ignore)
     return table.feature_array(), table.label_array()
@@ -68,11 +75,13 @@ def read_tables(
     ignore: Sequence[str] = (),
 ) -> list[ParsedTable]:
     """Read the parts of one data set, such as its training and test files."""
-    label_count(labels)
+    label_count(labels)  # refuses an invalid value before any file is read
     if format is not None and format not in SUFFIXES:
         raise InputError(f"format is {format!r}, but must be one of {', '.join(SUFFIXES)}.")
     check_decimal(decimal)
     paths = [path.expanduser() for path in paths]
+    for path in paths:
+        check_file(path)
     format, *others = [format or file_format(path) for path in paths]
     if any(other != format for other in others):
         raise InputError(f"{paths[0]} and {paths[1]} must have the same format.")
@@ -84,7 +93,9 @@ def read_tables(
         return [read_arff(path, labels, ignore) for path in paths]
     if len(ignore):
         raise InputError(f"ignore is for ARFF and CSV files, but {paths[0]} is {format}.")
-    return read_libsvm(paths, labels) if format == "libsvm" else [_read_npz(path, labels) for path in paths]
+    if format == "libsvm":
+        return read_libsvm(paths, labels)
+    return [_read_npz(path, labels) for path in paths]
 
 
 def _read_npz(path: Path, labels: Labels) -> ParsedTable:
@@ -94,19 +105,19 @@ def _read_npz(path: Path, labels: Labels) -> ParsedTable:
     if labels is not None and label_count(labels) != y.shape[1]:
         raise InputError(f"{path} holds its {y.shape[1]} labels in Y, but labels is {labels!r}. Omit it.")
     check_shape(path, len(x), x.shape[1] + y.shape[1])
-    names = [f"{key}[:, {column}]" for key, array in (("X", x), ("Y", y)) for column in range(array.shape[1])]
+    names = [f"X[:, {i}]" for i in range(x.shape[1])] + [f"Y[:, {i}]" for i in range(y.shape[1])]
     return ParsedTable(path, np.hstack([x, y], dtype=np.float64), names, range(x.shape[1], len(names)))
 
 
 def file_format(path: Path, otherwise: str | None = None) -> str:
-    check_file(path)
+    """Tell an existing file's format from its suffix or its first lines, or else return `otherwise`."""
     suffix = path.suffix.lower()
     for format, suffixes in SUFFIXES.items():
         if suffix in suffixes:
             return format
-    if suffix in PACKED:
+    if suffix in ARCHIVES_AND_WORKBOOKS:
         raise InputError(f"{path} is an archive or a workbook. Unpack it, or save it as CSV UTF-8.")
-    # LIBSVM files have no settled suffix, but no other format has rows like theirs.
+    # LIBSVM files have no standard suffix, but no other format has rows like theirs.
     if any(LIBSVM_ROW.fullmatch(line) for line in islice(read_lines(path), 20)):
         return "libsvm"
     if otherwise:

@@ -1,4 +1,4 @@
-"""Multilabel LIBSVM files, parsed by scikit-learn."""
+"""Read multilabel LIBSVM files, with scikit-learn's parser."""
 
 import io
 import re
@@ -11,19 +11,23 @@ from scipy.sparse import csr_matrix
 
 from ebmlab.errors import InputError
 from ebmlab.files.limits import MAX_COLUMNS, check_shape
-from ebmlab.files.tables.table import Labels, ParsedTable, label_count, label_names
+from ebmlab.files.tables.names import Labels, label_count, label_names
+from ebmlab.files.tables.table import ParsedTable
 from ebmlab.files.text import read_lines
 
+# An optional first line gives the numbers of rows, features and labels.
 SHAPE_LINE = re.compile(r"\s*(\d{1,30})\s+(\d{1,30})\s+(\d{1,30})\s*")
 
 
 @dataclass(frozen=True)
-class _Parsed:
+class _LibsvmFile:
+    """Hold one file's sparse contents."""
+
     path: Path
-    features: csr_matrix  # its columns are the indices as written
+    features: csr_matrix  # its columns are the indices as the file writes them
     label_sets: list[tuple[float, ...]]
-    lines: list[int]
-    declared: tuple[int, int] | None  # features and labels, where the first line gives the shape
+    lines: list[int]  # the line number of each row
+    declared: tuple[int, int] | None  # the numbers of features and labels, if the first line gives them
 
 
 def read_libsvm(paths: Sequence[Path], labels: Labels) -> list[ParsedTable]:
@@ -33,27 +37,31 @@ def read_libsvm(paths: Sequence[Path], labels: Labels) -> list[ParsedTable]:
     if len(declared) > 1:
         raise InputError(f"{paths[0]} and {paths[1]} must declare the same numbers of features and labels.")
     if shape := declared.pop():
-        indices, ids = range(shape[0]), range(shape[1])
+        indices = range(shape[0])
+        declared_labels = range(shape[1])
     else:
         first = 0 if any((file.features.indices == 0).any() for file in files) else 1
-        indices, ids = range(first, max(file.features.shape[1] for file in files)), None
-    label_ids = _label_ids(files, labels, ids)
+        indices = range(first, max(file.features.shape[1] for file in files))
+        declared_labels = None
+    label_ids = _label_ids(files, labels, declared_labels)
     return [_table(file, indices, label_ids) for file in files]
 
 
 def read_libsvm_features(path: Path, names: Sequence[str]) -> np.ndarray:
-    """The rows of a file for a model that was trained on these features, numbered as they were then."""
-    file, first = _parse(path), re.fullmatch(r"feature (\d+)", names[0])
+    """Read new rows for a model that was trained on the features `names`, and number them as it did."""
+    file = _parse(path)
+    first = re.fullmatch(r"feature (\d+)", names[0])
     if not first:
         raise InputError(f"{path} numbers its features, but the model's have names. Give a CSV or ARFF file.")
     indices = range(int(first[1]), int(first[1]) + len(names))
     return _table(replace(file, label_sets=[]), indices, ()).values
 
 
-def _parse(path: Path) -> _Parsed:
+def _parse(path: Path) -> _LibsvmFile:
     from sklearn.datasets import load_svmlight_file  # slow to import
 
-    rows = {number: text for number, line in enumerate(read_lines(path), 1) if (text := _content(line))}
+    contents = enumerate(map(_content, read_lines(path)), 1)
+    rows = {line: text for line, text in contents if text}
     declared = None
     if rows and (match := SHAPE_LINE.fullmatch(rows[min(rows)])):
         size, features, labels = map(int, match.groups())
@@ -69,6 +77,7 @@ def _parse(path: Path) -> _Parsed:
     try:
         matrix, label_sets = load_svmlight_file(stream, multilabel=True, zero_based=True)
     except (ValueError, OverflowError) as error:
+        # The parser does not name the line, but it stops reading there.
         line = lines[stream.getvalue().count(b"\n", 0, stream.tell()) - 1]
         if isinstance(error, OverflowError):
             raise InputError(f"{path}, line {line}: an index is past the limit of {MAX_COLUMNS:,}.") from None
@@ -78,16 +87,19 @@ def _parse(path: Path) -> _Parsed:
     for line, label_set in zip(lines, label_sets, strict=True):
         if wrong := [label for label in label_set if label < 0 or not label.is_integer()]:
             raise InputError(f"{path}, line {line}: the label {wrong[0]:g} is not a whole number from 0 up.")
-    return _Parsed(path, matrix, label_sets, lines, declared)
+    return _LibsvmFile(path, matrix, label_sets, lines, declared)
 
 
 def _content(line: str) -> str:
+    """Return a line without its comment."""
     # scikit-learn writes a row with no labels and only zeros as one space, and would not read it back.
     return "1:0" if line == " " else line.partition("#")[0].strip()
 
 
-def _label_ids(files: list[_Parsed], labels: Labels, declared: range | None) -> Sequence[int]:
-    path, count = files[0].path, label_count(labels)
+def _label_ids(files: list[_LibsvmFile], labels: Labels, declared: range | None) -> Sequence[int]:
+    """Return the numbers that stand for the labels, in the order of the label columns."""
+    path = files[0].path
+    count = label_count(labels)
     if labels is not None and not count:
         names = label_names(labels)
         if not all(name.isdecimal() for name in names) or len(set(map(int, names))) < len(names):
@@ -101,7 +113,7 @@ def _label_ids(files: list[_Parsed], labels: Labels, declared: range | None) -> 
     if not used:
         raise InputError(f"{path} has no labels.")
     first = 0 if 0 in used else 1
-    if count and first and max(used) < count:
+    if count and first == 1 and max(used) < count:
         raise InputError(
             f"{path} uses neither label 0 nor label {count}, so its numbering may start at 0 or at 1. "
             "List the numbers, as in labels=[0, 1, 2]."
@@ -111,12 +123,14 @@ def _label_ids(files: list[_Parsed], labels: Labels, declared: range | None) -> 
     return range(first, first + count)
 
 
-def _table(file: _Parsed, indices: range, label_ids: Sequence[int]) -> ParsedTable:
+def _table(file: _LibsvmFile, indices: range, label_ids: Sequence[int]) -> ParsedTable:
+    """Make a dense table, with a column for each of the feature `indices` and then for each label."""
     width = len(indices)
     check_shape(file.path, len(file.lines), width + len(label_ids))
     entries = file.features.tocoo()
-    if (beyond := (entries.col >= indices.stop) | (entries.col < indices.start)).any():
-        line = file.lines[entries.row[beyond.argmax()]]
+    outside = (entries.col >= indices.stop) | (entries.col < indices.start)
+    if outside.any():
+        line = file.lines[entries.row[outside.argmax()]]
         raise InputError(f"{file.path}, line {line}: an index is outside the {width} declared features.")
     values = np.zeros((len(file.lines), width + len(label_ids)))
     values[entries.row, entries.col - indices.start] = entries.data

@@ -1,102 +1,33 @@
-"""What every format is parsed into, and how that becomes features and labels."""
+"""Hold a parsed table of any format, and turn it into arrays of features and labels."""
 
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral
-from os import PathLike
 from pathlib import Path
-from xml.etree import ElementTree
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ebmlab.errors import InputError
 from ebmlab.files.limits import check_shape
-from ebmlab.files.text import read_lines
 
+# The ways to write a label, in lower case, and the value of each.
 TRUTH = {"1": 1, "1.0": 1, "+1": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "-1": -1, "false": 0, "no": 0}
-UNNAMED = re.compile(r"(column |feature )\d+|\w+\[:, \d+\]")  # what we call a column that has no name
-HOW_TO_NAME_LABELS = "Set labels to the number of last columns, a list of names, or a Mulan XML file."
-
-Labels = int | str | PathLike[str] | Sequence[str | int] | None
-
-
-def tidy(name: str) -> str:
-    """A name as people compare it: accents composed, and no space around it."""
-    return unicodedata.normalize("NFC", name).strip()
-
-
-def unescaped(name: str) -> str:
-    return re.sub(r"""\\(['"%])""", r"\1", name)
-
-
-def label_count(labels: Labels) -> int | None:
-    """`labels` if it is a count, else None."""
-    if isinstance(labels, Integral) and not isinstance(labels, bool) and int(labels) > 0:
-        return int(labels)
-    if labels is None or isinstance(labels, PathLike) or (isinstance(labels, Sized) and len(labels)):
-        return None
-    raise InputError(f"labels cannot be {labels!r}. {HOW_TO_NAME_LABELS}")
-
-
-def label_columns(path: Path, names: Sequence[str], labels: Labels) -> list[int]:
-    """A list of names keeps its own order; an XML file's labels keep the order of the columns."""
-    if labels is None:
-        raise InputError(f"{path} does not say which columns are labels. {HOW_TO_NAME_LABELS}")
-    if count := label_count(labels):
-        if count >= len(names):
-            raise InputError(f"{path} has {len(names)} columns: too few for {count} labels and a feature.")
-        return list(range(len(names) - count, len(names)))
-    columns = named_columns(path, names, label_names(labels), "labels")
-    return sorted(columns) if _is_xml(labels) else columns
-
-
-def label_names(labels: Labels) -> list[str]:
-    if _is_xml(labels):
-        return _read_xml(Path(str(labels)).expanduser())
-    return as_names(labels)
-
-
-def as_names(names: object) -> list[str]:
-    several = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    return [tidy(str(name)) for name in several]
-
-
-def named_columns(path: Path, names: Sequence[str], wanted: Sequence[str], option: str) -> list[int]:
-    columns, occurrences = {name: column for column, name in enumerate(names)}, Counter(names)
-    wanted = [name if name in columns else unescaped(name) for name in as_names(wanted)]
-    for name, times in Counter(wanted).items():
-        if name not in columns:
-            listed = ", ".join(map(repr, names if len(names) < 9 else [*names[:3], "…", *names[-5:]]))
-            raise InputError(f"{path} has no column {name!r}, which {option} names. It has {listed}.")
-        if occurrences[name] > 1:
-            raise InputError(f"{path} has {occurrences[name]} columns called {name!r}.")
-        if times > 1:
-            raise InputError(f"{option} names {name!r} more than once.")
-    return [columns[name] for name in wanted]
-
-
-def _is_xml(labels: Labels) -> bool:
-    return isinstance(labels, PathLike) or (isinstance(labels, str) and labels.lower().endswith(".xml"))
-
-
-def _read_xml(path: Path) -> list[str]:
-    try:
-        root = ElementTree.fromstring("\n".join(read_lines(path)).lstrip())
-    except ElementTree.ParseError as error:
-        raise InputError(f"{path} is not well-formed XML: {error}.") from None
-    names = [tidy(label.get("name", "")) for label in root.iterfind(".//{*}label")]
-    if not names or not all(names):
-        raise InputError(f'{path} must list each label as <label name="..."/>.')
-    return names
 
 
 @dataclass(frozen=True)
 class ParsedTable:
-    """A file's cells. A missing one is NaN, and a nominal one is an index into its column's categories."""
+    """Hold the cells of a table as numbers.
+
+    Attributes:
+        path: The file that messages name.
+        values: The cells, shaped `(rows, columns)`. A missing cell is NaN, and a nominal cell is an index
+            into its column's categories.
+        names: The name of each column.
+        labels: The columns that are labels.
+        ignored: The columns that are neither labels nor features.
+        categories: The categories of each nominal column.
+        lines: The line number of each row, if the file is text.
+    """
 
     path: Path
     values: NDArray[np.float64]
@@ -116,6 +47,7 @@ class ParsedTable:
 
     @property
     def features(self) -> list[int]:
+        """Return the columns that are features, in order."""
         return sorted(set(range(len(self.names))).difference(self.labels, self.ignored))
 
     @property
@@ -123,6 +55,7 @@ class ParsedTable:
         return tuple(self.names[column] for column in self.labels)
 
     def label_array(self) -> NDArray[np.int64]:
+        """Return the labels as zeros and ones, shaped `(rows, labels)`."""
         if not self.labels:
             raise InputError(f"{self.path} has no labels.")
         y = self.values[:, self.labels]
@@ -130,76 +63,84 @@ class ParsedTable:
             if column in self.categories:
                 truth = [TRUTH.get(word.lower(), np.nan) for word in self.categories[column]]
                 y[:, position] = _look_up(y[:, position], truth)
-        # Beside zeros, -1 usually means "unknown", so it is off only where there are none.
-        wrong = (y != 1) & (y != (0 if (y == 0).any() else -1))
+        # Beside zeros, -1 usually means "unknown". So it means "off" only in a table with no zeros.
+        off = 0 if (y == 0).any() else -1
+        wrong = (y != 1) & (y != off)
         if wrong.any():
             row, position = np.argwhere(wrong)[0]
-            raise self._refusal(row, self.labels[position], "but a label must be 0 or 1")
+            raise self._cell_error(row, self.labels[position], "but a label must be 0 or 1")
         return (y == 1).astype(np.int64)
 
     def feature_array(self, reference: "ParsedTable | None" = None) -> NDArray[np.float64]:
-        """The features, with nominal ones as indicator columns in the order that `reference` has them."""
+        """Return the features, with each nominal one expanded into indicator columns.
+
+        A test table takes the training table as its `reference`, whose categories then set the indicators.
+        """
         reference = reference or self
         self._check_columns_match(reference)
-        indicated = {column: _indicated(words) for column, words in reference.categories.items()}
-        width = sum(len(indicated.get(column, [column])) for column in reference.features)
+        indicators = {column: _indicator_codes(words) for column, words in reference.categories.items()}
+        width = sum(len(indicators[column]) if column in indicators else 1 for column in reference.features)
         check_shape(self.path, len(self.values), width + len(self.labels))
         x = np.empty((len(self.values), width))
         start = 0
-        for column, source in zip(self.features, reference.features, strict=True):
+        for column, counterpart in zip(self.features, reference.features, strict=True):
             block = self.values[:, [column]]
-            if source in indicated:
-                codes = self._recode(column, reference, source)[:, None]
-                block = np.where(np.isnan(codes), np.nan, codes == indicated[source])
+            if counterpart in indicators:
+                codes = self._recode(column, reference, counterpart)[:, None]
+                block = np.where(np.isnan(codes), np.nan, codes == indicators[counterpart])
             elif np.isinf(block).any():
-                raise self._refusal(np.isinf(block).argmax(), column, "but a feature must be finite")
+                raise self._cell_error(np.isinf(block).argmax(), column, "but a feature must be finite")
             x[:, start : start + block.shape[1]] = block
             start += block.shape[1]
         return x
 
-    def _check_columns_match(self, other: "ParsedTable") -> None:
-        pair = f"{other.path} and {self.path} must have the same columns"
+    def _check_columns_match(self, reference: "ParsedTable") -> None:
+        rule = f"{reference.path} and {self.path} must have the same columns"
         for role, ours, theirs in (
-            ("label", self.labels, other.labels),
-            ("feature", self.features, other.features),
+            ("label", self.labels, reference.labels),
+            ("feature", self.features, reference.features),
         ):
             if len(ours) != len(theirs):
-                raise InputError(f"{pair}, but have {len(theirs)} and {len(ours)} {role}s.")
-            for column, source in zip(ours, theirs, strict=True):
-                name = other.names[source]
+                raise InputError(f"{rule}, but have {len(theirs)} and {len(ours)} {role}s.")
+            for column, counterpart in zip(ours, theirs, strict=True):
+                name = reference.names[counterpart]
                 if self.names[column] != name:
-                    raise InputError(f"{pair}, but {role} {name!r} faces {self.names[column]!r}.")
-                kinds_differ = (column in self.categories) != (source in other.categories)
+                    raise InputError(f"{rule}, but {role} {name!r} is {self.names[column]!r} in the second.")
+                kinds_differ = (column in self.categories) != (counterpart in reference.categories)
                 if role == "feature" and kinds_differ and not np.isnan(self.values[:, column]).all():
-                    raise InputError(f"{pair}, but {name!r} is nominal in one and numeric in the other.")
+                    raise InputError(f"{rule}, but {name!r} is nominal in one and numeric in the other.")
 
-    def _recode(self, column: int, reference: "ParsedTable", source: int) -> NDArray[np.float64]:
-        known = {word: code for code, word in enumerate(reference.categories[source])}
-        codes = _look_up(
-            self.values[:, column], [known.get(word, -1) for word in self.categories.get(column, ())]
-        )
-        if (codes < 0).any():
-            raise self._refusal(
-                (codes < 0).argmax(), column, f"a category that {reference.path} does not have"
+    def _recode(self, column: int, reference: "ParsedTable", counterpart: int) -> NDArray[np.float64]:
+        """Return a nominal column as indices into the categories of its counterpart in `reference`."""
+        known = {word: code for code, word in enumerate(reference.categories[counterpart])}
+        their_codes = [known.get(word, -1) for word in self.categories.get(column, ())]
+        codes = _look_up(self.values[:, column], their_codes)
+        unknown = codes < 0
+        if unknown.any():
+            raise self._cell_error(
+                unknown.argmax(), column, f"a category that {reference.path} does not have"
             )
         return codes
 
-    def _refusal(self, row: int | np.integer, column: int, reason: str) -> InputError:
+    def _cell_error(self, row: int | np.integer, column: int, reason: str) -> InputError:
         value = self.values[row, column]
         if np.isnan(value):
             shown = "missing"
+        elif column in self.categories:
+            shown = repr(self.categories[column][int(value)])
         else:
-            shown = repr(self.categories[column][int(value)]) if column in self.categories else f"{value:g}"
+            shown = f"{value:g}"
         place = f"line {self.lines[int(row)]}" if self.lines else f"row {row + 1}"
         return InputError(f"{self.path}, {place}: {self.names[column]!r} is {shown}, {reason}.")
 
 
 def _look_up(codes: NDArray[np.float64], meanings: Sequence[float]) -> NDArray[np.float64]:
+    """Replace each code with its entry in `meanings`. NaN stays NaN."""
     return np.array([*meanings, np.nan])[np.nan_to_num(codes, nan=-1).astype(int)]
 
 
-def _indicated(words: Sequence[str]) -> list[int]:
-    """The categories that get a column. Of two, one is enough: the true one, or else the second."""
+def _indicator_codes(words: Sequence[str]) -> list[int]:
+    """Return the categories that get a column. Of two, one is enough: the true one, or else the second."""
     if len(words) != 2:
         return list(range(len(words)))
     return [0 if TRUTH.get(words[0].lower()) == 1 else 1]

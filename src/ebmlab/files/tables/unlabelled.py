@@ -13,10 +13,12 @@ from ebmlab.files.limits import check_file
 from ebmlab.files.npz import npy_array, npz_headers, read_arrays
 from ebmlab.files.preprocessing import Preprocessing
 from ebmlab.files.tables.arff import arff_names, read_arff
-from ebmlab.files.tables.delimited import CellCoder, Sheet, check_decimal, is_word, spaces_as_tabs
+from ebmlab.files.tables.delimited import CellCoder, Sheet, check_decimal, is_word
 from ebmlab.files.tables.formats import file_format
 from ebmlab.files.tables.libsvm import read_libsvm_features
-from ebmlab.files.tables.table import TRUTH, UNNAMED, ParsedTable, named_columns
+from ebmlab.files.tables.names import UNNAMED, named_columns
+from ebmlab.files.tables.sniffing import spaces_as_tabs
+from ebmlab.files.tables.table import TRUTH, ParsedTable
 from ebmlab.files.text import read_lines
 
 ARRAY_KEYS = ("x", "observations")
