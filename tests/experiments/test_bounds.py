@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from ebmlab.errors import InputError
@@ -67,3 +69,20 @@ def test_swish_is_reported_as_a_violation(plan):
 def test_bad_settings_are_refused(plan, override, message):
     with pytest.raises(InputError, match=message):
         plan(override, base=BOUNDS)
+
+
+def test_a_users_regulariser_gets_one_models_features_in_the_dry_run_too(plan, user_module, workspace):
+    user_module(
+        """
+        shapes = set()
+
+        class Penalty:
+            def __call__(self, features):
+                shapes.add(features.ndim)
+                return features.var(0).sum()
+        """
+    )
+    (workspace / "regulariser").mkdir()
+    (workspace / "regulariser/mine.yaml").write_text("_target_: mine.Penalty")
+    plan("regulariser=mine", "beta=1e-3", base=("experiment=bounds",))
+    assert sys.modules["mine"].shapes == {2}

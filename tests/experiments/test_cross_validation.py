@@ -42,6 +42,16 @@ def test_a_folds_score_is_that_of_a_new_search_on_its_rows(plan):
     assert record.metrics.keys() == run.metrics.keys()
 
 
+def test_a_fold_with_no_label_and_no_prediction_is_left_out_of_f1(plan):
+    labels = np.zeros((40, 2), int)
+    labels[7] = 1  # Only one fold has a positive row, and the constant baseline misses it.
+    np.savez("rare.npz", X=np.random.default_rng(0).normal(size=(40, 3)), Y=labels)
+    settings = ("experiment=multilabel", "data=file", "data.path=rare.npz")
+    metrics = execute(plan("energy=constant", "evaluation.folds=4", base=settings)).metrics
+    assert (metrics["micro_f1"], metrics["macro_f1"]) == (0, 0)
+    assert metrics["accuracy"] == pytest.approx(100 * 39 / 40)
+
+
 def test_a_baseline_is_cross_validated_and_tuning_keeps_away_from_the_test_rows(plan):
     settings = ("energy=logistic_regression", "evaluation.folds=2", "experiment.split=validation")
     runs = [plan(*settings, f"data.test_samples={count}", base=TASK) for count in (22, 50)]

@@ -21,7 +21,7 @@ notes:
   - >-
     Each run chooses its learning rate and L2 on held-out training rows, then is fitted again on all of
     them. Intervals cover both the seeds and the sampling of test rows. The CSV of single seeds has micro
-    and macro F1 (0/0 counts as 100) and subset accuracy.
+    and macro F1 and subset accuracy. Macro F1 leaves out labels that are neither on nor predicted.
   - >-
     Rows with no label are dropped, as the paper's figures imply: on birds as distributed, predicting
     nothing scores 94.90.

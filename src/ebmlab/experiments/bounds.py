@@ -13,7 +13,7 @@ from torch import Tensor
 from ebmlab.accel.deferred_checks import require_finite_weights
 from ebmlab.bounds.energies import JointEnergy
 from ebmlab.bounds.tasks import TaskData
-from ebmlab.diversity import capture_features, regularise
+from ebmlab.diversity import apply_regulariser, capture_features, regularise
 from ebmlab.errors import InputError, require_positive
 from ebmlab.experiments.base import Experiment, logged
 from ebmlab.store.records import CurveRow
@@ -83,7 +83,8 @@ class Bounds(Experiment[TaskData]):
 
     def check(self, data: Data) -> str:
         x, y = data.batch(0)
-        self.regulariser(self._loss_and_features(x.to(self.device), y.to(self.device))[1])
+        _, features = self._loss_and_features(x.to(self.device), y.to(self.device))
+        apply_regulariser(self.regulariser, features)
         return "torch"
 
     def model(self, curves: Sequence[CurveRow]) -> State:

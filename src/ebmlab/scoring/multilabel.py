@@ -1,6 +1,7 @@
 """Scoring a multilabel model's labels on test rows, or by cross-validation."""
 
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from statistics import fmean
 from typing import Any, ClassVar
@@ -88,14 +89,26 @@ class MultilabelScoring(Scoring[Multilabel, MultilabelData]):
         return scores
 
     def _cross_validated(self, module: Multilabel, data: MultilabelData, folds: int) -> Scores:
-        found = []
+        """Average the scores of a new model for each fold."""
+        by_fold: dict[str, list[float]] = {}
+        has_f1 = []
         for number, fold in enumerate(data.folds(folds, module.seed)):
             fitted = module.fitted_afresh(fold, stream_seed(module.seed, "fold", number))
-            found.append(self._of_labels(fitted, fold, _probabilities(fitted, fold) > 0.5).metrics)
-        by_fold = {name: [metrics[name] for metrics in found] for name in found[0]}
+            labels = _probabilities(fitted, fold) > 0.5
+            for name, value in self._of_labels(fitted, fold, labels).metrics.items():
+                by_fold.setdefault(name, []).append(value)
+            has_f1.append(bool(fold.y_test.any() or labels.any()))
+
+        notes = [f"A seed's score is the mean of its own {folds}-fold cross-validation over all rows."]
+        if any(has_f1) and not all(has_f1):
+            for name in ("micro_f1", "macro_f1"):
+                by_fold[name] = list(compress(by_fold[name], has_f1))
+            notes.append(
+                "A fold in which no label is on or predicted has no F1, and is left out of its mean."
+            )
         return Scores(
             {name: fmean(values) for name, values in by_fold.items()},
-            notes=[f"A seed's score is the mean of its own {folds}-fold cross-validation over all rows."],
+            notes=notes,
             caveats=["cross-validation"],
             details={BY_FOLD.format(name): values for name, values in by_fold.items()},
         )
