@@ -2,7 +2,7 @@ import pytest
 from scipy import stats
 
 from ebmlab.errors import InputError
-from ebmlab.reports.report import report_all
+from ebmlab.reports.report import report_all, report_sweep
 from ebmlab.reports.results import Results
 from ebmlab.reports.sweeps import sweep_manifests
 from ebmlab.reports.tables import Content
@@ -189,3 +189,23 @@ def test_a_change_is_named_once_and_reuse_not_at_all(store, rates, name):
             0, 1.0, experiment={"name": "toy", "learning_rate": rate}, optimizer={"lr": lr}, reuse=reuse
         )
     assert list(counts(*sweeps(store)))[1] == name
+
+
+def ids(runs):
+    return [run.folder.rpartition("_")[2] for run in runs]
+
+
+def test_a_sweeps_own_report_writes_and_prints_only_its_tables(store, capsys):
+    figures = [{"kind": "trend", "name": "f"}]
+    store.study({("a", "c"): store.runs([1.0], experiment={"name": "studied"})}, figures=figures)
+    store.runs([1.0, 2.0], experiment={"name": "unrelated"})
+    store.runs([4.0, 7.0])
+    (found,) = report_sweep(store.path, ids(store.runs([3.0, 5.0], beta=0.1)))
+    assert counts(found.content) == {"beta=0": 2, "beta=0.1": 2}
+    assert found.figures["metric"] == store.path / f"reports/{found.manifest.name}-metric.png"
+    written = {path.name.lstrip(".") for path in (store.path / "reports").iterdir()}
+    assert {name for name in written if not name.startswith(found.manifest.name)} == {"index.html"}
+    printed, page = capsys.readouterr().out, store.text("index.html")
+    assert ("beta=0.1" in printed, "unrelated" in printed, "Toy" in printed) == (True, False, False)
+    assert ("beta=0.1" in page, "unrelated" in page, "Toy" in page) == (True, True, True)
+    assert report_sweep(store.path, ["unknown"]) == []

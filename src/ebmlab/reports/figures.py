@@ -389,14 +389,25 @@ class Pictures(Stored):
     problems: list[str]
 
 
+def _cache_path(results: Results, folder: Path) -> Path:
+    return folder / f".{results.manifest.name}-figures.json"
+
+
+def cached_pictures(results: Results, folder: Path) -> Pictures | None:
+    """Return the figures that are already in the folder, or None if they are missing or out of date."""
+    with suppress(OSError, InputError):
+        stored = Pictures.read(_cache_path(results, folder))
+        if stored.digest == _digest(results) and all((folder / p.file).exists() for p in stored.drawn):
+            return stored
+    return None
+
+
 def pictures(results: Results, folder: Path, reuse: bool = False) -> Pictures:
-    path = folder / f".{results.manifest.name}-figures.json"
+    """Draw a report's figures into the folder. With `reuse`, keep them if they are up to date."""
+    if reuse and (cached := cached_pictures(results, folder)):
+        return cached
+    path = _cache_path(results, folder)
     found = Pictures(digest=_digest(results), drawn=[], problems=[])
-    if reuse:
-        with suppress(OSError, InputError):
-            stored = Pictures.read(path)
-            if stored.digest == found.digest and all((folder / p.file).exists() for p in stored.drawn):
-                return stored
     for spec in results.study.figures:
         view = _bounded(results, spec)
         try:

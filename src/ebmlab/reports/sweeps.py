@@ -13,13 +13,13 @@ from ebmlab.store.archive import (
     Archive,
     best,
     changed_code,
-    echoes,
     follows_seed,
     result_settings,
     training_code,
 )
 from ebmlab.store.manifests import Cell, Manifest, RunReference, Study
 from ebmlab.store.records import Evaluation, Metric, Record, curve_names, dotted
+from ebmlab.store.varying import varying_settings
 
 Settings = frozenset[tuple[str, Any]]  # dotted keys, with their values
 
@@ -272,27 +272,15 @@ class Labels:
 
 def _varied(rows: list[Settings]) -> dict[Settings, dict[str, Any]]:
     """What tells each row from the others. A class's arguments and code count if they vary for it."""
-    shared = frozenset.intersection(*rows)
-    differing = {row: dict(row - shared) for row in rows}
-    keys = sorted(
-        {key for settings in differing.values() for key in settings} - echoes(list(map(dict, rows)))
-    )
-    nodes = [key.removesuffix("_target_") for key in keys if key.endswith("._target_")]
-    owners = {
-        key: {f"{n}_target_" for n in nodes if key == "code" or key.startswith(n)} - {key} for key in keys
-    }
-    values: dict[Hashable, set[Any]] = defaultdict(set)
+    settings = [dict(row) for row in rows]
+    classes = sorted({key for row in settings for key in row if key.endswith("._target_")})
 
-    def for_its_class(settings: dict[str, Any], key: str) -> set[Any]:
-        return values[key, *map(settings.get, owners[key])]
+    def owners(key: str) -> list[str]:
+        return [
+            c for c in classes if c != key and (key == "code" or key.startswith(c.removesuffix("_target_")))
+        ]
 
-    for settings in differing.values():
-        for key in keys:
-            for_its_class(settings, key).add(settings.get(key))
-    return {
-        row: {key: settings.get(key) for key in keys if len(for_its_class(settings, key)) > 1}
-        for row, settings in differing.items()
-    }
+    return dict(zip(rows, varying_settings(settings, owners), strict=True))
 
 
 def _spelled(settings: dict[str, Any]) -> str:
