@@ -181,6 +181,13 @@ def test_csv_keeps_every_row_with_or_without_a_header(read, header):
     assert_reads(read("a.csv", header + CSV.split("\n", 1)[1], 2))
 
 
+def test_a_name_matches_in_another_case_unless_that_is_ambiguous(read):
+    assert_reads(read("a.csv", CSV, ["CAFÉ", "Owl"]))
+    assert_reads(read("a.csv", "y,Y\n5,1\n", ["Y"]), [[5]], [[1]])
+    with pytest.raises(InputError, match="no column 'ab'"):
+        read("a.csv", "aB,Ab\n0,1\n", ["ab"])
+
+
 def test_csv_options_settle_what_is_ambiguous(read):
     text = "id;site;x;y\n2020-01-02;7;1,234;1\n2020-01-03;10;2;0\n"
     options = {"ignore": ["id"], "nominal": ["site"]}
@@ -242,7 +249,9 @@ REFUSALS = [
     ("a.csv", CSV + "inf,red,1,0", 2, "line 5: 'size' is inf"),
     ("a.csv", CSV + "1,Red,1,0", 2, "line 5: .* misspelling of 'red'"),
     ("a.csv", "1,2,x,0\n1,2,1,0", 2, "line 1: 'column 3' is 'x'"),
-    ("a.csv", "x,y\n12%,1", 1, "'12%', which is not a plain number"),
+    ("a.csv", "x,y\n$12,1", 1, "12', which is not a plain number"),
+    ("a.csv", "x,y\n12%,1\n0.5,0", 1, "line 3: .* as percentages, or none"),
+    ("a.csv", ",x,y\nred,1,1\nblue,2,0", 1, "first column has no name"),
     ("a.csv", "x;y\n1.234;1", 1, "line 2: '1.234' may be a fraction or thousands"),
     ("a.csv", "id,y\n" + "".join(f"r{i},1\n" for i in range(30)), 1, "like an identifier"),
     ("a.csv", "1 2 1\n3 4 0", 1, "no columns separated by"),

@@ -12,6 +12,7 @@ from scipy import stats
 
 import ebmlab
 from ebmlab.errors import InputError
+from ebmlab.reports.directions import direction_from_name
 
 A, B = [0.81, 0.83, 0.80, 0.82], [0.85, 0.88, 0.83, 0.865]
 LINES = [
@@ -117,6 +118,52 @@ def test_thousands_are_read_where_the_column_shows_how(judged, scores):
     assert judged(table.format("1,081", "1,200"))[0] == 2
 
 
+def test_decimal_settles_scores_that_have_two_readings(judged):
+    table = "method;seed;score\nA;0;0\nA;1;0\nB;0;{}\nB;1;{}\n"
+    ambiguous = table.format("1.081", "1.200")
+    assert "--decimal" in judged(ambiguous)[1]
+    assert judged(ambiguous, "--decimal ,") == judged(table.format(1081, 1200))
+    assert judged(ambiguous, "--decimal .") == judged(table.format("1.0810", "1.2"))
+    assert judged(ambiguous + "C;0;0,5\n") == judged(table.format(1081, 1200))
+
+
+@pytest.mark.parametrize(
+    ("cell", "word"), [("NaN", "Diverged"), ("inf", "Diverged"), ("?", "Failed"), ("None", "Failed")]
+)
+def test_a_missing_score_is_a_failed_seed_and_nan_a_diverged_one(judged, cell, word):
+    assert f"{word}: no finite score for B, seed 1" in judged(CLEAN.replace("0.88", cell))[1]
+
+
+def test_the_direction_comes_from_the_name_or_is_asked_for(judged):
+    def with_name(name, words=""):
+        return judged(CLEAN.replace("score", name), f"--score {name} {words}")
+
+    assert "lower is better? Contradicted" in with_name("val/loss")[1]
+    assert "higher is better? Supported" in with_name("val/loss", "--better higher")[1]
+    assert "higher is better? Supported" in with_name("Score")[1]
+    code, message = with_name("energy")
+    assert (code, "--better" in message) == (2, True)
+    assert "Contradicted" in with_name("energy", "--better lower")[1]
+
+
+@pytest.mark.parametrize(
+    ("better", "names"),
+    [
+        ("lower", "loss val/loss Loss/val val_loss_epoch valLoss FID fid50k fid_score top1_err error_rate"),
+        ("lower", "dice_loss test_rmse test/loss_mean loss2 WER(%)"),
+        (
+            "higher",
+            "acc top1_acc acc_top5 acc@1 val/acc_step F1 f1_macro mAP@0.5 mIoU testAccuracy R2 best_acc",
+        ),
+        (None, "energy score anomaly_score loss_weight loss/dice neg_loss -loss 1-acc acc_std std_acc val 7"),
+        (None, "delta_loss acc_drop best_acc_epoch learning_rate glossary best error_reduction_rate"),
+    ],
+)
+def test_which_names_have_a_clear_direction(better, names):
+    found = {name: direction_from_name(name) for name in names.split()}
+    assert found == dict.fromkeys(names.split(), better)
+
+
 def test_a_wandb_export_names_its_columns_and_a_crashed_run_counts(judged):
     header = '"Name","State","model","config.seed","test/acc"\n'
     export = header + "".join(f'"r","finished","{m}","{s}","{x}"\n' for m, s, x in LINES[1:])
@@ -139,7 +186,8 @@ def test_a_wandb_export_names_its_columns_and_a_crashed_run_counts(judged):
         (CLEAN.replace("score", "score,score"), "two columns"),
         (CLEAN.replace("0.88", "0,88"), "line 7 has more cells"),
         (CLEAN.replace("0.88", "88%"), "line 7"),
-        (CLEAN.replace("0.88", '"1,088"'), "line 7"),
+        (CLEAN.replace("0.88", '"0,88"'), "line 7"),
+        (CLEAN.replace("0.88", "0_88"), "line 7"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         ("", "is empty"),
     ],

@@ -1,4 +1,4 @@
-"""The `ebmlab verdict` command."""
+"""Define the `ebmlab verdict` command."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -12,7 +12,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--candidate", required=True, help="the method that is claimed to beat it")
     parser.add_argument("--claimed", type=float, help="the size of the claimed gain, in the score's unit")
     parser.add_argument("--planned", type=int, help="the number of seeds that was fixed in advance")
-    parser.add_argument("--better", choices=["higher", "lower"], default="higher", help="default: higher")
+    parser.add_argument(
+        "--better", choices=["higher", "lower"], help="default: what the score column's name implies"
+    )
+    parser.add_argument(
+        "--decimal", choices=[".", ","], metavar="MARK", help="where the numbers do not show it"
+    )
     for name in ("method", "seed", "score"):
         parser.add_argument(
             f"--{name}", f"--{name}-column", default=name, metavar="COLUMN", help=f"default: {name}"
@@ -20,7 +25,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(given: Namespace) -> int:
-    from ebmlab.reports.scores import show_verdict
+    from ebmlab.reports.scores import ScoreColumns, show_verdict
 
-    columns, methods = (given.method, given.seed, given.score), (given.baseline, given.candidate)
-    return show_verdict(given.scores, columns, methods, given.claimed, given.planned, given.better)
+    return show_verdict(
+        given.scores,
+        ScoreColumns(given.method, given.seed, given.score),
+        given.baseline,
+        given.candidate,
+        claimed=given.claimed,
+        planned=given.planned,
+        better=given.better,
+        decimal=given.decimal,
+    )

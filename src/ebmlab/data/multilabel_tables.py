@@ -101,7 +101,7 @@ def _fit_preprocessing(
         shift = np.zeros_like(shift)
         scale = np.ones_like(scale)
     nominal = [column for column in table.features if column in table.categories]
-    return Preprocessing(
+    preprocessing = Preprocessing(
         features=[table.names[column] for column in table.features],
         categories={table.names[column]: list(table.categories[column]) for column in nominal},
         fill=scaler.mean_.tolist(),
@@ -109,3 +109,6 @@ def _fit_preprocessing(
         scale=np.where(empty, np.inf, scale).tolist(),
         labels=list(table.label_names),
     )
+    if table.percentages:
+        preprocessing["percentages"] = table.percentage_names
+    return preprocessing

@@ -28,6 +28,7 @@ class PointSet:
         extent: The rectangle in the data's own units that was mapped onto `BOX`.
         true_log_density: If the density is known, a function from `(n, 2)` points to `(n,)` log densities.
         names: The names of the two coordinates.
+        percentages: The names of those that a file wrote with a percent sign.
     """
 
     name: str
@@ -37,6 +38,7 @@ class PointSet:
     extent: Extent = (*BOX, *BOX)
     true_log_density: Callable[[NDArray], NDArray] | None = None
     names: Sequence[str] = COORDINATES
+    percentages: Sequence[str] = ()
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -44,7 +46,10 @@ class PointSet:
         low, high = np.reshape(self.extent, (2, 2)).T
         shift = (low + high) / 2
         scale = (high - low) / (BOX[1] - BOX[0])
-        return Preprocessing(features=list(self.names), shift=shift.tolist(), scale=scale.tolist())
+        preprocessing = Preprocessing(features=list(self.names), shift=shift.tolist(), scale=scale.tolist())
+        if self.percentages:
+            preprocessing["percentages"] = list(self.percentages)
+        return preprocessing
 
     @cached_property
     def digest(self) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -60,7 +60,7 @@ class PointsFile:
             InputError: The file is missing, broken or ambiguous, or has too few or too many points.
         """
         path = Path(self.path).expanduser()
-        points, names = read_points(path, self.columns, self.decimal)
+        points, names, percentages = read_points(path, self.columns, self.decimal)
         if len(points) < MIN_POINTS:
             raise InputError(f"{path} has {len(points)} points, and at least {MIN_POINTS} are needed.")
         low, high = self._corners(path, points)
@@ -69,7 +69,7 @@ class PointsFile:
         held_out = len(points) // 5
         train, validation, test = shuffled.split([len(points) - 2 * held_out, held_out, held_out])
         extent = (float(low[0]), float(high[0]), float(low[1]), float(high[1]))
-        return PointSet(path.name, train, validation, test, extent, names=names)
+        return PointSet(path.name, train, validation, test, extent, names=names, percentages=percentages)
 
     def _corners(self, path: Path, points: NDArray) -> tuple[NDArray, NDArray]:
         """Return the lower left and the upper right corner of the box."""
@@ -86,25 +86,35 @@ class PointsFile:
         return low, high
 
 
-def read_points(
-    path: Path, columns: Sequence[str] | None = None, decimal: str | None = None
-) -> tuple[NDArray, list[str]]:
-    """Return the file's points as an `(n, 2)` array of finite numbers, and the names of the two columns."""
+class FilePoints(NamedTuple):
+    """Hold unscaled `(n, 2)` points, their columns' names, and the names of those with percent signs."""
+
+    values: NDArray[np.float64]
+    names: Sequence[str]
+    percentages: Sequence[str]
+
+
+def read_points(path: Path, columns: Sequence[str] | None = None, decimal: str | None = None) -> FilePoints:
+    """Read a file's points, and check that they are finite."""
     check_file(path)
     if path.suffix.lower() == ".npy":
         if columns or decimal:
             raise InputError(f"columns and decimal are for CSV files, but {path} is npy.")
-        points, names, lines = npy_array(path), list(COORDINATES), None
+        points = npy_array(path)
+        table = None
         if points.dtype.kind not in "iuf" or points.shape[1:] != (2,):
             raise InputError(f"{path} must hold numbers shaped (n, 2), not {points.dtype} {points.shape}.")
     elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        points, names, lines = read_columns(path, 2, columns, decimal)
+        table = read_columns(path, 2, columns, decimal)
+        points = table.values
     else:
         raise InputError(f"{path} must be a .csv, .tsv, .txt or .npy file.")
     if len(points) > MAX_POINTS:
         raise InputError(f"{path} has {len(points):,} points, past the limit of {MAX_POINTS:,}.")
     bad_rows = np.flatnonzero(~np.isfinite(points).all(1))
     if len(bad_rows):
-        place = f"line {lines[bad_rows[0]]}" if lines else f"row {bad_rows[0] + 1}"
+        place = f"line {table.lines[bad_rows[0]]}" if table else f"row {bad_rows[0] + 1}"
         raise InputError(f"{path}, {place}: a coordinate is missing or not finite.")
-    return np.array(points, np.float64), names
+    if table:
+        return FilePoints(points, table.names, table.percentage_names)
+    return FilePoints(np.array(points, np.float64), COORDINATES, percentages=())

@@ -12,6 +12,7 @@ class Preprocessing(TypedDict, total=False):
     Attributes:
         features: The names of a table's feature columns, before any become indicator columns.
         categories: The categories of each nominal feature.
+        percentages: The features that were written with a percent sign, if there were any.
         fill: For each column that the network gets, what replaces a missing value.
         shift: For each of those columns, what is subtracted.
         scale: For each of those columns, the divisor. It is infinite if no training row had a value.
@@ -24,6 +25,7 @@ class Preprocessing(TypedDict, total=False):
 
     features: list[str]
     categories: dict[str, list[str]]
+    percentages: list[str]
     fill: list[float]
     shift: list[float]
     scale: list[float]

@@ -1,17 +1,19 @@
-"""`ebmlab verdict`: a verdict from anyone's table of methods, seeds and scores."""
+"""Give a verdict on anyone's CSV file of methods, seeds and scores, for `ebmlab verdict`."""
 
 import math
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ebmlab.errors import InputError
-from ebmlab.files.tables.sniffing import sniff
+from ebmlab.files.tables.names import tidy
+from ebmlab.files.tables.numbers import NAN, NumberColumn, find_decimal_mark
+from ebmlab.files.tables.sniffing import CsvRow, CsvText, sniff
 from ebmlab.files.text import read_lines
 from ebmlab.reports.console import make_console
+from ebmlab.reports.directions import Better, direction_from_name
 from ebmlab.reports.formats import WIDTH
 from ebmlab.reports.statistics import verdict
 from ebmlab.reports.tables import in_words
@@ -20,12 +22,20 @@ MAX_LISTED = 20
 # The values of a column called "State" or "status", as wandb's exports and our own CSV files have them.
 FAILED_STATES = ("crashed", "failed", "killed", "diverged", "collapsed")
 UNFINISHED_STATES = ("running", "pending", "unfinished")
-_NO_SCORE = ("", "-", "na", "n/a", "#n/a", "null", "none")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
 
 
-class Line(NamedTuple):
-    number: int
+class ScoreColumns(NamedTuple):
+    """Hold the names of the columns to read."""
+
+    method: str
+    seed: str
+    score: str
+
+
+class ScoreRow(NamedTuple):
+    """Hold the text of one row. `state` is in lower case, and empty if the file has no such column."""
+
+    line: int
     method: str
     seed: str
     score: str
@@ -34,27 +44,35 @@ class Line(NamedTuple):
 
 def show_verdict(
     path: Path,
-    columns: Sequence[str],
-    methods: Sequence[str],
-    claimed: float | None,
-    planned: int | None,
-    better: Literal["higher", "lower"],
+    columns: ScoreColumns,
+    baseline: str,
+    candidate: str,
+    *,
+    claimed: float | None = None,
+    planned: int | None = None,
+    better: Better | None = None,
+    decimal: str | None = None,
 ) -> int:
-    """`columns` are those of the method, the seed and the score; `methods` the baseline and candidate."""
-    baseline, candidate = methods = list(map(_plain, methods))
+    """Print whether the candidate beats the baseline, and return the exit code.
+
+    `claimed` and `planned` are those of `ebmlab.verdict`. By default, `better` follows from the name of the
+    score column, and `decimal` from its numbers.
+    """
+    baseline, candidate = _normalised(baseline), _normalised(candidate)
     if baseline == candidate:
         raise InputError(f"the baseline and the candidate are both {baseline!r}")
-    scores = _paired(path, list(_lines(path, columns)), methods)
+    scores = _read_scores(path, columns, baseline, candidate, decimal)
+    better = better or _direction(columns.score)
     found = verdict(scores[baseline].values(), scores[candidate].values(), claimed, planned, better)
-    if found.verdict in FAILED_STATES:
-        lost = (
-            f"{m}, seed {seed}"
-            for m in methods
-            for seed, x in scores[m].items()
-            if x is None or not math.isfinite(x)
-        )
-        found = replace(found, detail=f"no finite score for {_some(list(lost), '; ')}")
-    question = f"Does {candidate} beat {baseline} in {columns[2]}, where {better} is better?"
+    if found.verdict in ("failed", "diverged"):
+        without_score = [
+            f"{method}, seed {seed}"
+            for method, by_seed in scores.items()
+            for seed, score in by_seed.items()
+            if score is None or not math.isfinite(score)
+        ]
+        found = replace(found, detail=f"no finite score for {_listed(without_score, '; ')}")
+    question = f"Does {candidate} beat {baseline} in {columns.score}, where {better} is better?"
     console = make_console()
     width = min(WIDTH, console.width)
     console.print(f"{question}\n{in_words(found, claimed)}", width=width)
@@ -66,90 +84,124 @@ def show_verdict(
     return 0
 
 
-def _lines(path: Path, columns: Sequence[str]) -> Iterator[Line]:
-    """Yield the rows below the first one that names all the columns."""
-    wanted = [_plain(name).casefold() for name in columns]
-
-    def is_header(cells: list[str]) -> bool:
-        return set(wanted) <= {_plain(cell).casefold() for cell in cells}
-
-    text = sniff(path, read_lines(path), is_header)
-    sample = text.sample()
-    header = next((row for row in sample if is_header(row.cells)), None)
-    if header is None:
-        widest = max((row.cells for row in sample), key=len, default=[])
-        present = {_plain(cell).casefold() for cell in widest}
-        missing = next(name for name in columns if _plain(name).casefold() not in present)
+def _direction(column: str) -> Better:
+    """Return the direction that the score column's name implies, or ask for one."""
+    if _column_key(column) == "score":
+        return "higher"
+    better = direction_from_name(column)
+    if better is None:
         raise InputError(
-            f"{path} has no column {missing!r}. --method, --seed and --score choose among: {_some(widest)}"
+            f"the name {column!r} does not say whether a higher or a lower value is better. "
+            "Add --better higher or --better lower."
         )
-    names = [_plain(cell).casefold() for cell in header.cells]
-    if twice := [name for name in wanted if names.count(name) > 1]:
-        raise InputError(f"{path}: two columns are named {twice[0]!r}")
-    state = next((i for i, name in enumerate(names) if name in ("state", "status")), None)
+    return better
+
+
+def _read_scores(
+    path: Path, columns: ScoreColumns, baseline: str, candidate: str, decimal: str | None
+) -> dict[str, dict[str, float | None]]:
+    """Return the two methods' scores by seed, with the seeds in one order. None is a failed seed."""
+    text = sniff(path, read_lines(path), lambda cells: _is_header(cells, columns))
+    rows = list(_rows(text, columns))
+    paired = _paired(path, rows, baseline, candidate)
+    scored = sorted(
+        row for by_seed in paired.values() for row in by_seed.values() if row.state not in FAILED_STATES
+    )
+    # Other methods' scores count only if those of these two do not show the decimal mark.
+    cells = ((row.line, row.score) for row in scored + rows)
+    reader = NumberColumn(
+        f"{path}, line", columns.score, decimal or find_decimal_mark(path, cells, text.delimiter)
+    )
+    values = reader.read([row.score for row in scored], [row.line for row in scored])
+    # A score that is written as NaN is that of a seed that diverged. One that is missing is of a failed seed.
+    scores = {
+        row: float(value)
+        for row, value in zip(scored, values, strict=True)
+        if not math.isnan(value) or row.score.lower() in NAN
+    }
+    return {
+        method: {seed: scores.get(by_seed[seed]) for seed in paired[baseline]}
+        for method, by_seed in paired.items()
+    }
+
+
+def _rows(text: CsvText, columns: ScoreColumns) -> Iterator[ScoreRow]:
+    """Yield the rows below the header. A row may lack its last cells."""
+    header = _header(text, columns)
+    names = [_column_key(cell) for cell in header.cells]
+    wanted = [_column_key(name) for name in columns]
+    if repeated := [name for name in wanted if names.count(name) > 1]:
+        raise InputError(f"{text.path}: two columns are named {repeated[0]!r}")
+    positions = [names.index(name) for name in wanted]
+    state_position = next((i for i, name in enumerate(names) if name in ("state", "status")), None)
     for line, cells in text.rows():
         if line <= header.line:
             continue
         if any(cells[len(names) :]):
-            raise InputError(f"{path}, line {line} has more cells than the header's {len(names)}")
-        cells = list(map(_plain, cells)) + [""] * (len(names) - len(cells))
-        method, seed, score = (cells[names.index(name)] for name in wanted)
+            raise InputError(f"{text.path}, line {line} has more cells than the header's {len(names)}")
+        cells += [""] * (len(names) - len(cells))
+        method, seed, score = (cells[position] for position in positions)
         # A spreadsheet writes seed 1 as 1.0 once the column has a gap.
-        seed = re.sub(r"^0*(\d+)([.,]0*)?$", r"\1", seed)
-        yield Line(line, method, seed, score, "" if state is None else cells[state].casefold())
+        seed = re.sub(r"^0*(\d+)([.,]0*)?$", r"\1", _normalised(seed))
+        state = "" if state_position is None else cells[state_position].casefold()
+        yield ScoreRow(line, _normalised(method), seed, score, state)
 
 
-def _paired(path: Path, lines: list[Line], methods: Sequence[str]) -> dict[str, dict[str, float | None]]:
-    """Each method's scores by seed, in one order."""
-    found: dict[str, dict[str, Line]] = {method: {} for method in methods}
-    for line in (line for line in lines if line.method in found):
-        where = f"{path}, line {line.number}: {line.method}"
-        if not line.seed:
-            raise InputError(f"{where} has no seed")
-        elif line.state in UNFINISHED_STATES:
-            raise InputError(f"{where} is still {line.state} for seed {line.seed}")
-        elif (first := found[line.method].setdefault(line.seed, line)) is not line:
-            raise InputError(f"{where} has seed {line.seed} again, after line {first.number}")
-    for method, other in (methods, methods[::-1]):
-        if not found[method]:
-            choices = list(dict.fromkeys(line.method for line in lines if line.method))
-            raise InputError(f"{path} has no method {method!r}. The methods: {_some(choices)}")
-        if missing := [seed for seed in found[other] if seed not in found[method]]:
-            raise InputError(f"{path}: {method} lacks seed {_some(missing)}, which {other} has")
-    used = [line for by_seed in found.values() for line in by_seed.values()]
-    scores = dict(zip(used, _numbers(path, used), strict=True))
-    return {method: {seed: scores[found[method][seed]] for seed in found[methods[0]]} for method in methods}
+def _header(text: CsvText, columns: ScoreColumns) -> CsvRow:
+    """Find the first row that names all the columns."""
+    sample = text.sample()
+    for row in sample:
+        if _is_header(row.cells, columns):
+            return row
+    widest = max((row.cells for row in sample), key=len, default=[])
+    missing = next(name for name in columns if not _is_header(widest, [name]))
+    raise InputError(
+        f"{text.path} has no column {missing!r}. --method, --seed and --score choose among: {_listed(widest)}"
+    )
 
 
-def _numbers(path: Path, lines: list[Line]) -> Iterator[float | None]:
-    """None for a seed that failed. Scores that have only one reading show what a comma means."""
-    texts = {line: line.score for line in lines if line.score.casefold() not in _NO_SCORE}
-    percent, column = all(text.endswith("%") for text in texts.values()), "\n".join(texts.values())
-    if re.search(r"\d,\d{3}\.\d", column):
-        thousands, point = ",", "."
-    elif re.search(r"\d\.\d{3},\d", column):
-        thousands, point = ".", ","
-    else:
-        decimal = any("," in text and not _THOUSANDS.fullmatch(text) for text in texts.values())
-        thousands, point = "", "," if decimal and "." not in column else "."
-    for line in lines:
-        if line not in texts or line.state in FAILED_STATES:
-            yield None
+def _is_header(cells: list[str], names: Sequence[str]) -> bool:
+    return set(map(_column_key, names)) <= set(map(_column_key, cells))
+
+
+def _paired(
+    path: Path, rows: list[ScoreRow], baseline: str, candidate: str
+) -> dict[str, dict[str, ScoreRow]]:
+    """Return the two methods' rows by seed, and check that both have finished each seed exactly once."""
+    found: dict[str, dict[str, ScoreRow]] = {baseline: {}, candidate: {}}
+    for row in rows:
+        if row.method not in found:
             continue
-        text = (line.score.removesuffix("%") if percent else line.score).replace("−", "-")
-        try:
-            yield float(re.sub(rf"(?<=\d)[ {thousands}](?=\d{{3}}(?!\d))", "", text).replace(point, "."))
-        except ValueError:
-            raise InputError(
-                f"{path}, line {line.number}: the score {line.score!r} is not a plain number, such as 1234.5"
-            ) from None
+        subject = f"{path}, line {row.line}: {row.method}"
+        if not row.seed:
+            raise InputError(f"{subject} has no seed")
+        if row.state in UNFINISHED_STATES:
+            raise InputError(f"{subject} is still {row.state} for seed {row.seed}")
+        if earlier := found[row.method].get(row.seed):
+            raise InputError(f"{subject} has seed {row.seed} again, after line {earlier.line}")
+        found[row.method][row.seed] = row
+    for method, other in ((baseline, candidate), (candidate, baseline)):
+        if not found[method]:
+            choices = list(dict.fromkeys(row.method for row in rows if row.method))
+            raise InputError(f"{path} has no method {method!r}. The methods: {_listed(choices)}")
+        if missing := [seed for seed in found[other] if seed not in found[method]]:
+            raise InputError(f"{path}: {method} lacks seed {_listed(missing)}, which {other} has")
+    return found
 
 
-def _plain(text: str) -> str:
-    """Spelt one way, whichever accents and spaces the file's program chose."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+def _normalised(text: str) -> str:
+    """Compose accents and collapse white space, so that texts that look equal are equal."""
+    return " ".join(tidy(text).split())
 
 
-def _some(names: Sequence[str], between: str = ", ") -> str:
-    more = len(names) - MAX_LISTED
-    return between.join(names[:MAX_LISTED]) + f" and {more:,} more" * (more > 0) or "none"
+def _column_key(name: str) -> str:
+    return _normalised(name).casefold()
+
+
+def _listed(names: Sequence[str], separator: str = ", ") -> str:
+    if not names:
+        return "none"
+    listed = separator.join(names[:MAX_LISTED])
+    if len(names) > MAX_LISTED:
+        listed += f" and {len(names) - MAX_LISTED:,} more"
+    return listed

@@ -53,8 +53,12 @@ def arff_names(path: Path) -> list[str]:
 
 
 def read_arff(path: Path, labels: Labels, ignore: Sequence[str], labelled: bool = True) -> ParsedTable:
-    """Read a dense or sparse ARFF file. If `labelled` is false, no column is taken as a label."""
-    header_lines, rows = _sections(path)
+    """Read a dense or sparse ARFF file.
+
+    If `labelled` is false, no column is taken as a label, and a line of only commas is a row of missing
+    values, so that each row gets a prediction.
+    """
+    header_lines, rows = _sections(path, keep_empty_rows=not labelled)
     header = _parse_header(path, header_lines)
     ignored = named_columns(path, header.names, ignore, "ignore")
     parsers, categories = _cell_parsers(path, header, set(ignored))
@@ -81,18 +85,23 @@ def read_arff(path: Path, labels: Labels, ignore: Sequence[str], labelled: bool 
     return table_with_labels(_choose_labels(path, header, labels, can_be_labels) if labelled else [])
 
 
-def _sections(path: Path) -> tuple[NumberedLines, NumberedLines]:
+def _sections(path: Path, keep_empty_rows: bool = False) -> tuple[NumberedLines, NumberedLines]:
     """Return the lines of the header and those of the data, without empty lines and comments."""
-    lines = [(number, line) for number, line in enumerate(read_lines(path), 1) if _has_words(line)]
+    every_line = list(enumerate(read_lines(path), 1))
+    lines = [(number, line) for number, line in every_line if _has_words(line)]
     start = next((i for i, (_, line) in enumerate(lines) if _words(line)[0].lower() == "@data"), None)
     if start is None:
         raise InputError(f"{path} is not an ARFF file: it has no @data line.")
-    rows = lines[start + 1 :]
+    data_number, data_line = lines[start]
+    rows = [
+        (number, line)
+        for number, line in every_line[data_number:]
+        if _has_words(line) or (keep_empty_rows and line.lstrip().startswith(","))
+    ]
     # The first row may follow @data on the same line.
-    number, line = lines[start]
-    rest = line[line.index("@") + len("@data") :]
+    rest = data_line[data_line.index("@") + len("@data") :]
     if _has_words(rest):
-        rows.insert(0, (number, rest))
+        rows.insert(0, (data_number, rest))
     check_shape(path, len(rows), start - 1)
     return lines[:start], rows
 
@@ -195,7 +204,7 @@ def _cells(line: str, width: int) -> dict[int, str]:
         if _number(words[-2]) != 1:
             raise ValueError("the row has an instance weight, which is not supported")
         words = words[:-3]
-    elif len(words) < width and words[0] != "{":
+    elif len(words) < width and words[:1] != ["{"]:
         # Weka refuses empty cells, but they can only be missing values.
         words = _words(EMPTY_CELL.sub(r"\1?", line))
     is_sparse = words[0] == "{" and words[-1] == "}"

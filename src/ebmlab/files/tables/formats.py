@@ -13,9 +13,10 @@ from ebmlab.errors import InputError
 from ebmlab.files.limits import check_file, check_shape
 from ebmlab.files.npz import read_arrays
 from ebmlab.files.tables.arff import read_arff
-from ebmlab.files.tables.delimited import check_decimal, read_delimited
+from ebmlab.files.tables.delimited import read_delimited
 from ebmlab.files.tables.libsvm import read_libsvm
 from ebmlab.files.tables.names import Labels, label_count
+from ebmlab.files.tables.numbers import check_decimal
 from ebmlab.files.tables.table import ParsedTable
 from ebmlab.files.text import read_lines
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence, Sized
 from numbers import Integral
 from os import PathLike
@@ -59,10 +59,19 @@ def label_names(labels: Labels) -> list[str]:
 
 
 def named_columns(path: Path, names: Sequence[str], wanted: Sequence[str], option: str) -> list[int]:
-    """Return the position in `names` of each wanted name. Errors say that `option` asked for it."""
+    """Return the position in `names` of each wanted name. Errors say that `option` asked for it.
+
+    A name that no column has exactly may match one in another case.
+    """
     columns = {name: column for column, name in enumerate(names)}
     occurrences = Counter(names)
     wanted = [name if name in columns else unescaped(name) for name in _as_names(wanted)]
+    unclaimed = defaultdict(list)
+    for name in columns.keys() - set(wanted):
+        unclaimed[name.casefold()].append(name)
+    for position, name in enumerate(wanted):
+        if name not in columns and len(unclaimed[name.casefold()]) == 1:
+            wanted[position] = unclaimed[name.casefold()][0]
     for name, times in Counter(wanted).items():
         if name not in columns:
             shown = names if len(names) < 9 else [*names[:3], "…", *names[-5:]]

@@ -27,6 +27,7 @@ class ParsedTable:
         ignored: The columns that are neither labels nor features.
         categories: The categories of each nominal column.
         lines: The line number of each row, if the file is text.
+        percentages: The columns whose numbers were written with a percent sign.
     """
 
     path: Path
@@ -36,6 +37,7 @@ class ParsedTable:
     ignored: Sequence[int] = ()
     categories: Mapping[int, Sequence[str]] = field(default_factory=dict)
     lines: Sequence[int] = ()
+    percentages: Sequence[int] = ()
 
     def __post_init__(self) -> None:
         if not len(self.values):
@@ -53,6 +55,10 @@ class ParsedTable:
     @property
     def label_names(self) -> tuple[str, ...]:
         return tuple(self.names[column] for column in self.labels)
+
+    @property
+    def percentage_names(self) -> list[str]:
+        return [self.names[column] for column in self.percentages]
 
     def label_array(self) -> NDArray[np.int64]:
         """Return the labels as zeros and ones, shaped `(rows, labels)`."""
@@ -106,9 +112,18 @@ class ParsedTable:
                 name = reference.names[counterpart]
                 if self.names[column] != name:
                     raise InputError(f"{rule}, but {role} {name!r} is {self.names[column]!r} in the second.")
-                kinds_differ = (column in self.categories) != (counterpart in reference.categories)
-                if role == "feature" and kinds_differ and not np.isnan(self.values[:, column]).all():
-                    raise InputError(f"{rule}, but {name!r} is nominal in one and numeric in the other.")
+                if role == "feature" and (difference := self._difference(column, reference, counterpart)):
+                    raise InputError(f"{rule}, but {name!r} {difference}.")
+
+    def _difference(self, column: int, reference: "ParsedTable", counterpart: int) -> str | None:
+        """Say how a feature is of another kind than its counterpart, if it is. An empty one fits any kind."""
+        if (column in self.categories) != (counterpart in reference.categories):
+            difference = "is nominal in one and numeric in the other"
+        elif (column in self.percentages) != (counterpart in reference.percentages):
+            difference = "has percent signs in only one"
+        else:
+            return None
+        return None if np.isnan(self.values[:, column]).all() else difference
 
     def _recode(self, column: int, reference: "ParsedTable", counterpart: int) -> NDArray[np.float64]:
         """Return a nominal column as indices into the categories of its counterpart in `reference`."""
