@@ -5,3 +5,4 @@ path: ???
 columns: null  # the names of two, if the file has more
 box: null  # [left, right, bottom, top]; by default the points' range and a sixth more each way
 decimal: null
+split_by: content  # a hash of each point decides whether it is held out; position gives exact shares

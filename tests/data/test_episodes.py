@@ -39,7 +39,7 @@ def episodes_in(actions):
 
 
 def test_parts_are_whole_episodes_scaled_by_the_training_ones(load):
-    data = load()
+    data = load(split_by="position")
     parts = data.y_train, data.y_validation, data.y_test
     assert sorted(episode for part in parts for episode in episodes_in(part)) == list(range(10))
     assert tuple(len(episodes_in(part)) for part in parts) == data.episodes == (6, 2, 2)
@@ -73,10 +73,11 @@ def test_action_bounds(load):
         ({"rewards": np.full(65, np.nan)}, {}, r"rewards\[0\] is not a finite"),
         ({"episode_ends": LENGTHS}, {}, "rise to the number of steps, 65"),
         ({"episode_ends": np.array([9, 5, 65], np.uint8)}, {}, "rise to"),
-        ({"episode_ends": [5, 65]}, {}, "leaves 0 for training"),
+        ({"episode_ends": [5, 65]}, {"split_by": "position"}, "leaves 0 for training"),
+        ({"episode_ends": [5, 65]}, {}, "needs 3 different ones, but has 2"),
         ({"action_low": 0}, {}, "both action_low and action_high"),
         ({"action_low": 1, "action_high": 1}, {}, "low below high"),
-        ({}, {"demonstrations": 7}, "leaves 6 for training, fewer than 7"),
+        ({}, {"demonstrations": 7, "split_by": "position"}, "leaves 6 for training, fewer than 7"),
         ({}, {"demonstrations": 0}, "at least 1"),
         ({}, {"test_share": 0.9}, "sum below 1"),
         ({}, {"horizon": 5}, "needs environment"),

@@ -32,7 +32,7 @@ def contents(*splits):
 
 
 def test_every_image_lands_in_one_split_unchanged(tmp_path):
-    data = load(npz(tmp_path, images=X), test_share=0.2)
+    data = load(npz(tmp_path, images=X), test_share=0.2, split_by="position")
     assert (len(data.train), len(data.validation), data.test.shape) == (21, 3, (6, 3, 12, 20))
     assert contents(data.train, data.validation, data.test) == sorted(image.tobytes() for image in X)
 

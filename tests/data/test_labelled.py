@@ -106,7 +106,7 @@ def test_a_linked_class_that_links_back_takes_in_no_other_class(tmp_path):
 
 def test_a_folder_per_class_is_split_by_class(tmp_path):
     save_folders(tmp_path, X, Y)
-    data = load(tmp_path, size=16)
+    data = load(tmp_path, size=16, split_by="position")
     assert data.class_names == ("2", "9", "10")
     assert data.image_shape == (3, 16, 16)
     assert (data.y_train.bincount().tolist(), data.y_test.bincount().tolist()) == ([8] * 3, [2] * 3)
@@ -145,7 +145,9 @@ def test_bad_paths_are_refused(tmp_path, monkeypatch):
 
 def test_validation_data_comes_from_the_training_images_alone(tmp_path):
     data = load_npz(tmp_path, x_test=X[::5] * 0).for_validation(0.3)
-    assert data.y_test.bincount().tolist() == [3] * 3
+    assert data.y_test.unique().tolist() == data.y_train.unique().tolist() == [0, 1, 2]
+    by_position = load(tmp_path / "mine.npz", split_by="position").for_validation(0.3)
+    assert by_position.y_test.bincount().tolist() == [3] * 3
     images = torch.cat([data.x_train, data.x_test]).numpy()
     assert sorted(image.tobytes() for image in images) == sorted(image.tobytes() for image in X)
 

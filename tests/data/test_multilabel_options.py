@@ -41,12 +41,13 @@ def test_statistics_come_from_the_kept_training_rows(load):
 
 def test_held_out_rows_are_fixed_and_the_digest_follows_the_values(load):
     text = "x,y\n" + "".join(f"{row},{row % 2}\n" for row in range(10))
-    data = load(text, test_share=0.3, standardise=False)
+    options = {"test_share": 0.3, "standardise": False, "split_by": "position"}
+    data = load(text, **options)
     assert data.x_test.ravel().tolist() == [4, 8, 9]
     assert sorted([*data.x_train.ravel(), *data.x_test.ravel()]) == list(range(10))
     assert_array_equal(data.x_train % 2, data.y_train)
-    assert load(text.replace(",", ";"), test_share=0.3, standardise=False).digest == data.digest
-    assert load(text.replace("9,1", "9,0"), test_share=0.3, standardise=False).digest != data.digest
+    assert load(text.replace(",", ";"), **options).digest == data.digest
+    assert load(text.replace("9,1", "9,0"), **options).digest != data.digest
 
 
 def test_the_test_file_takes_the_training_files_coding(load):
@@ -68,7 +69,9 @@ def test_the_test_file_takes_the_training_files_coding(load):
         ("a,y\n1,1", "a,y\nred,1", {}, "nominal in one"),
         ("a,y\nred,1", "a,y\nblue,1", {}, "line 2: 'a' is 'blue', a category that"),
         ("a,y\n1,1", "a,y\n1,0", {"drop_unlabelled": True}, "no test rows: none of them has a label"),
-        ("a,y\n1,1", None, {}, "no test rows: test_share"),
+        ("a,y\n1,1", None, {"split_by": "position"}, "no test rows: test_share"),
+        ("a,y\n1,1\n1,0", None, {}, "needs 2 different ones, but has 1"),
+        ("a,y\n1,1", None, {"split_by": "name"}, "content or position"),
         ("a,y\n1,1", None, {"test_share": 1.0}, "between 0 and 1"),
         ("a,y\n1,1", "a,y\n1,1", {"test_share": 0.2}, "not both"),
         ("a,y\n1e300,1", "a,y\n1,1", {"standardise": False}, "too large for float32"),

@@ -46,7 +46,9 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name):
 
 def test_named_columns_are_scaled_into_the_box_and_split_without_loss(tmp_path):
     pd.DataFrame({"id": "a", "up": POINTS[:, 1], "across": POINTS[:, 0]}).to_csv(tmp_path / "a.csv")
-    data = PointsFile(tmp_path / "a.csv", columns=("across", "up"), box=(0, 200, -6, 2)).load(None)
+    data = PointsFile(
+        tmp_path / "a.csv", columns=("across", "up"), box=(0, 200, -6, 2), split_by="position"
+    ).load(None)
     assert [len(split) for split in (data.train, data.validation, data.test)] == [18, 6, 6]
     restored = (torch.cat([data.train, data.validation, data.test]).numpy() + 4) * [25, 1] + [0, -6]
     np.testing.assert_allclose(np.sort(restored, 0), np.sort(POINTS, 0), atol=1e-4)

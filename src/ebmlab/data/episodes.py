@@ -1,13 +1,14 @@
 """Hold demonstrations for behaviour cloning, whatever their source."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ebmlab.control import ActionRange, Policy, Rollouts, Task, rollout
+from ebmlab.data.splits import Hashes, hash_episode
 from ebmlab.errors import InputError
 from ebmlab.files.arrays import digest
 from ebmlab.files.preprocessing import Preprocessing
@@ -38,6 +39,7 @@ class EpisodeData:
         expert_return: The demonstrator's mean return, if the rewards are known.
         digest: A hash of the arrays as they were loaded.
         purpose: The name of the random stream that chooses the rollouts' starting states.
+        row_hashes: For each step, a uint64 hash of its episode's raw observations, under its split's name.
     """
 
     name: str
@@ -55,15 +57,20 @@ class EpisodeData:
     expert_return: float | None
     digest: str
     purpose: str = "rollouts"
+    row_hashes: Mapping[str, Hashes] = field(default_factory=dict)
 
     def for_validation(self) -> "EpisodeData":
         """Return the data for tuning, which tests on the validation episodes and on other starting states."""
+        row_hashes = dict(self.row_hashes)
+        if row_hashes:
+            row_hashes["test"] = row_hashes["validation"]
         return replace(
             self,
             name=f"{self.name} (validation)",
             x_test=self.x_validation,
             y_test=self.y_validation,
             purpose="validation rollouts",
+            row_hashes=row_hashes,
         )
 
     @property
@@ -145,7 +152,21 @@ def prepare(
         task=task,
         expert_return=expert_return,
         digest=digest(*x, *y, mean, scale, action_range.low, action_range.high),
+        row_hashes={
+            "train": _step_hashes(train),
+            "validation": _step_hashes(validation),
+            "test": _step_hashes(test),
+        },
     )
+
+
+def episode_hashes(episodes: Sequence[Demonstration]) -> Hashes:
+    """Hash each episode by its observations. Its actions are its labels, and do not count."""
+    return np.array([hash_episode(episode.observations) for episode in episodes], np.uint64)
+
+
+def _step_hashes(episodes: Sequence[Demonstration]) -> Hashes:
+    return np.repeat(episode_hashes(episodes), [len(episode.observations) for episode in episodes])
 
 
 def _standardised(observations: ArrayLike, mean: np.ndarray, scale: np.ndarray) -> NDArray[np.float32]:

@@ -1,15 +1,17 @@
 """Read a user's episodes from an npz file."""
 
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
 from ebmlab.control import ActionRange, Task
-from ebmlab.data.episodes import EpisodeData
+from ebmlab.data.episodes import Demonstration, EpisodeData, episode_hashes
 from ebmlab.data.recorded_episodes import RecordedEpisodes, read_episodes
+from ebmlab.data.splits import SplitBy, check_split_by, split_by_content
 from ebmlab.errors import InputError
 
 
@@ -30,6 +32,9 @@ class EpisodesFile(RecordedEpisodes):
         validation_share: The share of episodes to hold out for validation.
         test_share: The share of episodes to hold out for testing.
         split_seed: The seed that chooses the held-out episodes.
+        split_by: With "content", a hash of each episode's observations decides whether it is held out, so
+            it stays on its side as the data changes, and the shares are approximate. With "position", the
+            shares are exact, but any change to the data can move any episode.
 
     Example:
         >>> x = np.random.default_rng(0).normal(size=(200, 3))
@@ -45,9 +50,11 @@ class EpisodesFile(RecordedEpisodes):
     clip_actions: bool = False
     environment: str | None = None
     horizon: int | None = None
+    split_by: SplitBy = field(default="content", kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_split_by(self.split_by)
         if self.horizon is not None and self.environment is None:
             raise InputError("horizon is the length of a rollout, so it needs environment to be set too.")
 
@@ -74,6 +81,14 @@ class EpisodesFile(RecordedEpisodes):
         if task is not None:
             _check_task_fits(data, task)
         return data
+
+    def _assign(self, name: str, episodes: Sequence[Demonstration]) -> dict[str, np.ndarray]:
+        if self.split_by == "position":
+            return super()._assign(name, episodes)
+        shares = {"validation": self.validation_share, "test": self.test_share}
+        return split_by_content(
+            name, episode_hashes(episodes), shares, "episodes", self.split_seed, unit="episodes"
+        )
 
 
 def _check_actions(path: Path, actions: np.ndarray, bounds: ActionRange) -> None:

@@ -3,9 +3,9 @@
 import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -14,14 +14,25 @@ from numpy.typing import NDArray
 from ebmlab.data.image_archives import read_archive
 from ebmlab.data.image_folders import SPLITS, ImageSearch
 from ebmlab.data.image_stacks import Frames, Range, Stack
-from ebmlab.data.images import ImageSet, LabelledImages, check_size, held_out_rows
+from ebmlab.data.images import MIN_IMAGES, ImageSet, LabelledImages, check_size, held_out_rows
 from ebmlab.data.pixels import Background, PixelReader, Source, joined
+from ebmlab.data.splits import Hashes, SplitBy, check_split_by, shuffled_order, split_by_content
 from ebmlab.errors import InputError, MissingDataError
 
 MAX_SIDE = 128
 MAX_KEPT_SIDE = 64  # images that share a size up to this are not resized by default
 DEFAULT_SIDE = 32
-MIN_IMAGES = 2  # in each split
+
+
+class _Part(NamedTuple):
+    """Hold the images of one split, with the hash of each, and the index of the file that it came from."""
+
+    images: NDArray[np.uint8]
+    hashes: Hashes
+    sources: NDArray[np.intp]
+
+    def select(self, rows: NDArray | slice) -> "_Part":
+        return _Part(self.images[rows], self.hashes[rows], self.sources[rows])
 
 
 @dataclass(frozen=True)
@@ -29,8 +40,7 @@ class ImageFile:
     """Load your own unlabelled images, for generation. They may take up to 1 GiB as pixels.
 
     If every image is grey, they get one channel, and otherwise three. A split that the data lacks is held
-    out of the training images. It is chosen by the images' content, so neither their names, their order
-    nor a run's seed matters.
+    out of the training images. Neither the images' names, their order nor a run's seed affects it.
 
     Args:
         path: A folder with images at any depth, or with `train/` beside `test/` or `val/`. Or an npz file
@@ -42,6 +52,9 @@ class ImageFile:
         test_share: The share to hold out if the data has no test split.
         pixel_range: The values of black and white, such as `(0, 4095)`. By default, they are inferred.
         frames: Whether to read the "first" or "all" frames of a file that has several.
+        split_by: With "content", a hash of each image's pixels decides whether it is held out, so it stays
+            on its side as the data changes, and the shares are approximate. With "position", the shares are
+            exact, but any change to the data can move any image.
 
     Example:
         >>> np.savez("faces.npz", images=np.random.default_rng(0).random((50, 24, 24, 3)))
@@ -60,8 +73,10 @@ class ImageFile:
     test_share: float = 0.1
     pixel_range: Range | None = None
     frames: Frames = None
+    split_by: SplitBy = "content"
 
     def __post_init__(self) -> None:
+        check_split_by(self.split_by)
         if self.size is not None and not 1 <= self.size <= MAX_SIDE:
             raise InputError(f"size must be from 1 to {MAX_SIDE} pixels, not {self.size}")
         if min(self.validation_share, self.test_share) <= 0 or self.validation_share + self.test_share >= 1:
@@ -81,25 +96,55 @@ class ImageFile:
         """
         path, name = _locate(self.path)
         sources = self._sources(path)
-        all_sources = list(chain.from_iterable(sources.values()))
-        reader = self._reader(path, all_sources)
-        parts = iter(reader.read(all_sources))
-        splits = {split: joined(list(islice(parts, len(own)))) for split, own in sources.items()}
-        is_grey = all((images == images[..., :1]).all() for images in splits.values())
-        splits = {split: _shuffled(images, 1 if is_grey else 3) for split, images in splits.items()}
-        total = len(splits["train"])
-        for split, share in self._shares_to_hold_out(sources).items():
-            count = max(MIN_IMAGES, round(share * total))
-            splits[split] = splits["train"][-count:]
-            splits["train"] = splits["train"][:-count]
-        for split, images in splits.items():
-            if len(images) < MIN_IMAGES:
+        reader = self._reader(path, list(chain.from_iterable(sources.values())))
+        parts = _read_parts(reader, list(sources.values()))
+        is_grey = all((part.images == part.images[..., :1]).all() for part in parts)
+        splits = {
+            split: self._shuffled(_channels_first(part, 1 if is_grey else 3))
+            for split, part in zip(sources, parts, strict=True)
+        }
+        if shares := self._shares_to_hold_out(sources):
+            splits |= self._hold_out(path, splits["train"], shares)
+        for split, part in splits.items():
+            if len(part.images) < MIN_IMAGES:
                 raise InputError(
-                    f"{path} has too few images: {len(images)} for {split}, which needs {MIN_IMAGES}"
+                    f"{path} has too few images: {len(part.images)} for {split}, which needs {MIN_IMAGES}"
                 )
-            _require_variety(path, split, images)
-        train, validation, test = (torch.from_numpy(splits[split]) for split in SPLITS)
-        return ImageSet(name, train, validation, test, pixel_ranges=reader.ranges, background=self.background)
+            _require_variety(path, split, part.images)
+        train, validation, test = (
+            torch.from_numpy(np.ascontiguousarray(splits[split].images)) for split in SPLITS
+        )
+        return ImageSet(
+            name,
+            train,
+            validation,
+            test,
+            pixel_ranges=reader.ranges,
+            background=self.background,
+            row_hashes={split: part.hashes for split, part in splits.items()},
+        )
+
+    def _shuffled(self, part: _Part) -> _Part:
+        """Order the images by a hash, which mixes any classes whatever the files are called."""
+        if self.split_by == "content":
+            return part.select(shuffled_order(part.hashes, "image order"))
+        return part.select(np.argsort([hashlib.sha256(image.tobytes()).hexdigest() for image in part.images]))
+
+    def _hold_out(self, path: Path, train: _Part, shares: dict[str, float]) -> dict[str, _Part]:
+        """Divide the shuffled training images into those that remain, and a split for each of `shares`."""
+        if self.split_by == "content":
+            _require_variety(path, "train", train.images)
+            rows = split_by_content(
+                str(path), train.hashes, shares, "images", minimum=MIN_IMAGES, unit="images"
+            )
+            return {split: train.select(own) for split, own in rows.items()}
+        total = len(train.images)
+        held_out = {}
+        for split, share in shares.items():
+            count = max(MIN_IMAGES, round(share * total))
+            held_out[split] = train.select(slice(-count, None))
+            train = train.select(slice(None, -count))
+        return {"train": train, **held_out}
 
     def _sources(self, path: Path) -> dict[str, list[Source]]:
         """Find the files or the array of each split that the data has."""
@@ -151,6 +196,9 @@ class LabelledImageFile:
         background: "white", "black" or "grey": the colour to put behind transparent pixels.
         pixel_range: The values of black and white, such as `(0, 4095)`. By default, they are inferred.
         frames: Whether to read the "first" or "all" frames of a file that has several.
+        split_by: With "content", a hash of each image's pixels decides whether it is held out, so it stays
+            on its side as the data changes, and the shares are approximate. With "position", the shares are
+            exact, but any change to the data can move any image.
 
     Example:
         >>> x = np.random.default_rng(0).random((40, 8, 8))
@@ -169,8 +217,10 @@ class LabelledImageFile:
     background: Background = "white"
     pixel_range: Range | None = None
     frames: Frames = None
+    split_by: SplitBy = "content"
 
     def __post_init__(self) -> None:
+        check_split_by(self.split_by)
         if self.size < 1:
             raise InputError(f"size must be positive, not {self.size}")
 
@@ -189,41 +239,65 @@ class LabelledImageFile:
         """
         path, name = _locate(self.path)
         reader = PixelReader(path, self.background, self.pixel_range, self.frames)
-        # `x` and `y` hold the training split, and then the test split if the data has one.
+        # These hold the training split, and then the test split if the data has one.
         if path.is_dir():
-            x, y = self._read_classes(replace(reader, size=(self.size, self.size)))
+            parts, y = self._read_classes(replace(reader, size=(self.size, self.size)))
         else:
             _refuse_unused(self, "size", reason="is an npz file")
             stacks, y = _read_npz(self, path, labelled=True)
-            x = reader.read(list(stacks.values()))
-        if len(x) == 2:
+            parts = _read_parts(reader, [[stack] for stack in stacks.values()])
+        if len(parts) == 2:
             _refuse_unused(self, "test_share", reason="has its own test images")
+            train, test = parts
         else:
-            classes, labels = np.unique(y[0], return_inverse=True)
-            held = held_out_rows(
-                name, torch.tensor(labels), classes.tolist(), self.test_share, "test"
-            ).numpy()
-            x = [x[0][~held], x[0][held]]
+            held = self._held_out(name, parts[0], y[0])
+            train, test = parts[0].select(~held), parts[0].select(held)
             y = [y[0][~held], y[0][held]]
         if path.is_dir() and all(label.isdecimal() and label == str(int(label)) for label in {*y[0], *y[1]}):
             y = [labels.astype(np.int64) for labels in y]  # so that class 10 follows 9, as in an npz file
-        _require_variety(path, "train", x[0])
-        images = LabelledImages.from_arrays(name, x[0], y[0], x[1], y[1])
-        return replace(images, pixel_ranges=reader.ranges, background=self.background)
+        _require_variety(path, "train", train.images)
+        return replace(
+            LabelledImages.from_arrays(name, train.images, y[0], test.images, y[1]),
+            pixel_ranges=reader.ranges,
+            background=self.background,
+            row_hashes={"train": train.hashes, "test": test.hashes},
+            split_by=self.split_by,
+        )
 
-    def _read_classes(self, reader: PixelReader) -> tuple[list[NDArray], list[NDArray]]:
+    def _held_out(self, name: str, part: _Part, y: NDArray) -> NDArray[np.bool_]:
+        """Mark the images that become the test split."""
+        classes, labels = np.unique(y, return_inverse=True)
+        hashes = part.hashes if self.split_by == "content" else None
+        return held_out_rows(
+            name, torch.tensor(labels), classes.tolist(), self.test_share, "test", hashes
+        ).numpy()
+
+    def _read_classes(self, reader: PixelReader) -> tuple[list[_Part], list[NDArray]]:
         """Read a folder's images as RGB, with their class names, for each of its one or two splits."""
         with ImageSearch(reader.path) as search:
             splits = [search.classes(folders) for folders in search.splits(labelled=True).values()]
-        files = list(chain.from_iterable(splits))
-        check_size(str(reader.path), len(files) * self.size**2 * 3)
-        parts = iter(reader.read(files))
-        x, y = [], []
-        for class_of_file in splits:
-            own = [np.broadcast_to(part, (*part.shape[:3], 3)) for part in islice(parts, len(class_of_file))]
-            x.append(joined(own))
-            y.append(np.repeat(list(class_of_file.values()), [len(part) for part in own]))
-        return x, y
+        check_size(str(reader.path), sum(map(len, splits)) * self.size**2 * 3)
+        parts = []
+        y = []
+        for class_of_file, part in zip(
+            splits, _read_parts(reader, [list(files) for files in splits]), strict=True
+        ):
+            parts.append(part._replace(images=np.broadcast_to(part.images, (*part.images.shape[:3], 3))))
+            y.append(np.array(list(class_of_file.values()))[part.sources])
+        return parts, y
+
+
+def _read_parts(reader: PixelReader, splits: Sequence[Sequence[Source]]) -> list[_Part]:
+    """Read the sources of all splits together, since they share their pixel ranges."""
+    images, hashes = reader.read_with_hashes(list(chain.from_iterable(splits)))
+    parts = []
+    start = 0
+    for sources in splits:
+        own = slice(start, start + len(sources))
+        source_of_image = np.repeat(np.arange(len(sources)), [len(frames) for frames in images[own]])
+        parts.append(_Part(joined(images[own]), np.concatenate(hashes[own]), source_of_image))
+        start = own.stop
+    return parts
 
 
 def _locate(given: str) -> tuple[Path, str]:
@@ -256,8 +330,7 @@ def _require_variety(path: Path, split: str, images: NDArray) -> None:
         raise InputError(f"the {split} images of {path} are all the same. Check background and pixel_range.")
 
 
-def _shuffled(images: NDArray, channels: int) -> NDArray:
-    """Put the channels first, and sort by hash, which mixes any classes and keeps duplicates together."""
-    images = np.broadcast_to(images[..., :channels], (*images.shape[:3], channels)).transpose(0, 3, 1, 2)
-    order = np.argsort([hashlib.sha256(image.tobytes()).hexdigest() for image in images])
-    return np.ascontiguousarray(images[order])
+def _channels_first(part: _Part, channels: int) -> _Part:
+    """Reshape the images to `(n, channels, height, width)`, dropping or repeating the channels of grey."""
+    images = np.broadcast_to(part.images[..., :channels], (*part.images.shape[:3], channels))
+    return part._replace(images=images.transpose(0, 3, 1, 2))

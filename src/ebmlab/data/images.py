@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ebmlab.data.splits import Hashes, SplitBy, held_out_by_content, split_by_content
 from ebmlab.errors import InputError
 from ebmlab.files.arrays import digest
 from ebmlab.files.preprocessing import Preprocessing
@@ -17,6 +18,7 @@ from ebmlab.randomness import stream
 PIXEL_RANGE = (-1.0, 1.0)
 MAX_BYTES = 2**30
 MAX_CLASSES = 1000
+MIN_IMAGES = 2  # in each split of an `ImageSet`
 ARRAYS = ("x_train", "y_train", "x_test", "y_test")
 
 
@@ -35,6 +37,9 @@ class LabelledImages:
         class_names: The name of each class.
         pixel_ranges: For each dtype that the source had, the values that were read as black and white.
         background: The colour that was put behind transparent pixels.
+        row_hashes: For images from a user's files, a uint64 hash of each, under "train" and "test".
+        split_by: How further splits are drawn: by each image's "content", which needs `row_hashes`, or by
+            its "position".
 
     Example:
         >>> x, y = np.zeros((4, 8, 8), np.uint8), np.array(["cat", "dog", "cat", "dog"])
@@ -51,6 +56,8 @@ class LabelledImages:
     class_names: tuple[str, ...]
     pixel_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
     background: str = "white"
+    row_hashes: Mapping[str, Hashes] = field(default_factory=dict)
+    split_by: SplitBy = "position"
 
     @classmethod
     def from_arrays(
@@ -124,10 +131,22 @@ class LabelledImages:
         Args:
             share: The share of each class to hold out. The same images are held out for every seed.
         """
-        held = held_out_rows(self.name, self.y_train, self.class_names, share, "validation")
-        x, y = self.x_train, self.y_train
-        name = f"{self.name} (validation)"
-        return LabelledImages(name, x[~held], y[~held], x[held], y[held], self.class_names)
+        hashes = self.row_hashes.get("train")
+        by_content = hashes if self.split_by == "content" else None
+        held = held_out_rows(self.name, self.y_train, self.class_names, share, "validation", by_content)
+        row_hashes = {}
+        if hashes is not None:
+            row_hashes = {"train": hashes[~held.numpy()], "test": hashes[held.numpy()]}
+        return LabelledImages(
+            f"{self.name} (validation)",
+            x_train=self.x_train[~held],
+            y_train=self.y_train[~held],
+            x_test=self.x_train[held],
+            y_test=self.y_train[held],
+            class_names=self.class_names,
+            row_hashes=row_hashes,
+            split_by=self.split_by,
+        )
 
 
 @dataclass(frozen=True)
@@ -143,6 +162,7 @@ class ImageSet:
         digits: Whether these are digits in MNIST's format, which the shipped digit classifier can read.
         pixel_ranges: For each dtype that the source had, the values that were read as black and white.
         background: The colour that was put behind transparent pixels.
+        row_hashes: For images from a user's files, a uint64 hash of each, under its split's name.
 
     Example:
         >>> images = torch.randint(256, (100, 3, 16, 16), dtype=torch.uint8)
@@ -159,14 +179,31 @@ class ImageSet:
     digits: bool = False
     pixel_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
     background: str = "white"
+    row_hashes: Mapping[str, Hashes] = field(default_factory=dict)
 
     @classmethod
     def without_labels(cls, data: LabelledImages) -> "ImageSet":
-        """Drop the labels of `data`, and hold out the last tenth of its training images for validation."""
+        """Drop the labels of `data`, and hold out a tenth of its training images for validation."""
         train = data.x_train.permute(0, 3, 1, 2)
         test = data.x_test.permute(0, 3, 1, 2)
-        held = max(2, len(train) // 10)
-        return cls(data.name, train[:-held], train[-held:], test)
+        rows: Mapping[str, NDArray | slice]
+        if data.split_by == "content":
+            rows = split_by_content(
+                data.name,
+                data.row_hashes["train"],
+                {"validation": 0.1},
+                "unlabelled images",
+                minimum=MIN_IMAGES,
+                unit="images",
+            )
+        else:
+            held = max(MIN_IMAGES, len(train) // 10)
+            rows = {"train": slice(None, -held), "validation": slice(-held, None)}
+        row_hashes = {}
+        if data.row_hashes:
+            row_hashes = {split: data.row_hashes["train"][own] for split, own in rows.items()}
+            row_hashes["test"] = data.row_hashes["test"]
+        return cls(data.name, train[rows["train"]], train[rows["validation"]], test, row_hashes=row_hashes)
 
     @cached_property
     def digest(self) -> str:
@@ -180,11 +217,18 @@ class ImageSet:
 
 
 def held_out_rows(
-    name: str, labels: Tensor, class_names: Sequence[str], share: float, purpose: str
+    name: str, labels: Tensor, class_names: Sequence[str], share: float, purpose: str, hashes: Hashes | None
 ) -> Tensor:
-    """Mark `share` of each class, leaving at least one image on each side. No run's seed affects this."""
+    """Mark `share` of each class, leaving at least one image on each side. No run's seed affects this.
+
+    The images are chosen by their `hashes` if those are given, and otherwise by their positions.
+    """
     if not 0 < share < 1:
         raise InputError(f"the {purpose} share must lie between 0 and 1, not {share}")
+    if hashes is not None:
+        return torch.from_numpy(
+            held_out_by_content(name, hashes, labels.numpy(), class_names, share, purpose)
+        )
     held = torch.zeros(len(labels), dtype=torch.bool)
     for label, class_name in enumerate(class_names):
         rows = (labels == label).nonzero()[:, 0]

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from ebmlab.data.multilabel import MultilabelData
 from ebmlab.data.multilabel_tables import TEST_SHARE, prepare
+from ebmlab.data.splits import SplitBy, check_split_by
 from ebmlab.errors import InputError
 from ebmlab.files.tables.formats import read_tables
 
@@ -31,6 +32,9 @@ class MultilabelFile:
         ignore: ARFF or CSV columns to leave out, such as identifiers.
         standardise_sparse: If false, a column that is 0/1 or mostly zero is divided by the size of its
             nonzero values, and not by its standard deviation.
+        split_by: With "content", a hash of each row's features decides whether it is held out, so it stays
+            on its side as the data changes, and the shares are approximate. With "position", the shares are
+            exact, but any change to the data can move any row.
 
     Example:
         >>> _ = Path("train.csv").write_text("size,colour,cheap\n1,red,1\n5,blue,0\n3,green,1\n")
@@ -54,8 +58,10 @@ class MultilabelFile:
     nominal: Sequence[str] = ()
     ignore: Sequence[str] = ()
     standardise_sparse: bool = True
+    split_by: SplitBy = "content"
 
     def __post_init__(self) -> None:
+        check_split_by(self.split_by)
         if self.test_share is not None and self.test_path is not None:
             raise InputError("Set test_path or test_share, not both.")
         if self.test_share is not None and not 0 < self.test_share < 1:
@@ -84,4 +90,5 @@ class MultilabelFile:
             standardise=self.standardise,
             standardise_sparse=self.standardise_sparse,
             test_share=self.test_share or TEST_SHARE,
+            split_by=self.split_by,
         )

@@ -1,13 +1,15 @@
 """Split, impute and scale parsed tables, as both the Mulan sets and a user's file need."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ebmlab.data.multilabel import MultilabelData, held_out_mask
+from ebmlab.data.multilabel import MultilabelData, mask_by_content, mask_by_position
 from ebmlab.data.scaling import sparse_aware_scales
+from ebmlab.data.splits import Hashes, SplitBy, hash_rows
 from ebmlab.errors import InputError
 from ebmlab.files.arrays import digest
 from ebmlab.files.preprocessing import Preprocessing, rescale
@@ -17,13 +19,14 @@ TEST_SHARE = 0.2
 
 
 class _Examples(NamedTuple):
-    """Hold unscaled features and their labels."""
+    """Hold unscaled features, their labels, and a hash of each row's features."""
 
     x: NDArray[np.float64]
     y: NDArray[np.int64]
+    hashes: Hashes
 
     def select(self, rows: NDArray[np.bool_]) -> "_Examples":
-        return _Examples(self.x[rows], self.y[rows])
+        return _Examples(self.x[rows], self.y[rows], self.hashes[rows])
 
 
 def prepare(
@@ -34,15 +37,19 @@ def prepare(
     standardise: bool,
     standardise_sparse: bool = True,
     test_share: float = TEST_SHARE,
+    split_by: SplitBy = "position",
 ) -> MultilabelData:
     """Turn tables into data for training. Missing values and scales come from the training rows alone.
 
     `tables` holds a training and a test table, or one table of which `test_share` is held out.
     The other arguments are those of `MultilabelFile`.
     """
-    parts = [_Examples(table.feature_array(reference=tables[0]), table.label_array()) for table in tables]
+    parts = [
+        _Examples(table.feature_array(reference=tables[0]), table.label_array(), _hashes(table))
+        for table in tables
+    ]
     if len(parts) == 1:
-        parts = _hold_out(name, parts[0], test_share)
+        parts = _hold_out(name, parts[0], test_share, split_by)
     train, dropped_train = _kept_rows(name, "training", parts[0], drop_unlabelled)
     test, dropped_test = _kept_rows(name, "test", parts[1], drop_unlabelled)
 
@@ -62,12 +69,28 @@ def prepare(
         dropped_test=dropped_test,
         digest=digest(x_train, y_train, x_test, y_test),
         preprocessing=preprocessing,
+        row_hashes={"train": train.hashes, "test": test.hashes},
+        split_by=split_by,
     )
 
 
-def _hold_out(name: str, examples: _Examples, test_share: float) -> list[_Examples]:
+def _hashes(table: ParsedTable) -> Hashes:
+    """Hash the features of each row as the file has them, before categories become indicators."""
+    features = table.features
+    categories = {
+        i: table.categories[column] for i, column in enumerate(features) if column in table.categories
+    }
+    # A LIBSVM file's first column is feature 1 only until some row has a feature 0.
+    numbered = re.fullmatch(r"feature (\d{1,9})", table.names[features[0]])
+    return hash_rows(table.values[:, features], categories, first_column=int(numbered[1]) if numbered else 0)
+
+
+def _hold_out(name: str, examples: _Examples, test_share: float, split_by: SplitBy) -> list[_Examples]:
     """Split one table into training and test examples."""
-    held = held_out_mask(len(examples.x), test_share, "test rows")
+    if split_by == "content":
+        held = mask_by_content(name, examples.hashes, test_share, "test")
+    else:
+        held = mask_by_position(len(examples.x), test_share, "test")
     if held.all() or not held.any():
         empty = "training" if held.all() else "test"
         raise InputError(f"{name} leaves no {empty} rows: test_share is {test_share}.")

@@ -26,6 +26,7 @@ from ebmlab.data.image_stacks import (
     usual_range,
 )
 from ebmlab.data.images import check_size
+from ebmlab.data.splits import Hashes, hash_image
 from ebmlab.errors import InputError
 
 Background = Literal["white", "black", "grey"]
@@ -56,6 +57,7 @@ class _Findings:
         transparent: How many images are partly transparent.
         hidden: The images that vanish into the background.
         faded: The images that lose their contrast when they are scaled and cropped.
+        hashes: The hash of each image, or None if they are not wanted.
     """
 
     extremes: dict[str, list[NDArray]] = field(default_factory=lambda: defaultdict(list))
@@ -63,6 +65,11 @@ class _Findings:
     transparent: int = 0
     hidden: list[str] = field(default_factory=list)
     faded: list[str] = field(default_factory=list)
+    hashes: list[int] | None = None
+
+    def note_hash(self, image: NDArray | Image.Image) -> None:
+        if self.hashes is not None:
+            self.hashes.append(hash_image(np.atleast_3d(np.asarray(image))))
 
 
 @dataclass(frozen=True)
@@ -100,9 +107,22 @@ class PixelReader:
 
     def read(self, sources: Sequence[Source]) -> list[NDArray[np.uint8]]:
         """Return each source's images, shaped `(n, height, width, 1 or 3)`."""
+        return self._read(sources, with_hashes=False)[0]
+
+    def read_with_hashes(self, sources: Sequence[Source]) -> tuple[list[NDArray[np.uint8]], list[Hashes]]:
+        """Return each source's images, and their hashes.
+
+        An image is hashed once it is opaque and has 8 bits, but before it is resized. So neither its file's
+        format matters, nor the size that the other images lead to.
+        """
+        images, found = self._read(sources, with_hashes=True)
+        ends = np.cumsum([len(part) for part in images])
+        return images, np.split(np.array(found.hashes, np.uint64), ends[:-1])
+
+    def _read(self, sources: Sequence[Source], with_hashes: bool) -> tuple[list[NDArray], _Findings]:
         # The ranges are known only once every image is decoded. Most data has 8 bits and needs one pass.
         assumed: dict[str, Range] = {"uint8": EIGHT_BITS}
-        images, found = self._render(sources, assumed)
+        images, found = self._render(sources, assumed, with_hashes)
         ranges = {kind: self._range(kind, found) for kind in found.names}
         self._store_ranges(ranges)
         if (0, 1) in ranges.values() and (-1, 1) in ranges.values():
@@ -110,18 +130,18 @@ class PixelReader:
                 f"{self.path}: only some splits reach -1. If all share a scale, set pixel_range."
             )
         if ranges != assumed:
-            images, found = self._render(sources, ranges)
+            images, found = self._render(sources, ranges, with_hashes)
         if self.background == "white" and len(found.hidden) > found.transparent / 2:
             finding = "transparent pixels are black, because most drawings are white, such as"
             warn_about(self.path, finding, found.hidden[:1])
-            images, found = replace(self, background="black")._render(sources, ranges)
+            images, found = replace(self, background="black")._render(sources, ranges, with_hashes)
         if found.hidden:
             raise InputError(
                 f"{self.path}: these images would vanish into what shows through their transparent pixels: "
                 f"{_listed(found.hidden)}. Set background to white, black or grey, whichever shows them all."
             )
         warn_about(self.path, "these are almost blank once scaled and cropped to size", found.faded)
-        return images
+        return images, found
 
     def stacks(self, sources: Iterable[Source]) -> Iterator[tuple[int, Stack]]:
         """Yield each stack with the index of its source. One error at the end names all unreadable files."""
@@ -145,10 +165,12 @@ class PixelReader:
             if len(set(used)) == 1:
                 self.ranges[dtype] = used[0]
 
-    def _render(self, sources: Sequence[Source], ranges: dict[str, Range]) -> tuple[list[NDArray], _Findings]:
+    def _render(
+        self, sources: Sequence[Source], ranges: dict[str, Range], with_hashes: bool
+    ) -> tuple[list[NDArray], _Findings]:
         """Make one pass over the images, and convert those whose kind has a range in `ranges`."""
         parts: list[list[NDArray]] = [[] for _ in sources]
-        found = _Findings()
+        found = _Findings(hashes=[] if with_hashes else None)
         count = 0
         for index, stack in self.stacks(sources):
             count += len(stack.colours)
@@ -170,6 +192,8 @@ class PixelReader:
         count, height, width, channels = stack.colours.shape
         size = self.size or (width, height)
         if stack.alpha is None and size == (width, height):
+            for colours in stack.colours:
+                found.note_hash(colours)
             return stack.colours
         fitted = np.empty((count, size[1], size[0], channels), np.uint8)
         for row, (name, colours) in enumerate(zip(stack.names(), stack.colours, strict=True)):
@@ -177,6 +201,7 @@ class PixelReader:
             # Some programs leave an unused alpha channel at zero, so that is ignored if there is a picture.
             if stack.alpha is not None and (stack.alpha[row].any() or not _contrast(image)):
                 image = self._flatten(name, image, stack.alpha[row, ..., 0], found)
+            found.note_hash(image)
             small = ImageOps.fit(image, size)
             if _contrast(small) < FAINT * 255 and _contrast(small) < FAINT * _contrast(image):
                 found.faded.append(name)

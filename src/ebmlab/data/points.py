@@ -1,8 +1,8 @@
 """Hold points on the plane, whatever their source."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +29,7 @@ class PointSet:
         true_log_density: If the density is known, a function from `(n, 2)` points to `(n,)` log densities.
         names: The names of the two coordinates.
         percentages: The names of those that a file wrote with a percent sign.
+        row_hashes: For points from a file, a uint64 hash of each unscaled point, under its split's name.
     """
 
     name: str
@@ -39,6 +40,7 @@ class PointSet:
     true_log_density: Callable[[NDArray], NDArray] | None = None
     names: Sequence[str] = COORDINATES
     percentages: Sequence[str] = ()
+    row_hashes: Mapping[str, NDArray[np.uint64]] = field(default_factory=dict)
 
     @property
     def preprocessing(self) -> Preprocessing:

@@ -10,19 +10,21 @@ import torch
 from numpy.typing import NDArray
 
 from ebmlab.data.points import BOX, COORDINATES, MAX_POINTS, Extent, PointSet
+from ebmlab.data.splits import Hashes, SplitBy, check_split_by, hash_rows, split_by_content
 from ebmlab.errors import InputError
 from ebmlab.files.limits import check_file
 from ebmlab.files.npz import npy_array
 from ebmlab.files.tables.delimited import read_columns
 
 MIN_POINTS = 20
+MIN_POINTS_IN_SPLIT = 2
 
 
 @dataclass(frozen=True)
 class PointsFile:
     """Load your own points on the plane from a CSV or npy file.
 
-    60% of the points are for training, 20% for validation and 20% for testing, whatever the run's seed.
+    A fifth of the points are held out for validation and a fifth for testing, whatever the run's seed.
 
     Args:
         path: A .csv, .tsv or .txt file, or a .npy file of an `(n, 2)` array. It needs 20 points or more.
@@ -30,6 +32,9 @@ class PointsFile:
         box: The rectangle (left, right, bottom, top) on which the density is defined. By default, it is
             the points' range, extended by a sixth on each side.
         decimal: "." or ",", for a CSV file whose numbers do not show which it uses.
+        split_by: With "content", a hash of each point decides whether it is held out, so it stays
+            on its side as the data changes, and the shares are approximate. With "position", the shares are
+            exact, but any change to the data can move any point.
 
     Example:
         >>> np.save("points.npy", np.random.default_rng(0).random((100, 2)))
@@ -45,6 +50,10 @@ class PointsFile:
     columns: tuple[str, str] | None = None
     box: Extent | None = None
     decimal: str | None = None
+    split_by: SplitBy = "content"
+
+    def __post_init__(self) -> None:
+        check_split_by(self.split_by)
 
     def load(self, data_dir: Path) -> PointSet:
         """Read, scale and split the points.
@@ -65,11 +74,33 @@ class PointsFile:
             raise InputError(f"{path} has {len(points)} points, and at least {MIN_POINTS} are needed.")
         low, high = self._corners(path, points)
         scaled = BOX[0] + (BOX[1] - BOX[0]) * (points - low) / (high - low)
-        shuffled = torch.from_numpy(np.random.default_rng(0).permutation(scaled)).float()
-        held_out = len(points) // 5
-        train, validation, test = shuffled.split([len(points) - 2 * held_out, held_out, held_out])
-        extent = (float(low[0]), float(high[0]), float(low[1]), float(high[1]))
-        return PointSet(path.name, train, validation, test, extent, names=names, percentages=percentages)
+        hashes = hash_rows(points)
+        rows = self._split(path, hashes)
+        return PointSet(
+            path.name,
+            train=torch.from_numpy(scaled[rows["train"]]).float(),
+            validation=torch.from_numpy(scaled[rows["validation"]]).float(),
+            test=torch.from_numpy(scaled[rows["test"]]).float(),
+            extent=(float(low[0]), float(high[0]), float(low[1]), float(high[1])),
+            names=names,
+            percentages=percentages,
+            row_hashes={split: hashes[own] for split, own in rows.items()},
+        )
+
+    def _split(self, path: Path, hashes: Hashes) -> dict[str, NDArray]:
+        """Return the indices of each split's points, shuffled."""
+        if self.split_by == "content":
+            shares = {"validation": 0.2, "test": 0.2}
+            return split_by_content(
+                str(path), hashes, shares, "points", minimum=MIN_POINTS_IN_SPLIT, unit="points"
+            )
+        order = np.random.default_rng(0).permutation(len(hashes))
+        fifth = len(order) // 5
+        return {
+            "train": order[: -2 * fifth],
+            "validation": order[-2 * fifth : -fifth],
+            "test": order[-fifth:],
+        }
 
     def _corners(self, path: Path, points: NDArray) -> tuple[NDArray, NDArray]:
         """Return the lower left and the upper right corner of the box."""

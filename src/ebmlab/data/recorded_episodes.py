@@ -52,20 +52,26 @@ class RecordedEpisodes:
 
         Fewer `demonstrations` are a subset of more, and leave the held-out episodes as they are.
         """
-        count = len(episodes)
-        order = np.random.RandomState(stream_seed(self.split_seed, "episode split") % 2**32).permutation(
-            count
-        )
-        test_count = max(1, round(self.test_share * count))
-        validation_count = max(1, round(self.validation_share * count))
-        test, validation, train = np.split(order, [test_count, test_count + validation_count])
+        splits = self._assign(name, episodes)
+        train, validation, test = splits["train"], splits["validation"], splits["test"]
         needed = self.demonstrations or 1
         if len(train) < needed:
             raise InputError(
-                f"{name} has {count} episodes, of which {validation_count} go to validation and {test_count} "
-                f"to the test: that leaves {len(train)} for training, fewer than {needed}."
+                f"{name} has {len(episodes)} episodes, of which {len(validation)} go to validation and "
+                f"{len(test)} to the test: that leaves {len(train)} for training, fewer than {needed}."
             )
         return [[episodes[i] for i in split] for split in (train[: self.demonstrations], validation, test)]
+
+    def _assign(self, name: str, episodes: Sequence[Demonstration]) -> dict[str, np.ndarray]:
+        """Return the indices of each split's episodes, as exact shares of a seeded shuffle."""
+        count = len(episodes)
+        random = np.random.RandomState(stream_seed(self.split_seed, "episode split") % 2**32)
+        test_count = max(1, round(self.test_share * count))
+        validation_count = max(1, round(self.validation_share * count))
+        test, validation, train = np.split(
+            random.permutation(count), [test_count, test_count + validation_count]
+        )
+        return {"train": train, "validation": validation, "test": test}
 
 
 def read_episodes(path: Path) -> dict[str, np.ndarray]:
