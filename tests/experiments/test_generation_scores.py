@@ -127,7 +127,7 @@ def test_a_users_colour_images_train_and_score_with_no_download(plan):
 def test_labelled_images_serve_with_their_last_tenth_held_out(plan, built):
     labels = np.arange(120) % 2
     np.savez("mine.npz", x_train=COLOUR[:100], y_train=labels[:100], x_test=COLOUR[100:], y_test=labels[100:])
-    source = ("data._target_=ebmlab.data.LabelledImageFile", "+data.path=mine.npz")
+    source = ("data._target_=ebmlab.data.LabelledImageFile", "+data.path=mine.npz", "+data.split_by=position")
     run = plan("experiment.steps=2", "evaluation.extractor=random_conv", *source)
     assert execute(run).metrics.keys() == run.metrics.keys()
     data = ImageSet.without_labels(built("evaluation.extractor=random_conv", *source)[1])

@@ -99,7 +99,7 @@ def test_what_shows_through_is_what_did_in_training(plan):
     Path("drawn").mkdir()
     for i, pixels in enumerate(np.random.default_rng(0).integers(256, size=(20, 6, 6, 4), dtype=np.uint8)):
         Image.fromarray(pixels).save(f"drawn/{i}.png")
-    base = ("data=file", "data.path=drawn", "data.background=grey")
+    base = ("data=file", "data.path=drawn", "data.background=grey", "data.split_by=position")
     choices = ("drawn", "{path:drawn,background:grey}", "{path:drawn,background:white}")
     left, grey, white = (plan(f"evaluation.ood={choice}", base=base).weights for choice in choices)
     assert left == grey != white

@@ -12,16 +12,17 @@ from ebmlab.runs.execute import execute
 from ebmlab.store.records import RunFolder, read_curve
 
 HERE = Path(__file__).parent
-STREAM = "experiment=continual data=file data.path=tints.npz experiment.tasks=3"
+STREAM = "experiment=continual data=file data.path=tints.npz experiment.tasks=3 data.split_by=position"
+TRUNK = "experiment.pretraining=['data=file','data.path=tints.npz','data.split_by=position']"
 INTERRUPTED = {
     "experiment=toy beta=1e-8 evaluation.samples=100 experiment.buffer_size=128": 6,
     "experiment=bounds beta=1e-6": 5,  # at its last step
     f"{STREAM} energy=softmax_mlp energy.width=4 loss=replay loss.capacity=4": 2,  # at a task's end
     f"{STREAM} energy=quadratic": 1,
-    f"{STREAM} energy=masked energy.width=4 experiment.pretraining=['data=file','data.path=tints.npz']": 3,
+    f"{STREAM} energy=masked energy.width=4 {TRUNK}": 3,
     # Before the grid's selection, and with what were then a file's defaults.
     "experiment=multilabel data=file data.path=tags.npz beta=1e-6 experiment.hidden=null "
-    "data.standardise_sparse=true": 10,
+    "data.standardise_sparse=true data.split_by=position": 10,
 }
 
 

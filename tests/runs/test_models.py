@@ -206,7 +206,10 @@ def test_a_classifier_repeats_its_test_score_under_the_users_names(settings, tra
 def test_a_density_on_the_plane_is_in_the_datas_units(train, workspace):
     points = pd.DataFrame(np.random.default_rng(0).normal([500, 0], [100, 0.1], (200, 2)), columns=[*"xy"])
     points.to_csv("points.csv", index=False)
-    run, metrics = train("experiment=swiss_roll data=file data.path=points.csv", "experiment.batch_size=64")
+    run, metrics = train(
+        "experiment=swiss_roll data=file data.path=points.csv",
+        "experiment.batch_size=64 data.split_by=position",
+    )
     model, held_out = ebmlab.load(run), points.iloc[np.random.default_rng(0).permutation(200)[160:]]
     assert -model.energy(held_out[["y", "x"]]).mean() == pytest.approx(metrics["log_likelihood"], 1e-5)
     assert model.energy([[0.0, 50.0]]) == np.inf

@@ -46,7 +46,7 @@ SOURCE = """
     def from_file(x, path):
         return float(open(path).read())
 """
-TAGS = ("experiment=multilabel", "data=file", "data.path=tags.npz")
+TAGS = ("experiment=multilabel", "data=file", "data.path=tags.npz", "data.split_by=position")
 TINTS = ("data=file", "data.path=tints.npz")
 
 
