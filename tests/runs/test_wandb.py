@@ -17,6 +17,7 @@ from pytorch_lightning import LightningModule, Trainer
 from wandb.proto.wandb_internal_pb2 import Record
 from wandb_workspaces.workspaces import Workspace
 
+import ebmlab
 from ebmlab.errors import DivergenceError, InputError
 from ebmlab.reports.report import report
 from ebmlab.runs import CsvLogger, WandbLogger
@@ -24,8 +25,10 @@ from ebmlab.runs.config import search_path
 from ebmlab.runs.execute import execute
 from ebmlab.store.records import read_curve
 from ebmlab.studies.expansion import expand, load_study
-from ebmlab.tracking import client
-from ebmlab.tracking.studies import define, log_study
+from ebmlab.tracking import thread
+from ebmlab.tracking.client import Destination, WandbRunSpec
+from ebmlab.tracking.dashboard import define
+from ebmlab.tracking.studies import log_study
 
 # `lightning` has no module until a user names one.
 EXPERIMENTS = sorted(
@@ -65,6 +68,7 @@ def logged(workspace):
     for path in workspace.glob("runs/*/wandb/offline-run-*/*.wandb"):
         log = list(entries(path))
         run = next(entry.run for entry in log if entry.HasField("run"))
+        configs = [run.config, *(entry.config for entry in log if entry.HasField("config"))]
         history = []
         for items in (entry.history.item for entry in log if entry.HasField("history")):
             history.append(row := {})
@@ -72,12 +76,16 @@ def logged(workspace):
                 key, *inner = item.nested_key or [item.key]
                 value = json.loads(item.value_json)
                 row[key] = row.get(key, {}) | {inner[0]: value} if inner else value
+        summary = {}
+        for item in (item for entry in log if entry.HasField("summary") for item in entry.summary.update):
+            summary[item.key or item.nested_key[0]] = json.loads(item.value_json)
         runs[run.run_id] = SimpleNamespace(
             name=run.display_name,
             group=run.run_group,
             place=(run.entity, run.project, run.sweep_id),
-            config={item.key: json.loads(item.value_json) for item in run.config.update},
+            config={item.key: json.loads(item.value_json) for config in configs for item in config.update},
             history=history,
+            summary=summary,
             last={key: value for row in history for key, value in row.items()},
             exit_code=next(entry.exit.exit_code for entry in log if entry.HasField("exit")),
             files=path.parent / "files",
@@ -98,7 +106,7 @@ def shown_by(dashboard, runs):
 
 @pytest.fixture(autouse=True)
 def healthy(monkeypatch):
-    monkeypatch.setattr(client, "health", client._Health())
+    monkeypatch.setattr(thread, "health", thread.Health())
 
 
 @pytest.fixture
@@ -150,6 +158,7 @@ def test_a_trainer_logs_through_it_and_the_scores_follow_in_the_same_run(workspa
         trainer = Trainer(accelerator="cpu", logger=logger, max_epochs=1, log_every_n_steps=1, **quiet)
         trainer.fit(Line(), torch.tensor([5.0, 7.0]))
         logger.log_image("chains", [picture, picture], step=4)
+        logger.end_training()
         logger.log_metrics({"final/score": 0.5})
         logger.log_image("final/samples", [picture])
     if kind is CsvLogger:
@@ -158,10 +167,127 @@ def test_a_trainer_logs_through_it_and_the_scores_follow_in_the_same_run(workspa
     (run,) = logged(workspace).values()
     assert [(row["step"], row["input"]) for row in run.history[:2]] == [(0, 5), (1, 7)]
     assert run.history[2]["step"] == 4
-    assert (run.last["chains"]["count"], run.last["final/score"], run.exit_code) == (2, 0.5, 0)
+    assert (run.last["chains"]["count"], run.summary["final/score"], run.exit_code) == (2, 0.5, 0)
+    assert "final/score" not in run.last
     assert np.array_equal(Image.open(run.files / run.last["final/samples"]["path"]), picture)
     with pytest.raises(RuntimeError, match="open"):
         logger.log_metrics({"late": 1})
+
+
+CHATTY = """
+    import argparse, os
+    import numpy as np, torch, wandb
+    from matplotlib.figure import Figure
+    from PIL import Image
+    import {package} as L
+    from {package}.loggers import WandbLogger
+
+    class Chatty(L.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(2, 1)
+
+        def setup(self, stage):
+            if stage == "fit":
+                self.logger.watch(self, log_freq=1)
+                self.logger.log_hyperparams(argparse.Namespace(width=2))
+                self.logger.experiment.define_metric("own", summary="max")
+
+        def training_step(self, batch):
+            loss = self.layer(batch).square().mean()
+            self.logger.experiment.log({{"own": loss}})
+            wandb.log({{"bare": self.global_step}})
+            return loss
+
+        def test_step(self, batch):
+            self.log("error", self.layer(batch).square().mean())
+
+        def on_test_end(self):
+            logger, run = self.logger, self.logger.experiment
+            grey, pixels = torch.full((3, 2, 4), 0.2), np.full((2, 4, 3), 51, "u1")
+            Image.fromarray(pixels).save(path := os.path.join(run.dir, "grey.png"))
+            images = [grey, grey * 2 - 1, pixels, Image.fromarray(pixels), path]
+            logger.log_image("kinds", images, step=3, caption=list("abcde"))
+            os.remove(path)
+            logger.log_text("text", columns=["word"], data=[["hello"]])
+            logger.log_table("rows", columns=["n"], data=[[1], [2]])
+            run.log({{"image": wandb.Image(pixels), "histogram": wandb.Histogram([1, 2])}})
+            run.log({{"table": wandb.Table(["n"], [[7]])}})
+            run.config["depth"] = 1
+            run.tags += ("mine",)
+            run.summary["names"] = f"{{run.name}} {{run.id}}"
+            wandb.summary["is_wandb"] = isinstance(logger, WandbLogger)
+            wandb.run.summary.update({{"best": run.config.depth + 1}})
+            run.add_scalar("board/scalar", torch.tensor(0.5), 3)
+            run.add_image("board/image", grey, global_step=3)
+            run.add_histogram("board/histogram", self.layer.weight, 3)
+            run.add_figure("board/figure", Figure((1, 1)), 3)
+            run.add_text("board/text", "hello")
+            wandb.finish()
+
+        def train_dataloader(self):
+            return torch.utils.data.DataLoader(torch.arange(8.0).view(4, 2), batch_size=2)
+
+        def test_dataloader(self):
+            return torch.utils.data.DataLoader(torch.ones(2, 2), batch_size=2)
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.01)
+"""
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "package", ["pytorch_lightning", pytest.param("lightning.pytorch", marks=pytest.mark.slow)]
+)
+def test_a_module_written_for_lightnings_loggers_runs_with_either_of_ours(
+    plan, user_module, workspace, package
+):
+    pytest.importorskip(package)
+    user_module(CHATTY.format(package=package))
+    base = ["experiment=lightning", "experiment._target_=mine.Chatty", "trainer.max_epochs=1"]
+    silent = execute(plan("runs_dir=silent", base=base))
+    assert (silent.status, silent.message) == ("finished", "")
+    assert not list(workspace.glob("silent/**/wandb"))
+
+    record = execute(planned := plan("logger=wandb", base=base))
+    assert record.metrics == silent.metrics
+    ebmlab.load(planned.folder.path)  # This checks that the model is restored without wandb.
+    assert wandb.run is None
+    with pytest.raises(wandb.Error, match="init"):
+        wandb.log({"late": 1})
+
+    ((run_id, run),) = logged(workspace).items()
+    assert [row["bare"] for row in run.history if "bare" in row] == [0, 1]
+    assert len([row for row in run.history if "own" in row]) == 2
+    assert run.last["kinds"]["captions"] == list("abcde")
+    for path in [*run.last["kinds"]["filenames"], run.last["image"]["path"], run.last["board/image"]["path"]]:
+        assert np.array_equal(Image.open(run.files / path), np.full((2, 4, 3), 51))
+    tables = [table(run, key)["data"] for key in ("text", "rows", "table", "board/text")]
+    assert tables == [[["hello"]], [[1], [2]], [[7]], [["hello"]]]
+    for key in ("histogram", "board/histogram", "gradients/layer.weight"):
+        assert run.last[key]["_type"] == "histogram"
+    assert (run.last["board/scalar"], run.last["board/figure"]["_type"]) == (0.5, "image-file")
+    assert (run.config["width"], run.config["depth"]) == (2, 1)
+    expected = {"names": f"{planned.name} {run_id}", "is_wandb": True, "best": 2, "status": "finished"}
+    assert expected.items() <= run.summary.items()
+    assert run.summary["error"] == run.summary["final/error"] == record.metrics["error"]
+    assert not {"error", "final/error"} & run.last.keys()
+
+
+def test_a_call_that_wandb_cannot_take_costs_only_that_value(workspace):
+    (folder := workspace / "runs/one").mkdir(parents=True)
+    with (logger := WandbLogger()).open(folder, "cell", CONFIG):
+        with pytest.warns(RuntimeWarning, match="refused a logging call"):
+            logger.log_image("lost", ["absent.png"])
+        with pytest.raises(AttributeError, match="logger=tensorboard"):
+            logger.experiment.add_embedding(torch.ones(2, 2))
+        with pytest.raises(ValueError, match="caption"):
+            logger.log_image("two", [torch.ones(1, 2, 2)] * 2, caption=["one"])
+        logger.log_metrics({"loss": 1.0}, 0)
+    (run,) = logged(workspace).values()
+    assert (run.last["loss"], run.exit_code, "lost" in run.last) == (1, 0, False)
+    CsvLogger().experiment.add_embedding(torch.ones(2, 2))
 
 
 @pytest.mark.parametrize(
@@ -224,7 +350,7 @@ def test_each_entity_gets_its_own_copy_of_a_study(study, workspace):
 
 
 def test_a_receipt_of_the_first_release_still_counts(tmp_path):
-    entry = client.Entry.of_run(tmp_path, "table1 / EBM", CONFIG)
+    spec = WandbRunSpec.of_run(tmp_path, "table1 / EBM", CONFIG)
     receipt = {
         "format": 1,
         "id": "a",
@@ -235,7 +361,7 @@ def test_a_receipt_of_the_first_release_still_counts(tmp_path):
     }
     (tmp_path / "wandb/receipts").mkdir(parents=True)
     (tmp_path / "wandb/receipts/d87e3feaeecd4d44.json").write_text(json.dumps(receipt))
-    assert client.Destination().has(entry)
+    assert Destination().has(spec)
 
 
 @pytest.mark.slow
@@ -264,7 +390,7 @@ def test_a_study_logs_its_cells_and_its_report_once(study, workspace):
     for run in seeds:
         record = done.records[run.name]
         assert record.config.items() <= run.config.items()
-        assert {name: run.last[f"final/{name}"] for name in record.metrics} == record.metrics
+        assert {name: run.summary[f"final/{name}"] for name in record.metrics} == record.metrics
 
     mean = np.mean([record.metrics["fid_digits"] for record in done.records.values() if record.metrics])
     plain, wild = table(summary, "study/table")["data"]
@@ -313,7 +439,7 @@ def test_each_dashboard_gets_one_whole_copy_of_a_run_however_it_was_made(study, 
         curve = [(row["step"], row["loss"]) for row in copy.history if "loss" in row]
         assert curve == list(read_curve(run.folder.curves, "loss").items())
         scored = run.folder.read().evaluations[done.manifest.cells[0].runs[0].evaluation]
-        assert copy.last["final/fid_digits"] == scored.metrics["fid_digits"]
+        assert copy.summary["final/fid_digits"] == scored.metrics["fid_digits"]
         assert (copy.config["evaluation"], "final/samples" in copy.last) == (scored.settings, True)
 
 
@@ -335,13 +461,17 @@ def test_every_panel_shows_something_that_its_runs_logged(study, workspace, expe
             wanted.add((panel.table_name, "table-file"))
         elif hasattr(panel, "media_keys"):
             wanted |= {(key, "image-file") for key in panel.media_keys}
+        elif hasattr(panel, "metrics"):
+            wanted |= {(key, "score") for key in panel.metrics}
         else:
-            keys = panel.metrics if hasattr(panel, "metrics") else [panel.x, *panel.y]
+            keys = [panel.x, *panel.y]
             assert any(row.keys() >= set(keys) for run in runs for row in run.history)
             wanted |= {(key, "number") for key in keys}
     values = {key: value for run in runs for key, value in run.last.items() if not key.startswith("_")}
-    assert wanted == {(key, v["_type"] if isinstance(v, dict) else "number") for key, v in values.items()}
-    assert {("loss", "number"), (f"final/{done.manifest.study.columns[0].metric}", "number")} <= wanted
+    found = {(key, v["_type"] if isinstance(v, dict) else "number") for key, v in values.items()}
+    found |= {(key, "score") for run in runs for key in run.summary if key.startswith("final/")}
+    assert wanted == found
+    assert {("loss", "number"), (f"final/{done.manifest.study.columns[0].metric}", "score")} <= wanted
 
 
 @pytest.mark.slow
@@ -392,8 +522,10 @@ def test_a_study_survives_a_broken_wandb_with_one_warning_and_is_logged_later(st
 
 @pytest.mark.parametrize(("owner", "method"), [(wandb, "init"), (wandb.Run, "log"), (wandb.Run, "finish")])
 def test_a_failing_call_warns_once_and_hides_no_error_of_the_run(workspace, monkeypatch, owner, method):
+    (folder := workspace / "run").mkdir()
+
     def attempt():
-        with (logger := WandbLogger()).open(workspace, "group", CONFIG):
+        with (logger := WandbLogger()).open(folder, "group", CONFIG):
             for step in range(3):
                 logger.log_metrics({"loss": 1.0}, step)
             raise DivergenceError
@@ -401,13 +533,14 @@ def test_a_failing_call_warns_once_and_hides_no_error_of_the_run(workspace, monk
     monkeypatch.setattr(owner, method, lambda *_, **__: 1 / 0)
     with pytest.warns(RuntimeWarning, match="ZeroDivisionError") as caught, pytest.raises(DivergenceError):
         attempt()
-    assert (len(caught), list(workspace.glob("wandb/receipts/*"))) == (1, [])
+    assert (len(caught), list(folder.glob("wandb/receipts/*"))) == (1, [])
 
 
 SERVICE_FAILURE = """
 import signal, subprocess, sys
 from pathlib import Path
-from ebmlab.tracking import client
+from ebmlab.tracking import thread
+from ebmlab.tracking.logger import WandbLogger
 
 class Remembered(subprocess.Popen):
     def __init__(self, words, **options):
@@ -416,21 +549,27 @@ class Remembered(subprocess.Popen):
             Remembered.service = self
             Path("service").write_text(str(self.pid))
 
-def history(name):
+def harm(name):
     if sys.argv[1:] == [name, "SIGKILL"]:
         Remembered.service.kill()
     if sys.argv[1:] == [name, "SIGSTOP"]:
         Remembered.service.send_signal(signal.SIGSTOP)
-        client.PATIENCE_SECONDS = 0.5
-    yield from ({"step": step} for step in range(200))
+        thread.PATIENCE_SECONDS = 0.5
 
-subprocess.Popen, client.GRACE_SECONDS = Remembered, 0.5
+subprocess.Popen, thread.GRACE_SECONDS = Remembered, 0.5
 for name in ("first", "second"):
     Path(name).mkdir()
-    client.Destination().send(client.Entry.of_run(Path(name), "group", {}), history(name))
+    logger = WandbLogger()
+    with logger.open(Path(name), "group", {}):
+        harm(name)
+        for step in range(200):
+            logger.log_metrics({"loss": 1.0}, step)
+            logger.experiment.log({"theirs": 1.0})
+        logger.experiment.summary["best"] = 2
+        assert logger.experiment.summary["best"] == 2 and Path(logger.experiment.dir).is_dir()
 if sys.argv[1] == "exit":
     Remembered.service.send_signal(signal.SIGSTOP)
-    client.PATIENCE_SECONDS = 0.5
+    thread.PATIENCE_SECONDS = 0.5
 """
 
 

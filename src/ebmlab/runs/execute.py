@@ -186,10 +186,16 @@ def _attempt(run: Run, recorder: _Recorder) -> None:
             )
             scores = runner.train_and_score(dataset, attempt)
         add_evaluation(run, record, scores)
-        logger.log_metrics({f"final/{name}": value for name, value in record.metrics.items()})
-        if hasattr(logger, "log_image"):
-            for name, picture in scores.pictures.items():
-                logger.log_image(f"final/{name}", [picture.pixels])
+        _log_scores(logger, scores)
+
+
+def _log_scores(logger: Logger, scores: Scores) -> None:
+    if isinstance(logger, CsvLogger):
+        logger.end_training()
+    logger.log_metrics({f"final/{name}": float(value) for name, value in scores.metrics.items()})
+    if hasattr(logger, "log_image"):
+        for name, picture in scores.pictures.items():
+            logger.log_image(f"final/{name}", [picture.pixels])
 
 
 def _stored_models_scores(run: Run, runner: Runner, dataset: Dataset) -> Scores | None:

@@ -82,3 +82,8 @@ def _loop_at(loop: dict[str, Any], step: int, has_optimiser: bool) -> dict[str, 
     loop["state_dict"] = {"combined_loader": [{"position": step}]}
     loop["epoch_loop.state_dict"] = {"_batches_that_stepped": step}
     return loop
+
+
+def receipt_key(project: str, group: str) -> list[str]:
+    """Return what a wandb receipt's name is a hash of. Format 1 knew no entity, so it is the default's."""
+    return [project, group]

@@ -1,1 +1,1 @@
-"""All of wandb, which is a view of the run folders and never their source."""
+"""Everything that uses wandb. It is a view of the run folders, which remain the record of each run."""

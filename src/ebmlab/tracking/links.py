@@ -1,0 +1,24 @@
+"""The folder `runs/wandb`, which links to every run's wandb log so that `wandb leet` shows them together."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+LATEST = "latest-run"  # wandb's name for the link to the run that its viewer opens first
+
+
+def link_log(log_folder: Path, runs_dir: Path) -> None:
+    """Link to a wandb log from `runs_dir/wandb`, and remove the links to logs that have been deleted.
+
+    The links are relative, so they still work after the runs folder is moved. They are only a convenience,
+    and a file system that refuses them causes no error.
+    """
+    links = runs_dir / "wandb"
+    with suppress(OSError):
+        links.mkdir(exist_ok=True)
+        (links / log_folder.name).symlink_to(os.path.relpath(log_folder, links), target_is_directory=True)
+        for link in links.glob("*run-*"):
+            if link.is_symlink() and not link.exists():
+                link.unlink(missing_ok=True)
+        (links / LATEST).unlink(missing_ok=True)
+        (links / LATEST).symlink_to(log_folder.name, target_is_directory=True)
