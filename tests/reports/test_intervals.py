@@ -21,7 +21,7 @@ STUDIES, FIRST, LAST, ROWS, CHECKED = 20_000, 3, 40, 40, 10
 
 
 def intervals(gains, base, planned, relative):
-    """From studies × seeds × test rows: every study's (low, high) at each look."""
+    """Return every study's (low, high) at each look, from arrays of studies × seeds × test rows."""
     rows, found = gains.shape[2], []
     by_seed, by_row = (gains.mean(2), base.mean(2)), (gains.cumsum(1), base.cumsum(1))
     squares = [(a * b).mean(2).cumsum(1) for a, b in ((gains, gains), (gains, base), (base, base))]
@@ -41,26 +41,38 @@ def intervals(gains, base, planned, relative):
     return np.transpose(found, (1, 2, 0))
 
 
-def simulate(name, draw, planned=3, claimed=0.3, truth=0.0, relative=False):
-    """The share of studies that end as supported, and the share whose last interval covers the truth."""
+def simulate(name, draw, planned=3, claimed=0.3, truth=0.0, relative=False, margin=None, firm=False):
+    """Return the shares of studies that end as supported, that cover the truth, and that end as negligible.
+
+    With `firm`, the user goes on after a provisional verdict, as `seeds: auto` does.
+    """
     random, ends = np.random.default_rng(0), []
+    limit = claimed / 10 if margin is None else margin
+    provisional = np.arange(FIRST, LAST + 1) < 6
     for part in range(STUDIES // 1000):
         gains, base = draw(random, (1000, LAST, 1))
         low, high = intervals(gains, base, planned, relative)
-        supported = (low > 0) & (high >= claimed)
-        stops = supported | (high < claimed)
-        for study in range(CHECKED * (part == 0)):
+        negligible = (-limit < low) & (high < limit)
+        supported = (low > 0) & (high >= claimed) & ~negligible
+        stops = supported | negligible | (high < claimed)
+        for study in range(CHECKED if part == 0 else 0):
             for look, n in enumerate(range(FIRST, LAST + 1)):
                 tables = gains[study, :n], base[study, :n]
-                ours = decide(Effect.of(*(t.mean(1) for t in tables), relative, tables), claimed, planned)
+                effect = Effect.of(*(table.mean(1) for table in tables), relative, tables)
+                ours = decide(effect, claimed, planned, margin=margin)
                 assert (ours.low, ours.high) == pytest.approx((low[study, look], high[study, look]))
                 assert (ours.verdict == "supported") == supported[study, look]
+                assert ours.provisional == (supported[study, look] and provisional[look])
+                assert (ours.verdict == "negligible") == negligible[study, look]
                 assert (ours.verdict != "inconclusive") == stops[study, look]
+        if firm:
+            stops &= ~(supported & provisional)
         stops[:, -1] = True
         last = np.arange(1000), stops.argmax(1)
-        ends.append([supported[last], (low[last] <= truth) & (truth <= high[last])])
+        ends.append([supported[last], (low[last] <= truth) & (truth <= high[last]), negligible[last]])
     shares = np.mean(ends, (0, 2))
-    print(f"\n{name}, plan {planned}, claim {claimed}: supported {shares[0]:.2%}, covers {shares[1]:.2%}")
+    outcome = "supported {:.2%}, covers {:.2%}, negligible {:.2%}".format(*shares)
+    print(f"\n{name}, plan {planned}, claim {claimed}, margin {limit:g}, firm {firm}: {outcome}")
     return shares
 
 
@@ -87,9 +99,64 @@ def with_rows(spreads, gain=0.0):
 
 @pytest.mark.parametrize(("planned", "claimed"), [(3, 0.3), (3, 1), (3, 0), (5, 0.3), (10, 0.3), (None, 0.3)])
 def test_looking_after_every_seed_seldom_supports_a_null_effect(planned, claimed):
-    supported, covered = simulate("normal", normal, planned, claimed)
+    supported, covered, _ = simulate("normal", normal, planned, claimed)
     assert 0.01 < supported <= 0.03
     assert covered >= 0.95
+
+
+def test_going_on_after_a_provisional_verdict_supports_a_null_effect_even_less_often():
+    supported, covered, _ = simulate("normal", normal, firm=True)
+    assert supported <= 0.01
+    assert covered >= 0.95
+
+
+@pytest.mark.parametrize("truth", [-1, 1])
+def test_an_effect_as_large_as_the_margin_is_seldom_called_negligible(truth):
+    def draw(random, shape):
+        return truth + 0.3 * random.normal(size=shape), np.ones(shape)
+
+    _, covered, negligible = simulate(f"effect of {truth}", draw, claimed=10, truth=truth)
+    assert 0 < negligible <= 0.025
+    assert covered >= 0.95
+
+
+def test_a_null_effect_is_found_negligible_within_a_wide_margin():
+    supported, covered, negligible = simulate("normal", normal, claimed=0, margin=1.5)
+    assert supported <= 0.03
+    assert min(covered, negligible) >= 0.95
+
+
+@pytest.mark.parametrize("mixed_pairs", [slice(None), slice(0, 1), slice(3, None), slice(0, None, 2)])
+def test_intervals_hold_when_some_pairs_do_not_share_their_noise(mixed_pairs):
+    def draw(random, shape):
+        """Seeds vary ten times as much as the rows do, and pairs from two devices share none of that."""
+        base_noise, other_noise = 10 * random.normal(size=(2, *shape))
+        candidate_noise = base_noise.copy()
+        candidate_noise[:, mixed_pairs] = other_noise[:, mixed_pairs]
+        return candidate_noise - base_noise + random.normal(size=shape), np.ones(shape)
+
+    supported, covered, _ = simulate(f"two devices in the pairs {mixed_pairs}", draw)
+    assert supported <= 0.03
+    assert covered >= 0.95
+
+
+def test_waiting_for_six_pairs_catches_more_rare_failures():
+    def draw(random, shape):
+        """The method gains 1 in four seeds of five, and loses 10 in the fifth."""
+        return 1 + 0.15 * random.normal(size=shape) - 11 * (random.random(shape) < 0.2), np.ones(shape)
+
+    at_once = simulate("rare failures", draw, claimed=0, truth=-1.2)[0]
+    firm = simulate("rare failures", draw, claimed=0, truth=-1.2, firm=True)[0]
+    assert (at_once, firm) == pytest.approx((0.8**3, 0.8**6), abs=0.02)
+
+
+@pytest.mark.parametrize("pairs", [2, 3, 5])
+def test_the_failure_rate_that_pairs_could_miss_is_clopper_and_pearsons_limit(pairs):
+    expected = stats.binomtest(0, pairs, alternative="less").proportion_ci(0.95).high
+    found = decide(Effect(100.0, pairs, 1.0), 0, pairs)
+    assert (found.verdict, found.provisional) == ("supported", True)
+    assert f"up to {expected:.0%} of seeds" in found.detail
+    assert str(decide(Effect(100.0, 6, 1.0), 0, pairs)) == "supported"
 
 
 def test_the_usual_t_interval_fails_the_same_simulation():
@@ -101,7 +168,7 @@ def test_the_usual_t_interval_fails_the_same_simulation():
 
 
 def test_a_real_effect_is_found():
-    supported, _ = simulate(
+    supported, *_ = simulate(
         "effect of 1", lambda r, shape: (1 + r.normal(size=shape), np.ones(shape)), truth=1
     )
     assert supported > 0.95
@@ -109,7 +176,7 @@ def test_a_real_effect_is_found():
 
 @pytest.mark.parametrize(("planned", "percent"), [(3, 0), (10, 0), (3, -30), (3, 50)])
 def test_relative_effects_hold_with_a_noisy_baseline(planned, percent):
-    supported, covered = simulate(f"{percent}%", proportional(percent), planned, 8, percent, relative=True)
+    supported, covered, _ = simulate(f"{percent}%", proportional(percent), planned, 8, percent, relative=True)
     assert covered >= 0.94
     assert supported <= 0.03 or percent > 0
 
@@ -117,7 +184,7 @@ def test_relative_effects_hold_with_a_noisy_baseline(planned, percent):
 @pytest.mark.slow
 @pytest.mark.parametrize("spreads", [(1, 1, 0), (1, 2, 1), (0, 1, 0.3), (0, 1, 3), (1, 10, 0)])
 def test_intervals_over_seeds_and_test_rows_hold(spreads):
-    supported, covered = simulate(f"seeds, rows, both {spreads}", with_rows(spreads))
+    supported, covered, _ = simulate(f"seeds, rows, both {spreads}", with_rows(spreads))
     assert supported <= 0.03
     assert covered >= 0.94
 
@@ -126,7 +193,7 @@ def test_intervals_over_seeds_and_test_rows_hold(spreads):
 @pytest.mark.parametrize("gain", [0, 5])
 def test_relative_intervals_over_test_rows_hold(gain):
     draw = with_rows((0.1, 1, 0.1), gain)
-    supported, covered = simulate("relative over rows", draw, claimed=3, truth=10 * gain, relative=True)
+    supported, covered, _ = simulate("relative over rows", draw, claimed=3, truth=10 * gain, relative=True)
     assert covered >= 0.94
     assert supported <= 0.03 or gain > 0
 

@@ -143,13 +143,17 @@ def test_a_beta_below_rounding_error_is_too_small_to_act(
     found = judge(ours, store.runs([{"m": v, "gradient_ratio": 0.0} for v in BASE]))
     assert (found.verdict.verdict, "too small to act" in found.verdict.detail) == (word, too_small)
     assert not found.undecided
-    assert "seeds" not in found.verdict.detail
+    assert "would decide" not in found.verdict.detail
 
 
 def test_a_verdict_says_when_it_is_not_about_the_paper(store):
     cells = {("base", "c"): store.runs(BASE), ("ours", "c"): store.runs(BETTER, beta=1.0)}
     published = {"source": "", "values": {"base": {"c": 1.0}}}
-    assert store.content(cells, claims=[CLAIM], published=published).verdict_table.rows[0][3] == "supported"
+    assert (
+        store.content(cells, claims=[CLAIM], published=published)
+        .verdict_table.rows[0][3]
+        .endswith("of seeds")
+    )
     facts = {"changes": ["x"], "stand_ins": ["A in place of B"]}
     claims = [CLAIM | {"paper_metrics": ["fid"]}]
     shown = store.content(cells, claims=claims, published=published, manifest=facts)

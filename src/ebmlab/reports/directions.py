@@ -58,3 +58,8 @@ def _split(name: str) -> list[str]:
     words = re.findall(r"[^\W_]+", spaced.lower())
     words = [word if word in _HIGHER else re.sub(r"\d+k?$", "", word) for word in words]
     return [word for word in words if word]
+
+
+def sign_of(better: Better | None) -> int:
+    """Return the factor that turns a difference into a gain: 1, -1, or 0 if neither direction is better."""
+    return {"higher": 1, "lower": -1, None: 0}[better]

@@ -56,14 +56,24 @@ class Published(_Strict):
 
 
 class Claim(_Strict):
-    """`row` beats `baseline` in `column` by `by`: in the metric's unit, or in percent if `relative`."""
+    """A claim says that `row` beats `baseline` in `column` by at least the size `by`.
+
+    `by` and `margin` are in the metric's unit, or in percent of the baseline if `relative` is set.
+    """
 
     row: str
     baseline: str
     column: str
     by: float = Field(ge=0)
     relative: bool = False
-    paper_metrics: list[str] = []  # if given, any other metric is a substitute
+    margin: float | None = Field(None, ge=0)  # A smaller effect is negligible. The default is `by` / 10.
+    paper_metrics: list[str] = []  # If these are given, any other metric is a substitute.
+
+    @model_validator(mode="after")
+    def _check_margin(self) -> Self:
+        if self.by and self.margin is not None and self.margin >= self.by:
+            raise ValueError("margin must be less than by, or the claimed gain would itself be negligible")
+        return self
 
 
 class Contrasts(_Strict):
