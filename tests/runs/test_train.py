@@ -39,6 +39,11 @@ def test_a_stand_in_is_named_even_when_its_run_has_finished(command):
         ("beta=small", "beta: Input should be a valid number"),
         ("beta=nan", "beta: Input should be a finite number"),
         ("beta=inf", "beta: Input should be a finite number"),
+        ("gradient_ratio=small", "gradient_ratio: Input should be a valid number"),
+        ("gradient_ratio=nan", "gradient_ratio: Input should be a finite number"),
+        ("gradient_ratio=0.1 beta=0", "both beta and gradient_ratio"),
+        ("gradient_ratio=0.1 tag=b${beta}", "tag refers to beta"),
+        ("-m seed=0,1 seed=2", "seed=0,1 would be ignored"),
         ("seed=0.5", "seed: Input should be a valid integer"),
         ("sampler.steps=1.5", "sampler.steps must be a valid integer, not 1.5"),
         ("sampler.noise=nan", "sampler.noise must be finite"),
@@ -81,7 +86,7 @@ def test_online_without_a_key_fails_at_once(command, online):
     assert "wandb login" in command(SMOKE, "logger.mode=online").err
 
 
-def test_an_energy_of_the_wrong_shape_is_found_by_the_trial(command, user_module):
+def test_an_energy_of_the_wrong_shape_is_found_by_the_dry_run(command, user_module):
     user_module("from torch import nn\ndef net(width): return nn.Sequential(nn.Flatten(), nn.Linear(784, 2))")
     assert "one number a row" in command(SMOKE, "energy._target_=mine.net").err
 

@@ -171,7 +171,7 @@ def test_without_the_extra_or_the_sweeper_one_line_says_what_to_add(command, mon
     assert "n_startup_trials: 10000" in command(TOY, "beta=0,1 hydra/sweeper/sampler=random --cfg hydra").out
     assert "add -m" in command("train hydra/sweeper=optuna").err
     monkeypatch.setitem(sys.modules, "optuna", None)
-    for name in ("search_space", "tuning"):
+    for name in ("search_space", "search_request"):
         monkeypatch.delitem(sys.modules, f"ebmlab.studies.{name}", raising=False)
     result = command(TOY, "beta=interval(0,1)")
     assert (result.code, "needs the tune extra" in result.err, result.err.count("\n")) == (2, True, 1)

@@ -21,8 +21,7 @@ def test_every_cell_is_a_valid_and_distinct_run_at_the_papers_budget(name):
     loaded = definition(name, "budget=paper")
     cells = set()
     for row, column in product(loaded.study.rows, loaded.study.columns):
-        chosen = [f"beta={column.gradient_ratio}"] if column.gradient_ratio else []  # as a pilot would
-        latest = {line.partition("=")[0]: line for line in (*loaded.cell_overrides(row, column), *chosen)}
+        latest = {line.partition("=")[0]: line for line in loaded.cell_overrides(row, column)}
         cells.add(tuple(latest.values()))
     with search_path(None):
         configs = {repr(checked_config(plain(compose([*cell, "budget=paper"])))) for cell in cells}

@@ -23,7 +23,7 @@ FRAGILE = """
             self.loss, self.fate = ContrastiveDivergence(alpha), fate
 
         def __call__(self, real, sampled):
-            if len(real) > 2:  # past the trial
+            if len(real) > 2:  # past the dry run
                 getattr(self, self.fate)()
             return self.loss(real, sampled)
 

@@ -41,13 +41,15 @@ def announce(runs: Sequence[Run], console: Console, said: set[str]) -> None:
 def outcome(run: Run, record: Record | None) -> str:
     """One line on how a run ended."""
     if record is None:
-        return f"failed: {run.name} did not start"
+        return f"failed: {run.title} did not start"
     if run.evaluation in record.evaluations:
+        if "pilot" in run.config:  # Its scores play no part in anything.
+            return f"finished: {run.title}"
         metrics = record.evaluations[run.evaluation].metrics
         shown = dict.fromkeys([*list(metrics)[:4], *run.config["evaluation"].get("metrics", ())])
-        return f"finished: {run.name}: " + ", ".join(f"{name} {metrics[name]:.4g}" for name in shown)
+        return f"finished: {run.title}: " + ", ".join(f"{name} {metrics[name]:.4g}" for name in shown)
     status = "diverged" if record.status == "diverged" else "failed"
-    return f"{status}: {run.name}: {record.message or 'it was stopped before its end'}"
+    return f"{status}: {run.title}: {record.message or 'it was stopped before its end'}"
 
 
 class Estimate(NamedTuple):
@@ -121,7 +123,8 @@ class Pace:
         for run in runs:
             trained = run.folder in latest or run.folder.model.exists()
             # β's value costs nothing, but at 0 the regulariser may be left out.
-            kind = repr([run.config | {"seed": 0, "tag": "", "beta": bool(run.config["beta"])}, trained])
+            free = {"seed": 0, "tag": "", "gradient_ratio": None, "beta": bool(run.config["beta"])}
+            kind = repr([sorted((run.config | free).items()), trained])
             scorer = repr([run.config.get(key) for key in ("data", "evaluation")])
             after = [latest[other.folder] for other in (run, *run.needs.values()) if other.folder in latest]
             timing = _Timing(run, kind, scorer, not trained and run.folder.checkpoints.exists(), after)
@@ -224,7 +227,7 @@ class Outcomes:
             with suppress(Timeout, OSError), run.lock(blocking=False):
                 if not run.folder.progress.exists():  # its process has only now ended
                     continue
-                self.end(run, None if run.is_done() else f"failed: {run.name}: {KILLED}")
+                self.end(run, None if run.is_done() else f"failed: {run.title}: {KILLED}")
                 run.folder.progress.unlink()
                 if (record := run.folder.read()) and record.status == "running":
                     record.status, record.message = "failed", KILLED

@@ -4,7 +4,10 @@ It composes each job's config, checks them all, and hands the runs to an engine,
 """
 
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hydra.core.override_parser.types import IntervalSweep
@@ -15,14 +18,17 @@ from rich.console import Console
 from ebmlab.errors import EXIT_DIVERGED, EXIT_FAILED, InputError
 from ebmlab.launch.engines import Engine, started
 from ebmlab.launch.hydra_launcher import HydraLauncher
+from ebmlab.launch.pilots import train_pilots
 from ebmlab.reports.console import make_console
-from ebmlab.runs.config import OptunaSweeper, compose, explained, parse, plain, search_path
+from ebmlab.runs.calibration import describe_choices, require_beta, run_config
+from ebmlab.runs.config import OptunaSweeper, compose, explained, key_of, parse, plain, search_path
+from ebmlab.runs.precedence import command_line_notes, with_sweeper_params
 from ebmlab.runs.quoting import as_typed, how_to_quote
 from ebmlab.runs.run import Run, with_prerequisites
-from ebmlab.store.records import Config, dotted
+from ebmlab.store.records import Config
 
 if TYPE_CHECKING:
-    from ebmlab.studies.tuning import SearchRequest
+    from ebmlab.studies.search_request import SearchRequest
 
 MAX_JOBS = 10_000
 
@@ -35,18 +41,29 @@ def train(overrides: Sequence[str], multirun: bool, config_dir: str | None) -> i
             launcher.config.hydra.mode = RunMode.MULTIRUN
         multirun = launcher.config.hydra.mode == RunMode.MULTIRUN
         quoted = as_typed(overrides, launcher.config)
+        notes = command_line_notes(quoted)
         search = _search_request(quoted, launcher.config, multirun, config_dir)
-        configs = [] if search else job_configs(quoted, launcher, multirun)
+        jobs = [] if search else _job_overrides(quoted, launcher, multirun)
+        configs = [run_config(compose(job)) for job in jobs]
     if search:
         from ebmlab.studies.tuning import tune
 
-        return tune(search, launcher, overrides)
+        return tune(search, launcher, overrides, notes)
 
     console = make_console(stderr=True)
     with started(launcher, str(configs[0]["device"]), len(configs)) as engine:
         runs = engine.call(check_jobs, configs, config_dir, engine.elsewhere)
-        _introduce(runs, engine, console)
+        if train_pilots(runs, engine, console):
+            runs = engine.call(check_jobs, configs, config_dir, engine.elsewhere)
+        if multirun:
+            runs = [replace(run, label=label) for run, label in zip(runs, _labels(jobs), strict=True)]
+        require_beta(runs)
+        for line in (*notes, *describe_choices(runs)):
+            console.print(line)
+        _introduce(runs, multirun, engine, console)
         engine.run(with_prerequisites(runs), console, counted=multirun)
+    if multirun:
+        _report(runs, console)
     return _exit_code(runs)
 
 
@@ -67,17 +84,25 @@ def first_job(overrides: Sequence[str], multirun: bool) -> list[str]:
 
 def job_configs(overrides: Sequence[str], launcher: HydraLauncher, multirun: bool) -> list[Config]:
     """Compose the config of each job. Call it within `search_path`."""
+    return [run_config(compose(job)) for job in _job_overrides(overrides, launcher, multirun)]
+
+
+def _job_overrides(
+    overrides: Sequence[str], launcher: HydraLauncher, multirun: bool
+) -> list[tuple[str, ...]]:
+    """Return the overrides of each job, with any sweeps from `hydra.sweeper.params`."""
     if not multirun and launcher.kind != "BasicLauncher":
         raise InputError("Hydra uses a launcher only for a sweep: add -m")
     sweeper = launcher.config.hydra.sweeper
     if multirun and sweeper._target_.endswith(".BasicSweeper"):
-        overrides = [*_sweeps_in_yaml(sweeper, overrides), *overrides]
+        overrides = with_sweeper_params(plain(sweeper.params) if sweeper.params else {}, overrides)
     elif multirun and not _selects_optuna(launcher.config):
         raise InputError(f"{sweeper._target_} would get no scores. To tune, use hydra/sweeper=optuna")
-    return [plain(compose(job)) for job in _jobs(overrides)]
+    return _combinations(overrides)
 
 
 def check_jobs(configs: Sequence[Config], config_dir: str | None, elsewhere: bool) -> list[Run]:
+    """Check each job's config, and return its run. A run whose β is not yet chosen has `awaits_pilot`."""
     from ebmlab.runs.checks import Checker  # It imports torch, which a typo need not wait for.
 
     checker = Checker(elsewhere)
@@ -85,14 +110,16 @@ def check_jobs(configs: Sequence[Config], config_dir: str | None, elsewhere: boo
         return [checker.check(config) for config in configs]
 
 
-def _sweeps_in_yaml(sweeper: DictConfig, overrides: Sequence[str]) -> list[str]:
-    """Return `hydra.sweeper.params` as overrides, without the keys that the command line sets."""
-    given = {override.key_or_group for override in parse(overrides)}
-    params = dotted(plain(sweeper.params)) if sweeper.params else {}
-    return [f"{key}={value}" for key, value in params.items() if key.lstrip("+~") not in given]
+def _labels(jobs: Sequence[tuple[str, ...]]) -> list[str]:
+    """Name each job by the overrides, other than the seed, that not all jobs share."""
+    shared = set(jobs[0]).intersection(*jobs)
+    return [
+        ", ".join(line.lstrip("+") for line in job if line not in shared and key_of(line) != "seed")
+        for job in jobs
+    ]
 
 
-def _jobs(overrides: Sequence[str]) -> list[tuple[str, ...]]:
+def _combinations(overrides: Sequence[str]) -> list[tuple[str, ...]]:
     """Return the overrides of each job, which are all the combinations of the swept values."""
     choices = []
     for line, override in zip(overrides, parse(overrides), strict=True):
@@ -130,7 +157,7 @@ def _search_request(
         if is_on_command_line:
             raise InputError("Hydra uses a sweeper only for a sweep: add -m")
         return None
-    from ebmlab.studies.tuning import SearchRequest  # It imports Optuna, which is an extra.
+    from ebmlab.studies.search_request import SearchRequest  # It imports Optuna, which is an extra.
 
     with explained():
         sweeper = OmegaConf.to_object(config.hydra.sweeper)
@@ -143,19 +170,33 @@ def _search_request(
     return request if request.space else None
 
 
-def _introduce(runs: Sequence[Run], engine: Engine, console: Console) -> None:
+def _introduce(runs: Sequence[Run], multirun: bool, engine: Engine, console: Console) -> None:
     """Say where the runs will go, and on which data."""
-    if not engine.in_process:
+    if multirun:
         data = "; ".join(dict.fromkeys(map(_data_of, runs)))
         console.print(f"On {engine.devices(runs[0].config)}, with {data}")
         return
-    for run in runs:
-        line = f"{run.folder.path}: on {run.config['device']}, with {_data_of(run)}"
-        console.print(f"{line}: nothing to do" if run.is_done() else line)
+    (run,) = runs
+    line = f"{run.folder.path}: on {run.config['device']}, with {_data_of(run)}"
+    console.print(f"{line}: nothing to do" if run.is_done() else line)
 
 
 def _data_of(run: Run) -> str:
     return f"{run.data_name}, in place of {run.stands_in_for}" if run.stands_in_for else run.data_name
+
+
+def _report(runs: Sequence[Run], console: Console) -> None:
+    """Show the sweep's tables. The runs' records are safe by now, so a failure here is only a warning."""
+    run_ids: dict[Path, list[str]] = defaultdict(list)
+    for run in runs:
+        run_ids[run.runs_dir].append(run.id)
+    for runs_dir, ids in run_ids.items():
+        try:
+            from ebmlab.reports.report import report_sweep  # It imports Matplotlib, which takes a while.
+
+            report_sweep(runs_dir, ids)
+        except Exception as error:
+            console.print(f"warning: the sweep's report failed: {type(error).__name__}: {error}")
 
 
 def _exit_code(runs: Sequence[Run]) -> int:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ebmlab.errors import InputError
 from ebmlab.files.atomic import require_writable
-from ebmlab.runs import identity, stored
-from ebmlab.runs.config import compose, plain
+from ebmlab.runs import calibration, identity, stored
+from ebmlab.runs.config import compose
 from ebmlab.runs.devices import computing, device_of, is_here
 from ebmlab.runs.fit import Dataset
 from ebmlab.runs.matching import Matcher
@@ -31,10 +31,12 @@ class Checker:
     """Checks the runs of one command, and reads each data set once. Use it within `search_path`.
 
     If the runs will go `elsewhere`, the dry run is on the CPU, as a login node need not have their device.
+    Unless it `chooses_beta`, a run that asks for a gradient ratio awaits its pilot even if that has finished.
     """
 
-    def __init__(self, elsewhere: bool = False) -> None:
+    def __init__(self, elsewhere: bool = False, chooses_beta: bool = True) -> None:
         self._elsewhere = elsewhere
+        self._chooses_beta = chooses_beta
         self._datasets: dict[str, Dataset] = {}
         self._metrics: dict[str, dict[str, Metric]] = {}
         self._runs: dict[str, Run] = {}
@@ -45,8 +47,26 @@ class Checker:
         """Return the config's run, which may be a stored one. Raise `InputError` if it could not work."""
         key = json.dumps(config, sort_keys=True)
         if key not in self._runs:
-            self._runs[key] = self._check(checked_config(config))
+            if calibration.needs_pilot(config):
+                self._runs[key] = self._check_with_pilot(config)
+            else:
+                self._runs[key] = self._check(checked_config(config))
         return self._runs[key]
+
+    def _check_with_pilot(self, config: Config) -> Run:
+        """Check a run that asks for a gradient ratio, and give it its β if its pilot has finished."""
+        config, pilot_config = calibration.split_off_pilot(config)
+        try:
+            config = checked_config(config)
+            pilot = self.check(pilot_config)
+        except InputError as error:
+            if str(error).startswith("beta "):
+                raise InputError(f"gradient_ratio sets beta, and {error}") from None
+            raise
+        beta = calibration.chosen_beta(config["gradient_ratio"], pilot) if self._chooses_beta else None
+        if beta is None:
+            return replace(self._check(config), pilot=pilot, awaits_pilot=True)
+        return replace(self._check(checked_config(config | {"beta": beta})), pilot=pilot)
 
     def _check(self, config: Config) -> Run:
         asked_device = config["device"]
@@ -77,7 +97,7 @@ class Checker:
         return self._datasets[key]
 
     def _prerequisite(self, config: Config, overrides: list[str]) -> Run:
-        needed = plain(self._compose((f"budget={config['budget']}", *overrides)))
+        needed = calibration.run_config(self._compose((f"budget={config['budget']}", *overrides)))
         run = self.check(needed | {key: config[key] for key in _INHERITED})
         return replace(run, overrides=tuple(overrides))
 

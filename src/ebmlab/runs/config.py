@@ -20,6 +20,7 @@ from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, OverrideParseException
 from hydra.plugins.search_path_plugin import SearchPathPlugin
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -30,6 +31,7 @@ from ebmlab.store.records import Config
 
 CONFIG_MODULE = "ebmlab.configs"
 MAX_TRIALS = 10_000
+BETA_KEYS = ("beta", "gradient_ratio")  # These are two ways to say how strong the regulariser is.
 
 _NAMED_GROUPS = ("data", "energy", "loss", "sampler", "regulariser", "optimizer", "scheduler", "trainer")
 # Each of these settings has no effect once one of the others is set.
@@ -153,6 +155,11 @@ def parse(overrides: Sequence[str]) -> list[Override]:
         return parser.parse_overrides(as_typed(overrides))
 
 
+def key_of(override: str) -> str:
+    """Return the key or the group that an override names."""
+    return override.partition("=")[0].lstrip("+~").strip()
+
+
 def compose(overrides: Sequence[str], name: str = "config", with_hydra: bool = False) -> DictConfig:
     """Compose a config from the overrides. A run's config also gets its `choices`."""
     with explained():
@@ -165,12 +172,41 @@ def compose(overrides: Sequence[str], name: str = "config", with_hydra: bool = F
         with open_dict(config):
             if name == "config":
                 config.choices = _choices(config, selected)
+                _keep_beta_or_ratio(config, with_columns)
             if not with_hydra:
                 del config["hydra"]
     require_text(config)
     if selected.get("module"):
         _require_effect(config, {line.partition("=")[0].lstrip("+") for line in overrides})
     return config
+
+
+def _keep_beta_or_ratio(config: DictConfig, overrides: list[str]) -> None:
+    """Reset whichever of `beta` and `gradient_ratio` was set earlier. Overrides come after all files."""
+    if config.get("gradient_ratio") is None:
+        return
+    source = "the overrides give"
+    given = {key_of(line) for line in overrides}.intersection(BETA_KEYS)
+    if not given:
+        source, given = _last_file_with_beta(overrides)
+    if len(given) > 1:
+        raise InputError(f"{source} both beta and gradient_ratio, which chooses beta: keep one of them")
+    if given == {"beta"}:
+        config.gradient_ratio = None
+    else:
+        config.beta = 0.0
+
+
+def _last_file_with_beta(overrides: list[str]) -> tuple[str, set[str]]:
+    """Find the last config file that sets `beta` or `gradient_ratio`. Return its name and those keys."""
+    loader = GlobalHydra.instance().config_loader()
+    for default in reversed(loader.compute_defaults_list("config", overrides, RunMode.RUN).defaults):
+        if not default.package:  # Only a file in the global package has top-level keys.
+            content = loader.repository.load_config(default.config_path).config  # type: ignore[attr-defined]
+            values = dict(content.items_ex(resolve=False))
+            if given := {key for key in BETA_KEYS if values.get(key) is not None}:
+                return f"{default.config_path} gives", given
+    return "", set()
 
 
 def _choices(config: DictConfig, selected: Mapping[Any, Any]) -> dict[str, str]:

@@ -10,7 +10,7 @@ from ebmlab.errors import InputError
 from ebmlab.runs import code, identity
 from ebmlab.runs.identity import fingerprint, scoring_id, settings_id
 from ebmlab.runs.run import Run
-from ebmlab.runs.settings import checked_config
+from ebmlab.runs.settings import CALIBRATION_KEYS, checked_config
 from ebmlab.runs.stored import CSV_LOGGER
 from ebmlab.store.data_files import changed_data_files
 from ebmlab.store.names import Folders, group_name
@@ -53,6 +53,9 @@ class Matcher:
             self._usable[run.folder.path] = usable
             if usable or record:
                 return run
+        earlier = [
+            found for found in earlier if _calibration(found.record.config) == _calibration(run.config)
+        ]
         return replace(run, reason=_training_reason(run, earlier[-1])) if earlier else run
 
     def _in_its_own_folder(self, run: Run, settings: str) -> Run:
@@ -62,6 +65,7 @@ class Matcher:
             files=run.files,
             code=run.code,
             needs={name: need.id for name, need in run.needs.items()},
+            **_calibration(run.config),
         )
         folders = self._folders(Path(run.config["runs_dir"]))
         while True:
@@ -121,6 +125,15 @@ class Matcher:
         return replace(
             run, id=record.id, folder=found.folder, needs=needs, evaluation=evaluation, other_code=True
         )
+
+
+def _calibration(config: Config) -> Config:
+    """Return the keys that say where β came from.
+
+    They are part of the id, so that all seeds of a setting have the same record of that. They do not change
+    training, so `reuse=any_code` adopts a run whatever it says.
+    """
+    return {key: config[key] for key in CALIBRATION_KEYS if key in config}
 
 
 def _same_data(run: Run, record: Record) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
+from ebmlab.store.manifests import RunReference
 from ebmlab.store.records import Config, Metric, RunFolder
 
 
@@ -34,6 +35,9 @@ class Run:
     extractor_digest: str = ""  # a hash of the weights that scoring uses, such as the FID network's
     other_code: bool = False  # whether `reuse=any_code` adopted a folder that other code made
     reason: str = ""  # what has changed, if an earlier run had these settings
+    label: str = ""  # for progress lines: its row in a study, or the settings that its sweep varies
+    pilot: "Run | None" = None  # the run that chooses its β, if it asks for a gradient ratio
+    awaits_pilot: bool = False  # if so, its β, id and folder are placeholders, and it must not be trained
 
     @property
     def runs_dir(self) -> Path:
@@ -44,9 +48,21 @@ class Run:
         return self.folder.path.name
 
     @property
+    def title(self) -> str:
+        """Return what progress lines call the run."""
+        if "pilot" in self.config:
+            return f"pilot ({self.name})"
+        return f"{self.label}, seed {self.config['seed']} ({self.name})" if self.label else self.name
+
+    @property
     def key(self) -> tuple[Path, str]:
         """Two runs with the same key ask for the same work."""
         return self.folder.path, self.evaluation
+
+    @property
+    def reference(self) -> RunReference:
+        """Return what a manifest stores to find the run again."""
+        return RunReference(seed=self.config["seed"], folder=self.name, evaluation=self.evaluation)
 
     @property
     def declares_directions(self) -> bool:
@@ -78,6 +94,7 @@ class Run:
 
 
 def with_prerequisites(runs: Sequence[Run]) -> list[Run]:
-    """Return the runs without repeats, after those that the unfinished ones need."""
-    needed = [need for run in runs if not run.is_done() for need in run.needs.values()]
-    return list({run.key: run for run in (*needed, *runs)}.values())
+    """Return the runs without repeats, after the runs and the pilots that the unfinished ones need."""
+    pilots = [run.pilot for run in runs if run.pilot and run.awaits_pilot]
+    needed = [need for run in (*pilots, *runs) if not run.is_done() for need in run.needs.values()]
+    return list({run.key: run for run in (*needed, *pilots, *runs)}.values())

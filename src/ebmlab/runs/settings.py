@@ -14,6 +14,7 @@ from ebmlab.training import packages
 from ebmlab.training.beta import Beta
 from ebmlab.training.parts import Node, checked, is_subclass, target
 
+CALIBRATION_KEYS = ("gradient_ratio", "pilot")  # A checked config has these only if they are set.
 _NODES = ("experiment", "evaluation", "logger", "trainer", "callbacks", "backbone", *GROUPS)
 # Lightning's own callbacks that only observe training.
 _WATCHING_CALLBACKS = (
@@ -43,6 +44,8 @@ class _Values(BaseModel):
 
     budget: str
     beta: StrictFloat
+    gradient_ratio: StrictFloat | None = None  # the ratio that `beta` was chosen to give
+    pilot: Literal[True] | None = None  # marks a run that only measures the ratio
     seed: Annotated[StrictInt, Field(ge=0)]
     tag: str
     reuse: Literal["same_code", "any_code"] = "same_code"
@@ -107,6 +110,11 @@ def _checked_values(config: Config) -> Config:
     except ValidationError as error:
         raise InputError(explain(error)) from None
     values["beta"] += 0.0  # This turns -0.0 into 0.0, which is the same run.
+    if values["gradient_ratio"] is not None:
+        values["gradient_ratio"] += 0.0
+    for key in CALIBRATION_KEYS:
+        if values[key] is None:
+            del values[key]
     for key in ("data_dir", "runs_dir"):
         values[key] = str(Path(values[key]).expanduser().absolute())
     start = values.pop("init_from")

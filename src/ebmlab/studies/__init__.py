@@ -1,1 +1,1 @@
-"""From a study's YAML to its runs and its manifest."""
+"""Studies and searches: from their definitions to their runs, and to the manifests that list those."""
