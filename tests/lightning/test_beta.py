@@ -14,7 +14,7 @@ class Passes(Plain):
         self.order, self.term, self.net = order, term, network(outputs=1)
 
     def training_step(self, batch, step):
-        x, noise = batch[0], generator(step)
+        x, noise = batch[0], generator(100 + step)
         fake = torch.randn(x.shape, generator=noise)
         if "chains" in self.order:  # A sampler that starts from the data, and leaves the graph.
             fake = (x + 0.3 * fake).requires_grad_()

@@ -250,7 +250,7 @@ def _parse(text: bytes, package: str) -> _Source:
     except (SyntaxError, ValueError):  # a compiled module, or one that would fail if it were imported
         return _Source(_digest(text), _digest(text), False, (), False, False)
     imports = []
-    by_value = calls_hook = False
+    by_value = False
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             imports += [(alias.name, "") for alias in node.names]
@@ -264,8 +264,6 @@ def _parse(text: bytes, package: str) -> _Source:
                 imports.append((named, ""))
             else:
                 by_value = True
-        elif isinstance(node, ast.Attribute | ast.Name):
-            calls_hook = calls_hook or bool(_SCORING_HOOK.fullmatch(_name(node)))
     statements = [node for node in _statements(tree, True) if not isinstance(node, ast.ImportFrom)]
     is_index = all(
         isinstance(node, ast.Assign) and _name(node.targets[0]) == "__all__" for node in statements
@@ -273,7 +271,16 @@ def _parse(text: bytes, package: str) -> _Source:
     whole = _digest(_outline(tree, True).encode())
     has_hooks = re.search(_SCORING_HOOK.pattern.encode(), text)
     training = _digest(_outline(tree, False).encode()) if has_hooks else whole
+    calls_hook = bool(has_hooks) and _uses_scoring_hook(tree)
     return _Source(whole, training, calls_hook, tuple(imports), by_value, is_index)
+
+
+def _uses_scoring_hook(node: ast.AST) -> bool:
+    """Return whether any code outside the scoring hooks refers to one of them."""
+    if isinstance(node, ast.Attribute | ast.Name) and _SCORING_HOOK.fullmatch(_name(node)):
+        return isinstance(node.ctx, ast.Load)
+    children = _statements(node, False) if isinstance(node, ast.ClassDef) else ast.iter_child_nodes(node)
+    return any(map(_uses_scoring_hook, children))
 
 
 def _outline(node: object, scoring: bool) -> str:

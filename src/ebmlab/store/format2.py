@@ -10,9 +10,32 @@ import yaml
 
 Node = dict[str, Any]
 
+_FILE_READERS = {
+    f"ebmlab.data.{name}"
+    for name in ("MultilabelFile", "PointsFile", "ImageFile", "LabelledImageFile", "EpisodesFile")
+}
 
-def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
-    """Add `choices`, the option that each group's node came from, which these formats did not store."""
+
+def upgraded_config(config: dict[str, Any], stored_format: int = 2) -> dict[str, Any]:
+    """Return a stored config with the keys that today's code needs to treat the run as it was."""
+    return _with_choices(_split_by_position(config) if stored_format <= 2 else config)
+
+
+def _split_by_position(config: dict[str, Any]) -> dict[str, Any]:
+    """Name the rule by which these formats split a user's file, as it is no longer the default."""
+    data, experiment = config.get("data") or {}, config.get("experiment") or {}
+    if data.get("_target_") in _FILE_READERS:
+        config = config | {"data": {**data, "split_by": data.get("split_by", "position")}}
+    if experiment.get("_target_") == "ebmlab.experiments.Continual" and "data=file" in experiment.get(
+        "pretraining", ()
+    ):
+        overrides = [*experiment["pretraining"], "data.split_by=position"]
+        config = config | {"experiment": experiment | {"pretraining": overrides}}
+    return config
+
+
+def _with_choices(config: dict[str, Any]) -> dict[str, Any]:
+    """Add `choices`, the option that each group's node came from, if the config does not have it."""
     if "choices" in config:
         return config
     choices = {}

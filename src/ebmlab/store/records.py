@@ -140,7 +140,7 @@ class Record(Stored, format1.RecordFields):
     def _upgrade(self) -> Self:
         """Bring a record of an earlier format up to date. Its file changes only if it is written again."""
         format1.upgrade_record(self, dotted)
-        self.config = format2.upgraded_config(self.config)
+        self.config = format2.upgraded_config(self.config, self.format)
         self.format = max(self.format, FORMAT)
         return self
 

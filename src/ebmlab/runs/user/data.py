@@ -14,6 +14,8 @@ from ebmlab.store.records import Config
 from ebmlab.training.parts import is_subclass, target
 
 LOADER_HOOKS = ("train_dataloader", "val_dataloader", "test_dataloader")
+# What this process found last. If a set-up repeats it, there is no need for a second one.
+_latest_digests: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -28,24 +30,29 @@ class LoaderData:
 
 
 def load_data(config: Config) -> LoaderData:
-    """Describe the data. It is set up twice, so that what differs each time stays out of the run's id."""
-    first, second = _Inspection(config), _Inspection(config)
-    repeatable = {
-        part: digest for part, digest in second.digests.items() if first.digests.get(part) == digest
-    }
+    """Describe the data. Two set-ups are compared, so that what differs each time stays out of the id."""
+    found = _Inspection(config)
+    if found.digests != _latest_digests:
+        first_digests = found.digests
+        found = _Inspection(config)
+    else:
+        first_digests = dict(_latest_digests)
+    _latest_digests.clear()
+    _latest_digests.update(found.digests)
+    repeatable = {part: digest for part, digest in found.digests.items() if first_digests.get(part) == digest}
     held_out = "test" if has_test(config) else "validation"
     if held_out not in repeatable:
         warnings.warn(
-            f"the {held_out} examples of {second.name} differ each time that they are set up, so its runs "
+            f"the {held_out} examples of {found.name} differ each time that they are set up, so its runs "
             "cannot be paired, resumed or scored again. Give the split a seed.",
             stacklevel=1,
         )
     data = LoaderData(
-        name=second.name,
+        name=found.name,
         digest=repeatable.get(held_out, ""),
         training_digest=value_hash(sorted(repeatable.items())),
-        validates_on_test_data=has_test(config) and second.digests["validation"] == second.digests["test"],
-        training_sample=second.training_sample,
+        validates_on_test_data=has_test(config) and found.digests["validation"] == found.digests["test"],
+        training_sample=found.training_sample,
     )
     return replace(data, digest="") if module_has_loaders(config) else data
 

@@ -21,6 +21,7 @@ _FRAMEWORKS = ("ebmlab.", "pytorch_lightning.callbacks.", "lightning.pytorch.cal
 
 def attributes_of(project: Project, with_loader: bool = False) -> Attributes:
     """Find the attributes of the module, the DataModule and the user's own callbacks."""
+    _ = project.module.hparams  # Lightning makes this attribute when it is first read.
     roots = {"module": project.module, "datamodule": project.data}
     managed = list(project.module.state_dict(keep_vars=True).values())
     if trainer := project.trainer:
