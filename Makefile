@@ -10,14 +10,16 @@ INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4
 STUDIES := $(basename $(notdir $(wildcard configs/study/*.yaml)))
 REPRODUCE := $(addprefix reproduce-,$(STUDIES))
+PLAN := $(addprefix plan-,$(STUDIES))
 
-.PHONY: help install test test-slow test-manual lint bench check-gpu results $(REPRODUCE)
+.PHONY: help install test test-slow test-manual lint bench check-gpu results $(REPRODUCE) $(PLAN)
 .PRECIOUS: .venv/.extra-%
 
 help:
 	@echo 'make reproduce-<study>  run what a study lacks and print its table'
 	@echo '                        studies: $(STUDIES)'
 	@echo '                        BUDGET=smoke|quick|standard|paper  ARGS="key=value ..."'
+	@echo 'make plan-<study>       say how long that would take, and what its seeds can detect'
 	@echo 'make results            rebuild the tables and figures in results/ from its records'
 	@echo 'make test               run the quick tests; ARGS go to pytest'
 	@echo 'make test-slow          run the others: real processes, kills and the wheel'
@@ -33,12 +35,18 @@ install: .venv/.installed
 $(REPRODUCE): reproduce-%: .venv/.installed
 	@$(BIN)/ebmlab reproduce $* budget=$(BUDGET) $(ARGS)
 
+$(PLAN): plan-%: .venv/.installed
+	@$(BIN)/ebmlab plan $* budget=$(BUDGET) $(ARGS)
+
 reproduce-%:
 	$(error there is no study $*. Choose one of: $(STUDIES))
 
-reproduce-imitation: .venv/.extra-control
-reproduce-backbones: .venv/.extra-hub
-reproduce-table1-scale: .venv/.extra-hub
+plan-%:
+	$(error there is no study $*. Choose one of: $(STUDIES))
+
+reproduce-imitation plan-imitation: .venv/.extra-control
+reproduce-backbones plan-backbones: .venv/.extra-hub
+reproduce-table1-scale plan-table1-scale: .venv/.extra-hub
 
 results: .venv/.installed
 	@$(BIN)/python -m scripts.publish $(ARGS)

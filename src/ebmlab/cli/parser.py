@@ -9,6 +9,7 @@ from ebmlab.cli import (
     evaluate,
     fetch,
     listing,
+    plan,
     predict,
     report,
     reproduce,
@@ -20,6 +21,7 @@ from ebmlab.cli import (
 COMMANDS = {
     "train": train,
     "reproduce": reproduce,
+    "plan": plan,
     "fetch": fetch,
     "evaluate": evaluate,
     "sample": sample,
