@@ -27,7 +27,9 @@ from ebmlab.runs.provenance import hardware
 from ebmlab.sampling import Langevin
 
 RUN = "experiment=mnist budget=paper beta=1e-12 data=digits evaluation.extractor=digits device=cpu"
-WARM_UP, STEPS, PEER_EVERY = 5, 250, 25  # long enough to log five times, and to save a checkpoint
+WARM_UP = 5
+STEPS = 250  # This is long enough to log five times, and to save a checkpoint.
+PEER_EVERY = 25
 PARTS = {
     "sampler": (Langevin, "__call__"),
     "buffer, forward pass and loss": (Generation, "training_step"),
@@ -41,8 +43,9 @@ class _DoneError(Exception):
 
 
 def textbook_step(images: torch.Tensor) -> Callable[[], None]:
-    """Plain PyTorch, with no logging, regulariser or checkpoints."""
-    energy, buffer = with_swish(MnistEnergy()), torch.rand(8192, 1, 28, 28) * 2 - 1
+    """Return a training step in plain PyTorch, with no logging, regulariser or checkpoints."""
+    energy = with_swish(MnistEnergy())
+    buffer = torch.rand(8192, 1, 28, 28) * 2 - 1
     optimiser = torch.optim.Adam(energy.parameters(), 1e-4, betas=(0.0, 0.999))
 
     def step() -> None:
@@ -51,9 +54,8 @@ def textbook_step(images: torch.Tensor) -> Callable[[], None]:
         starts = torch.where(restart, torch.rand(CHAINS, 1, 28, 28) * 2 - 1, buffer[rows])
         buffer[rows] = sampled = textbook(energy)(starts)
         real = to_pixels(images[torch.randint(len(images), (CHAINS,))])
-        low, high = energy(torch.cat([(real + 0.005 * torch.randn_like(real)).clamp(-1, 1), sampled])).chunk(
-            2
-        )
+        noisy = (real + 0.005 * torch.randn_like(real)).clamp(-1, 1)
+        low, high = energy(torch.cat([noisy, sampled])).chunk(2)
         optimiser.zero_grad()
         (low.mean() - high.mean() + 0.1 * (low**2 + high**2).mean()).backward()
         torch.nn.utils.clip_grad_norm_(energy.parameters(), 0.1)
@@ -63,14 +65,18 @@ def textbook_step(images: torch.Tensor) -> Callable[[], None]:
 
 
 class Stopwatch:
-    """The run's progress callback, so it is called after each step. The peer takes its turns here."""
+    """Times the run's steps as its progress callback, and times a textbook step between some of them."""
 
     def __init__(self, peer: Callable[[], None]) -> None:
-        self.peer, self.peer_seconds = peer, []
+        self.peer = peer
+        self.peer_seconds: list[float] = []
         self.seconds: Counter[str] = Counter()
-        self.steps, self.resumed = -WARM_UP, time.perf_counter()
+        self.steps = -WARM_UP
+        self.resumed = time.perf_counter()
 
     def timed(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap a function so that its time is added up under `name`."""
+
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             started = time.perf_counter()
@@ -95,9 +101,11 @@ class Stopwatch:
 
 
 def train(folder: str) -> Stopwatch:
+    """Train the first steps of a real run in `folder`, and return their timings."""
     with search_path(folder):
         run = Checker().check(plain(compose([*RUN.split(), f"runs_dir={folder}"])))
-    images, logger = load_data(run.config), WandbLogger()
+    images = load_data(run.config)
+    logger = WandbLogger()
     watch = Stopwatch(textbook_step(images.train))
     run.folder.path.mkdir(parents=True)
     with ExitStack() as stack:
@@ -113,7 +121,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         watch = train(folder)
     parts = {name: watch.seconds[name] / STEPS for name in PARTS}
-    ours, peer = watch.seconds["step"] / STEPS, statistics.mean(watch.peer_seconds[1:])
+    ours = watch.seconds["step"] / STEPS
+    peer = statistics.mean(watch.peer_seconds[1:])
     parts["buffer, forward pass and loss"] -= parts["sampler"]
     parts["batch, Adam, Lightning, logging and checkpoints"] = ours - sum(parts.values())
 
@@ -122,7 +131,8 @@ def main() -> None:
     table.add_row("ebmlab's step", f"{1e3 * ours:.1f}")
     for name, seconds in parts.items():
         table.add_row(f"  {name}", f"{1e3 * seconds:.1f}", f"{seconds / ours:.1%}")
-    ratio, rest = peer / ours, 1 - parts["sampler"] / ours
+    ratio = peer / ours
+    rest = 1 - parts["sampler"] / ours
     console = make_console()
     console.print(f"{STEPS} steps of the paper's protocol on the bundled digits, {THREADS} threads")
     console.print(table)

@@ -1,5 +1,5 @@
 _target_: pytorch_lightning.loggers.TensorBoardLogger
-save_dir: null  # null is the run's folder
+save_dir: null  # With null, the logs go to the run's folder.
 name: tensorboard
 version: ""
 default_hp_metric: false

@@ -1,4 +1,4 @@
 _target_: ebmlab.runs.WandbLogger
-mode: offline  # or online
+mode: offline  # With online, logs are uploaded at once, which needs a wandb login.
 project: ebmlab
-entity: null
+entity: null  # The default is $WANDB_ENTITY, or else that of your account.

@@ -1,3 +1,4 @@
+import itertools
 import re
 import shutil
 from pathlib import Path
@@ -7,7 +8,7 @@ import pytest
 from ebmlab.runs.config import compose, plain, search_path, shipped_targets
 from ebmlab.runs.execute import execute
 from ebmlab.store.format2 import upgraded_config
-from ebmlab.store.names import option_name
+from ebmlab.store.names import group_name, option_name, sweep_group_names
 
 TAGS = ("experiment=multilabel", "data=file", "energy=constant")
 
@@ -26,7 +27,52 @@ def test_a_stand_in_and_a_users_class_go_by_their_own_names(plan, user_module):
     user_module("from ebmlab.energies import MnistEnergy\nclass Deep(MnistEnergy): ...")
     run = plan("energy._target_=mine.Deep", "seed=3", base=())
     assert run.name == f"mnist_smoke_beta0_seed3_scikit-learn_digits_Deep_{run.id}"
-    assert run.group == "mnist_smoke_beta0_scikit-learn_digits_Deep"
+    assert re.fullmatch(r"mnist_smoke_beta0_scikit-learn_digits_Deep_\w{6}", run.group)
+
+
+def toy_config(*overrides):
+    with search_path(None):
+        return plain(compose(["experiment=toy", "budget=smoke", *overrides]))
+
+
+def test_only_the_seeds_of_one_setting_share_a_group():
+    base = toy_config("beta=1e-9", "regulariser=spread") | {"choices": {"regulariser": "spread"}}
+
+    def group(node=None, **values):
+        return group_name(base | ({node: base[node] | values} if node else values), "roll")
+
+    same = [group(seed=1), group(device="cuda:1"), group(runs_dir="other"), group("data", split_seed=1)]
+    assert set(same) == {group()}
+    different = [
+        group(),
+        group(beta=1.0000001e-9),
+        group(budget="quick"),
+        group(pilot=True),
+        group(gradient_ratio=0.01),
+        group("regulariser", reading="batch_mean"),
+        group("experiment", learning_rate=0.5),
+        group("evaluation", split="validation"),
+        group(tag="x" * 200 + "a"),
+        group(tag="x" * 200 + "b"),
+    ]
+    assert len(set(different)) == len(different)
+    assert max(map(len, different)) <= 128
+    assert group(gradient_ratio=0.01, beta=3.0) == group(gradient_ratio=0.01)
+    assert re.fullmatch(r"toy_smoke_ratio0.01_.*_spread_\w{6}", group(gradient_ratio=0.01))
+
+
+def test_a_sweeps_groups_allow_for_settings_that_follow_the_seed():
+    base = toy_config()
+
+    def job(seed, path, steps):
+        nodes = {"data": base["data"] | {"path": path}, "sampler": base["sampler"] | {"steps": steps}}
+        return base | nodes | {"seed": seed}, path
+
+    settings = list(itertools.product(["fold{}.csv", "other1.csv", "other2.csv"], [1, 2]))
+    jobs = [job(seed, path.format(seed), steps) for seed in (1, 2, 3) for path, steps in settings]
+    groups = sweep_group_names(jobs)
+    assert len(set(groups)) == len(settings)
+    assert groups == groups[: len(settings)] * 3
 
 
 def test_a_run_keeps_its_folder_when_its_file_is_renamed(plan, small_files):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -19,16 +20,18 @@ from wandb_workspaces.workspaces import Workspace
 
 import ebmlab
 from ebmlab.errors import DivergenceError, InputError
-from ebmlab.reports.report import report
+from ebmlab.reports.report import report, report_sweep
 from ebmlab.runs import CsvLogger, WandbLogger
 from ebmlab.runs.config import search_path
 from ebmlab.runs.execute import execute
+from ebmlab.store.archive import Archive
+from ebmlab.store.index import entries as indexed_runs
 from ebmlab.store.records import read_curve
 from ebmlab.studies.expansion import expand, load_study
 from ebmlab.tracking import thread
 from ebmlab.tracking.client import Destination, WandbRunSpec
 from ebmlab.tracking.dashboard import define
-from ebmlab.tracking.studies import log_study
+from ebmlab.tracking.studies import log_study, log_sweep
 
 # `lightning` has no module until a user names one.
 EXPERIMENTS = sorted(
@@ -404,6 +407,67 @@ def test_a_study_logs_its_cells_and_its_report_once(study, workspace):
     assert logged(workspace).keys() == runs.keys()
 
 
+def viewer(*words):
+    """Return what wandb's own viewer prints as JSON. It reads local files only."""
+    command = [sys.executable, "-m", "wandb", "leet", *map(str, words)]
+    environment = os.environ | {"WANDB_MODE": "offline"}
+    return json.loads(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
+
+
+@pytest.mark.slow
+def test_the_viewer_shows_a_whole_sweep_with_its_summary_and_its_diverged_runs(plan, workspace):
+    base = ["experiment=toy", "logger=wandb"]
+    settings = [["beta=0"], ["beta=1e-3"], ["experiment.learning_rate=1000"]]
+    planned = [plan(*setting, f"seed={seed}", base=base) for setting in settings for seed in (0, 1)]
+    records = [execute(run) for run in planned]
+    for node in (planned[0].config["logger"], planned[0].config["logger"], {"_target_": "other.Logger"}):
+        (sweep,) = report_sweep(Path("runs"), [run.id for run in planned])
+        log_sweep([sweep], Path("runs"), node)
+
+    # These are the logs that the documented `wandb sync` finds. None is there twice.
+    assert len(list(workspace.glob("runs/*/wandb/offline-run-*"))) == 7
+    runs = {run.name: run for run in logged(workspace).values()}
+    groups = [runs[run.name].group for run in planned]
+    assert (groups[::2], len(set(groups))) == (groups[1::2], 3)
+    (summary,) = (run for run in runs.values() if "sweep" in run.config)
+    assert table(summary, "sweep/table")["data"] == sweep.content.results_table.rows
+    assert sweep.figures
+    for name, path in sweep.figures.items():
+        sent = summary.files / summary.last[f"sweep/figures/{name}"]["path"]
+        assert sent.read_bytes() == path.read_bytes()
+
+    # The picture is brightest where the density is highest, and y points upwards.
+    first = runs[planned[0].name]
+    density = np.load(planned[0].folder.arrays(planned[0].evaluation, "density"))["values"]
+    picture = Image.open(first.files / first.last["final/density"]["path"]).convert("L")
+    brightness = np.asarray(picture.resize(density.shape[::-1], Image.Resampling.NEAREST))
+    assert np.corrcoef(brightness[::-1].ravel(), density.ravel())[0, 1] > 0.98
+
+    shutil.rmtree(planned[1].folder.path)
+    moved = shutil.move("runs", "moved")
+    shown = viewer("runs", "moved/wandb", "--summary-keys", "final/*,reason,loss")
+    by_name = {run["name"]: run for run in shown["runs"] if run["name"]}  # A dangling link has no name.
+    assert by_name.keys() == runs.keys() - {planned[1].name}
+    scores = by_name[planned[0].name]["summary"]
+    assert {name: scores[f"final/{name}"] for name in records[0].metrics} == records[0].metrics
+    diverged = by_name[planned[-1].name]
+    assert (diverged["tags"], "loss" in diverged["summary"]) == (["diverged"], True)
+    assert records[-1].message.startswith(diverged["summary"]["reason"])
+    assert "beta=0.001" in str(viewer("console", "moved/wandb", "--run", summary.name))
+    archive = Archive(Path(moved))
+    assert (archive.problems, len(archive.by_id), len(indexed_runs(Path(moved)))) == ([], 5, 5)
+
+    execute(plan("runs_dir=moved", "seed=2", base=base))
+    assert all(link.exists() for link in Path("moved/wandb").iterdir())
+
+
+def test_a_pilot_is_not_logged(workspace):
+    (folder := workspace / "runs/one").mkdir(parents=True)
+    with (logger := WandbLogger()).open(folder, "cell", CONFIG | {"pilot": True}):
+        logger.log_metrics({"loss": 1.0}, 0)
+    assert not list(workspace.glob("runs/**/wandb"))
+
+
 INTERRUPTING = """
     import os, signal
     from torch import nn
@@ -469,7 +533,8 @@ def test_every_panel_shows_something_that_its_runs_logged(study, workspace, expe
             wanted |= {(key, "number") for key in keys}
     values = {key: value for run in runs for key, value in run.last.items() if not key.startswith("_")}
     found = {(key, v["_type"] if isinstance(v, dict) else "number") for key, v in values.items()}
-    found |= {(key, "score") for run in runs for key in run.summary if key.startswith("final/")}
+    only_in_summary = {key for run in runs for key in run.summary} - values.keys()
+    found |= {(key, "score") for key in only_in_summary if key.startswith("final/")}
     assert wanted == found
     assert {("loss", "number"), (f"final/{done.manifest.study.columns[0].metric}", "score")} <= wanted
 

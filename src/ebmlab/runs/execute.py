@@ -190,8 +190,11 @@ def _attempt(run: Run, recorder: _Recorder) -> None:
 
 
 def _log_scores(logger: Logger, scores: Scores) -> None:
+    """Log the scores and the pictures of the model under `final/`."""
     if isinstance(logger, CsvLogger):
         logger.end_training()
+        if "density" in scores.arrays:
+            logger.log_heat_map("final/density", scores.arrays["density"]["values"])
     logger.log_metrics({f"final/{name}": float(value) for name, value in scores.metrics.items()})
     if hasattr(logger, "log_image"):
         for name, picture in scores.pictures.items():

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -40,7 +41,7 @@ def cell_group(study: str, row: Row, column: Column) -> str:
 
 
 def study_group(manifest: Manifest) -> str:
-    """Return the group, and the name, of the summary run that holds a study's tables and figures."""
+    """Return the group, and the name, of the summary run with a study's or a sweep's tables."""
     return f"{manifest.name}, budget {manifest.budget}"
 
 
@@ -84,8 +85,9 @@ class StoredResults:
 
     curves: Iterable[Mapping[str, float]] = ()
     scores: Mapping[str, float] = field(default_factory=dict)
-    images: Mapping[str, Path] = field(default_factory=dict)
+    images: Mapping[str, Any] = field(default_factory=dict)  # each is a path or an array of pixels
     tables: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # the arguments of `wandb.Table`
+    text: str = ""  # It goes to the run's console log.
     outcome: Outcome = Outcome("finished")
 
 
@@ -140,18 +142,22 @@ class Destination:
             for row in results.curves:
                 run.log(row)
             media = {key: wandb_object("Table", **table) for key, table in results.tables.items()}
-            media |= {key: wandb_images([path], {}) for key, path in results.images.items()}
+            media |= {key: wandb_images([image], {}) for key, image in results.images.items()}
             if media:
                 run.log(media)
                 thread.note_media(media)
             run.summary.update(results.scores)
 
         thread.send(log)
+        if results.text:
+            thread.send(lambda run: run.write_logs(results.text), is_essential=False)
         return self.finish(thread, spec, results.outcome, is_complete=True)
 
     def start(self, spec: WandbRunSpec) -> WandbThread:
         """Start a wandb run, and link to its log from the runs folder."""
         folder = spec.folder.absolute()
+        with suppress(OSError):  # wandb reports a folder that it cannot use.
+            folder.mkdir(exist_ok=True)
         thread = WandbThread(
             mode=self.mode,
             project=self.project,

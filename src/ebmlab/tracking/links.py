@@ -17,8 +17,14 @@ def link_log(log_folder: Path, runs_dir: Path) -> None:
     with suppress(OSError):
         links.mkdir(exist_ok=True)
         (links / log_folder.name).symlink_to(os.path.relpath(log_folder, links), target_is_directory=True)
-        for link in links.glob("*run-*"):
-            if link.is_symlink() and not link.exists():
-                link.unlink(missing_ok=True)
         (links / LATEST).unlink(missing_ok=True)
         (links / LATEST).symlink_to(log_folder.name, target_is_directory=True)
+    remove_dangling_links(runs_dir)
+
+
+def remove_dangling_links(runs_dir: Path) -> None:
+    """Remove the links to logs that have been deleted, which the viewer would list as empty runs."""
+    with suppress(OSError):
+        for link in (runs_dir / "wandb").glob("*run*"):
+            if link.is_symlink() and not link.exists():
+                link.unlink(missing_ok=True)

@@ -14,7 +14,7 @@ from ebmlab.errors import DivergenceError
 from ebmlab.store.records import RunFolder
 from ebmlab.tracking.client import Destination, Outcome, WandbRunSpec
 from ebmlab.tracking.experiment import RunProxy, as_global_run, scratch_folder, with_step
-from ebmlab.tracking.media import to_pixels, wandb_images, wandb_object
+from ebmlab.tracking.media import heat_map, to_pixels, wandb_images, wandb_object
 from ebmlab.tracking.thread import WandbThread
 from ebmlab.training import packages
 from ebmlab.training.resume import is_stop_request
@@ -95,6 +95,10 @@ class CsvLogger(Logger):
         # Our copies of the pixels cannot change, so training need not wait for wandb to encode them.
         wait = bool(options) or not all(isinstance(image, np.ndarray) for image in converted)
         self._experiment.log_built(key, lambda: wandb_images(converted, options), step, wait)
+
+    def log_heat_map(self, key: str, values: np.ndarray) -> None:
+        """Log an (H, W) grid of values, such as a density on the plane, as an image."""
+        self._experiment.log_built(key, lambda: wandb_images([heat_map(values)], {}), step=None)
 
     def log_table(
         self,

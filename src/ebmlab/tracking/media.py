@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+MIN_HEAT_MAP_PIXELS = 256
+
 
 def to_pixels(image: Any, channels_first: bool | None = None) -> Any:
     """Copy a tensor or an array into a uint8 array of shape (H, W) or (H, W, C). Return others unchanged.
@@ -29,6 +31,15 @@ def to_pixels(image: Any, channels_first: bool | None = None) -> Any:
             image = 127.5 * (image + 1) if np.any(image < 0) else 255 * image
         image = image.round()
     return image.clip(0, 255).astype(np.uint8)
+
+
+def heat_map(values: np.ndarray) -> np.ndarray:
+    """Draw an (H, W) grid of values as RGB pixels, with its first row at the bottom as in the reports."""
+    from matplotlib import colormaps, colors
+
+    pixels = colormaps["viridis"](colors.Normalize()(np.ma.masked_invalid(values[::-1])), bytes=True)
+    scale = max(1, MIN_HEAT_MAP_PIXELS // len(values))
+    return np.asarray(pixels)[..., :3].repeat(scale, axis=0).repeat(scale, axis=1)
 
 
 def wandb_images(images: Sequence[Any], options: Mapping[str, Sequence[Any]]) -> Any:

@@ -2,12 +2,17 @@
 
 import csv
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
 
 from ebmlab.reports.console import make_console
 from ebmlab.reports.figures import pictures
+from ebmlab.reports.report import SweepReport
 from ebmlab.reports.results import Results, Seed
 from ebmlab.reports.tables import Content, ReportTable
 from ebmlab.store.manifests import Manifest
@@ -21,6 +26,7 @@ from ebmlab.tracking.client import (
     digest,
     study_group,
 )
+from ebmlab.tracking.media import heat_map
 
 
 def log_study(manifest: Manifest, runs_dir: Path, logger_node: Mapping[str, Any]) -> None:
@@ -40,6 +46,21 @@ def log_study(manifest: Manifest, runs_dir: Path, logger_node: Mapping[str, Any]
     reports = runs_dir / "reports"
     figures = [reports / picture.file for picture in pictures(results, reports, reuse=True).drawn]
     _log_summary(destination, "study", Content(results), figures, manifest.path(runs_dir).parent)
+
+
+def log_sweep(reports: Sequence[SweepReport], runs_dir: Path, logger_node: Mapping[str, Any]) -> None:
+    """Log a summary run for each table of a sweep, unless wandb already has it as it is now.
+
+    Args:
+        reports: What `report_sweep` returned.
+        runs_dir: The runs folder. The logs go to its subfolder `sweeps/wandb`.
+        logger_node: The `logger` of the sweep's config. Nothing is logged unless it selects wandb.
+    """
+    destination = _destination_of(logger_node)
+    if destination is None:
+        return
+    for report in reports:
+        _log_summary(destination, "sweep", report.content, list(report.figures.values()), runs_dir / "sweeps")
 
 
 def ended_runs(results: Results) -> list[tuple[str, Seed]]:
@@ -79,11 +100,16 @@ def _stored_results(run: Seed) -> StoredResults:
         curves = []
     if run.evaluation is None:
         return StoredResults(curves, outcome=Outcome("diverged", run.record.message))
-    images = {name: run.folder.image(run.reference.evaluation, name) for name in run.evaluation.image_columns}
+    evaluation = run.reference.evaluation
+    paths = {name: run.folder.image(evaluation, name) for name in run.evaluation.image_columns}
+    images: dict[str, Any] = {f"final/{name}": path for name, path in paths.items() if path.exists()}
+    density = run.folder.arrays(evaluation, "density")  # Only a model of the plane has one.
+    with suppress(OSError, ValueError, EOFError, BadZipFile), np.load(density) as arrays:
+        images["final/density"] = heat_map(arrays["values"])
     return StoredResults(
         curves,
         scores={f"final/{name}": value for name, value in run.evaluation.metrics.items()},
-        images={f"final/{name}": path for name, path in images.items() if path.exists()},
+        images=images,
     )
 
 
@@ -109,4 +135,13 @@ def _log_summary(
     group = study_group(manifest)
     spec = WandbRunSpec(folder, group, group, config, digest([tables, image_hashes]), job_type="summary")
     if not destination.has(spec):
-        destination.send(spec, StoredResults(images=images, tables=tables))
+        # wandb's terminal viewer cannot show a table, but it shows a run's console log.
+        text = "\n\n".join(_as_text(table) for table in report_tables.values() if table.rows)
+        destination.send(spec, StoredResults(images=images, tables=tables, text=text))
+
+
+def _as_text(table: ReportTable) -> str:
+    """Write a table as lines of plain text, with its columns aligned."""
+    rows = [[cell.replace("\n", " ") for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
