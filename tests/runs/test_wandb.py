@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -81,7 +82,9 @@ def logged(workspace):
                 row[key] = row.get(key, {}) | {inner[0]: value} if inner else value
         summary = {}
         for item in (item for entry in log if entry.HasField("summary") for item in entry.summary.update):
-            summary[item.key or item.nested_key[0]] = json.loads(item.value_json)
+            key, *inner = item.nested_key or [item.key]
+            value = json.loads(item.value_json)
+            summary[key] = summary.get(key, {}) | {inner[0]: value} if inner else value
         runs[run.run_id] = SimpleNamespace(
             name=run.display_name,
             group=run.run_group,
@@ -97,7 +100,7 @@ def logged(workspace):
 
 
 def table(run, key):
-    return json.loads((run.files / run.last[key]["path"]).read_text())
+    return json.loads((run.files / (run.summary | run.last)[key]["path"]).read_text())
 
 
 def shown_by(dashboard, runs):
@@ -445,13 +448,14 @@ def test_the_viewer_shows_a_whole_sweep_with_its_summary_and_its_diverged_runs(p
 
     shutil.rmtree(planned[1].folder.path)
     moved = shutil.move("runs", "moved")
-    shown = viewer("runs", "moved/wandb", "--summary-keys", "final/*,reason,loss")
+    shown = viewer("runs", "moved/wandb", "--summary-keys", "final/*")
     by_name = {run["name"]: run for run in shown["runs"] if run["name"]}  # A dangling link has no name.
     assert by_name.keys() == runs.keys() - {planned[1].name}
     scores = by_name[planned[0].name]["summary"]
     assert {name: scores[f"final/{name}"] for name in records[0].metrics} == records[0].metrics
-    diverged = by_name[planned[-1].name]
-    assert (diverged["tags"], "loss" in diverged["summary"]) == (["diverged"], True)
+    assert re.fullmatch(r"run-[\d_]+-beta0.001_seed1_\w+", by_name[planned[3].name]["run_key"])
+    diverged = viewer("summary", "moved/wandb", "--run", planned[-1].name)
+    assert (diverged["tags"], "loss" in diverged["history_keys"]) == (["diverged"], True)
     assert records[-1].message.startswith(diverged["summary"]["reason"])
     assert "beta=0.001" in str(viewer("console", "moved/wandb", "--run", summary.name))
     archive = Archive(Path(moved))
@@ -535,6 +539,7 @@ def test_every_panel_shows_something_that_its_runs_logged(study, workspace, expe
     found = {(key, v["_type"] if isinstance(v, dict) else "number") for key, v in values.items()}
     only_in_summary = {key for run in runs for key in run.summary} - values.keys()
     found |= {(key, "score") for key in only_in_summary if key.startswith("final/")}
+    found |= {(key, runs[0].summary[key]["_type"]) for key in only_in_summary if key.startswith("study/")}
     assert wanted == found
     assert {("loss", "number"), (f"final/{done.manifest.study.columns[0].metric}", "score")} <= wanted
 

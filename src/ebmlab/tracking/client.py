@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import re
+import secrets
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping
@@ -60,6 +62,12 @@ class WandbRunSpec:
     def of_run(cls, folder: Path, group: str, config: Mapping[str, object]) -> Self:
         """Describe the wandb run of a training run. Other scoring settings make it another one."""
         return cls(folder, folder.name, group, config, digest(config.get("evaluation")))
+
+    def new_id(self) -> str:
+        """Return a random wandb id that starts with β and the seed, because the viewer lists runs by id."""
+        words = re.search(r"beta[\w.-]{1,16}?_seed\d{1,20}", self.name, re.ASCII)
+        label = words[0] if words and self.job_type == "train" else self.job_type
+        return f"{label}_{secrets.token_hex(5)}"
 
 
 @dataclass(frozen=True)
@@ -141,12 +149,13 @@ class Destination:
         def log(run: Any) -> None:
             for row in results.curves:
                 run.log(row)
-            media = {key: wandb_object("Table", **table) for key, table in results.tables.items()}
-            media |= {key: wandb_images([image], {}) for key, image in results.images.items()}
-            if media:
-                run.log(media)
-                thread.note_media(media)
-            run.summary.update(results.scores)
+            images = {key: wandb_images([image], {}) for key, image in results.images.items()}
+            if images:
+                run.log(images)
+            # In the history, each score and each table's size would become a chart of one point.
+            tables = {key: wandb_object("Table", **table) for key, table in results.tables.items()}
+            run.summary.update({**results.scores, **tables})
+            thread.note_media(images | tables)
 
         thread.send(log)
         if results.text:
@@ -163,6 +172,7 @@ class Destination:
             project=self.project,
             entity=self.entity,
             dir=folder,
+            id=spec.new_id(),
             name=spec.name,
             group=spec.group[:MAX_GROUP_LENGTH],
             job_type=spec.job_type,

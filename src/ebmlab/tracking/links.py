@@ -14,11 +14,12 @@ def link_log(log_folder: Path, runs_dir: Path) -> None:
     and a file system that refuses them causes no error.
     """
     links = runs_dir / "wandb"
+    name = log_folder.name.removeprefix("offline-")  # The viewer lists these names in a narrow column.
     with suppress(OSError):
         links.mkdir(exist_ok=True)
-        (links / log_folder.name).symlink_to(os.path.relpath(log_folder, links), target_is_directory=True)
+        (links / name).symlink_to(os.path.relpath(log_folder, links), target_is_directory=True)
         (links / LATEST).unlink(missing_ok=True)
-        (links / LATEST).symlink_to(log_folder.name, target_is_directory=True)
+        (links / LATEST).symlink_to(name, target_is_directory=True)
     remove_dangling_links(runs_dir)
 
 

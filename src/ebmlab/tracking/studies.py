@@ -136,7 +136,7 @@ def _log_summary(
     spec = WandbRunSpec(folder, group, group, config, digest([tables, image_hashes]), job_type="summary")
     if not destination.has(spec):
         # wandb's terminal viewer cannot show a table, but it shows a run's console log.
-        text = "\n\n".join(_as_text(table) for table in report_tables.values() if table.rows)
+        text = "\n\n".join(_as_text(table) for table in content.tables)
         destination.send(spec, StoredResults(images=images, tables=tables, text=text))
 
 
