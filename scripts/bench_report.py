@@ -1,4 +1,4 @@
-"""`ebmlab report` over many records, beside a process that only reads and parses their JSON.
+"""Time `ebmlab report` on many records, beside a process that only reads and parses their JSON.
 
 The records are synthetic, and as large as an image-generation run's, with 50 points of 7 curves each.
 They are reported as a study with claims, contrasts and curves, and as a sweep over two keys.
@@ -15,6 +15,7 @@ import tempfile
 import time
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from rich.table import Table
 
@@ -22,15 +23,35 @@ from ebmlab.reports.console import make_console
 from ebmlab.store.manifests import Cell, Manifest, RunReference, Study
 from ebmlab.store.records import Evaluation, Metric, Provenance, Record
 
-SIZES, SEEDS = (1_000, 3_000, 10_000), 5
+SIZES = (1_000, 3_000, 10_000)
+SEEDS = 5
 METRICS = {f"score_{i}": Metric(better="lower" if i < 2 else None) for i in range(8)}
 CURVES = ["loss", *(f"curve_{i}" for i in range(6))]
 PARSE = "import glob, json, sys; [json.load(open(p)) for p in glob.glob(sys.argv[1] + '/*/record.json')]"
 
 
+class Seconds(NamedTuple):
+    """A process takes some time on the clock, and some on the processor."""
+
+    clock: float
+    processor: float
+
+
+class Timings(NamedTuple):
+    """These are the three commands' times on one number of records."""
+
+    parsing: Seconds
+    sweep: Seconds
+    study: Seconds
+
+
 def store_runs(folder: Path, count: int) -> dict[str, list[RunReference]]:
-    """Rows of a few seeds each, which is the harder case: the tables grow with the records."""
-    noise, rows = random.Random(0), {}
+    """Write `count` runs, and return them by row.
+
+    Each row has only a few seeds. That is the harder case, because the tables then grow with the records.
+    """
+    noise = random.Random(0)
+    rows: dict[str, list[RunReference]] = {}
     lines = (
         ",".join(["train", str(50 * step), *(str(noise.random()) for _ in CURVES)]) for step in range(50)
     )
@@ -62,8 +83,9 @@ def store_runs(folder: Path, count: int) -> dict[str, list[RunReference]]:
             evaluations={"e": Evaluation(settings=node, metrics=metrics, declared=METRICS)},
             provenance=provenance,
         )
-        (run := folder / f"synthetic_seed{seed}_{record.id}").mkdir()
-        # Not the product's writers, which wait for the disk after each file.
+        run = folder / f"synthetic_seed{seed}_{record.id}"
+        run.mkdir()
+        # ebmlab's own writers would wait for the disk after each file.
         (run / "record.json").write_text(record.model_dump_json(indent=1))
         (run / "metrics.csv").write_text(curves)
         rows.setdefault(f"row {row}", []).append(RunReference(seed=seed, folder=run.name, evaluation="e"))
@@ -71,6 +93,7 @@ def store_runs(folder: Path, count: int) -> dict[str, list[RunReference]]:
 
 
 def store_study(folder: Path, rows: dict[str, list[RunReference]]) -> None:
+    """Write a manifest that turns the runs into a study with claims, contrasts and curves."""
     study = Study.model_validate(
         {
             "title": "Synthetic",
@@ -91,12 +114,14 @@ def store_study(folder: Path, rows: dict[str, list[RunReference]]) -> None:
     manifest.write(manifest.path(folder))
 
 
-def timed(*arguments: str) -> tuple[float, float]:
-    """A new Python process's seconds on the clock and on the processor."""
-    before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+def timed(*arguments: str) -> Seconds:
+    """Time a new Python process with these arguments."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    started = time.perf_counter()
     subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.perf_counter() - started, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    processor = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return Seconds(time.perf_counter() - started, processor)
 
 
 def main() -> None:
@@ -108,9 +133,10 @@ def main() -> None:
     for size in sizes:
         with tempfile.TemporaryDirectory() as folder:
             rows = store_runs(Path(folder), size)
-            parsing, sweep = timed("-c", PARSE, folder), timed("-m", "ebmlab", "report", folder)
+            parsing = timed("-c", PARSE, folder)
+            sweep = timed("-m", "ebmlab", "report", folder)
             store_study(Path(folder), rows)
-            seconds[size] = parsing, sweep, timed("-m", "ebmlab", "report", folder)
+            seconds[size] = Timings(parsing, sweep, study=timed("-m", "ebmlab", "report", folder))
         table.add_row(f"{size:,}", *(f"{clock:.2f} ({processor:.2f})" for clock, processor in seconds[size]))
     console = make_console()
     console.print(
@@ -118,10 +144,10 @@ def main() -> None:
     )
     console.print(table)
     for small, large in pairwise(sizes):
-        slopes = (1e3 * (seconds[large][i][1] - seconds[small][i][1]) / (large - small) for i in (1, 2))
-        console.print(
-            f"From {small:,} to {large:,}, ms a record: " + "sweep {:.2f}, study {:.2f}".format(*slopes)
-        )
+        per_record = 1000 / (large - small)
+        sweep_ms = per_record * (seconds[large].sweep.processor - seconds[small].sweep.processor)
+        study_ms = per_record * (seconds[large].study.processor - seconds[small].study.processor)
+        console.print(f"From {small:,} to {large:,}, ms a record: sweep {sweep_ms:.2f}, study {study_ms:.2f}")
     console.print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
 
 

@@ -1,1 +1,1 @@
-"""Keeping results/ a function of the records in it. `make results` runs this package."""
+"""Rebuild everything in results/ from the records in it. `make results` runs this package."""

@@ -10,11 +10,19 @@ from scripts.publish.records import add_studies
 
 ROOT = Path(__file__).parents[2]
 
-parser = argparse.ArgumentParser(prog="make results ARGS=", description=__doc__)
-parser.add_argument("manifests", nargs="*", type=Path, help="such as runs/studies/table1-standard.json")
-try:
-    added = [manifest.name for manifest in add_studies(parser.parse_args().manifests, ROOT)]
-    for path in rebuild(ROOT, added):
-        print(f"changed {path.relative_to(ROOT)}")
-except (InputError, OSError) as error:
-    sys.exit(f"error: {error}")
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make results ARGS=", description=__doc__)
+    parser.add_argument(
+        "manifests", nargs="*", type=Path, help="studies to add, such as runs/studies/table1-standard.json"
+    )
+    try:
+        added = add_studies(parser.parse_args().manifests, ROOT)
+        for path in rebuild(ROOT, [manifest.name for manifest in added]):
+            print(f"changed {path.relative_to(ROOT)}")
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,4 @@
-"""Every table and figure of results/, and the README's verdicts, from results/records."""
+"""Make every table and figure of results/, and the README's verdicts, from results/records."""
 
 import io
 import re
@@ -18,12 +18,13 @@ from ebmlab.store.archive import Archive
 from scripts.publish import verdicts
 from scripts.publish.records import manifests
 
-BUDGETS = ("paper", "standard", "quick")  # a study's first gets its folder, and the others one inside it
-_VERDICTS = re.compile(r"(?<=<!-- make results -->\n).*?(?=<!-- end -->)", re.DOTALL)
+# Of a study's budgets, the first in this order gets the study's folder, and each other a folder inside it.
+BUDGETS = ("paper", "standard", "quick")
+_README_TABLE = re.compile(r"(?<=<!-- make results -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
 def rebuild(root: Path, studies: Collection[str] = ()) -> list[Path]:
-    """Return the files that changed. If `studies` are named, only their figures are drawn."""
+    """Write the files and return those that changed. If `studies` are named, draw only their figures."""
     found = reports(root / "results")
     files = {path: text.encode() for path, text in texts(root, found).items()}
     for folder, content in found:
@@ -37,30 +38,34 @@ def rebuild(root: Path, studies: Collection[str] = ()) -> list[Path]:
 
 
 def reports(results_dir: Path) -> list[tuple[Path, Content]]:
-    """Each study at each budget, with the folder that its files go to."""
-    archive, found, seen = Archive(results_dir / "records"), [], set()
+    """Compute the report of each study at each budget, with the folder that its files go to."""
+    archive = Archive(results_dir / "records")
     if archive.problems:
         raise InputError(archive.problems[0])
+    found = []
+    seen = set()
     for manifest in sorted(manifests(archive.runs_dir), key=lambda manifest: BUDGETS.index(manifest.budget)):
-        folder = results_dir / manifest.name / (manifest.budget if manifest.name in seen else "")
+        folder = results_dir / manifest.name
+        if manifest.name in seen:
+            folder /= manifest.budget
         found.append((folder, Content(Results(manifest, archive))))
         seen.add(manifest.name)
     return found
 
 
 def texts(root: Path, found: list[tuple[Path, Content]]) -> dict[Path, str]:
+    """Return the content of every published text file, including the README with its table filled in."""
     files = {}
     for folder, content in found:
         manifest = content.results.manifest
         figures = {f"{spec.name}.png": caption(spec, content.results) for spec in manifest.study.figures}
-        written = {
-            name: text for name, text in formats.files(content, figures).items() if name[-4:] != ".tex"
-        }
-        files |= {folder / _plain(name, manifest.name): text for name, text in written.items()}
+        for name, text in formats.files(content, figures).items():
+            if not name.endswith(".tex"):
+                files[folder / _published_name(name, manifest.name)] = text
     main = [content for folder, content in found if folder.parent == root / "results"]
     files[root / "results" / "verdicts.md"] = verdicts.page(main)
     readme = (root / "README.md").read_text("utf-8")
-    files[root / "README.md"] = _VERDICTS.sub(lambda _: verdicts.summary(main), readme)
+    files[root / "README.md"] = _README_TABLE.sub(lambda _: verdicts.summary(main), readme)
     return files
 
 
@@ -69,18 +74,21 @@ def _figures(results: Results, folder: Path) -> dict[Path, bytes]:
         figures = pictures(results, Path(scratch))
         if figures.problems:
             raise InputError(figures.problems[0])
-        name = results.manifest.name
-        return {folder / _plain(p.file, name): _small(Path(scratch, p.file)) for p in figures.drawn}
+        study = results.manifest.name
+        return {
+            folder / _published_name(picture.file, study): _with_palette(Path(scratch, picture.file))
+            for picture in figures.drawn
+        }
 
 
-def _plain(file: str, study: str) -> str:
-    """A file's name in its study's folder."""
+def _published_name(file: str, study: str) -> str:
+    """Return the name that a report's file has in its study's folder, such as seeds.csv."""
     ending = file.removeprefix(study)
     return {".md": "README.md", ".csv": "table.csv"}.get(ending, ending.removeprefix("-"))
 
 
-def _small(path: Path) -> bytes:
-    """With a palette, a figure takes a third of the space."""
+def _with_palette(path: Path) -> bytes:
+    """Convert a PNG to one with a palette, which takes a third of the space."""
     with Image.open(path) as image, io.BytesIO() as file:
         image.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(file, "png", optimize=True)
         return file.getvalue()

@@ -1,4 +1,4 @@
-"""Copying a study into results/records: its manifest, its records, and the files that its report reads."""
+"""Copy a study into results/records: its manifest, its records, and the files that its report reads."""
 
 import csv
 import shlex
@@ -20,16 +20,24 @@ from ebmlab.store.manifests import CurvesFigure, Manifest
 from ebmlab.store.records import Record, RunFolder, Stored, write_curves
 from scripts.publish.history import History
 
-PLACES = {"data_dir": "<data_dir>", "runs_dir": "runs"}  # in place of one machine's folders
+# These replace one machine's folders in a published config.
+PLACEHOLDERS = {"data_dir": "<data_dir>", "runs_dir": "runs"}
 
 
 def add_studies(manifest_files: Sequence[Path], root: Path) -> list[Manifest]:
-    """Add all, or refuse and add none. Unended runs are left out, so a study can be added as it goes on."""
-    records_dir, history = root / "results" / "records", History(root)
+    """Add all these studies to results/records, or refuse and add none.
+
+    Runs that have no result yet are left out, so a study can be added while it is still running.
+    """
+    records_dir = root / "results" / "records"
+    history = History(root)
     studies = [(Manifest.read(file), file.resolve().parents[1]) for file in manifest_files]
     for file, (manifest, runs_dir) in zip(manifest_files, studies, strict=True):
         if manifest.budget == "smoke" or manifest.stand_ins:
-            raise InputError(f"{file} is of smoke runs or stand-in data, which are not published")
+            raise InputError(
+                f"{file} has smoke runs or stand-in data, which are not published. "
+                "Run the study on its real data, at another budget."
+            )
         for name, record in _ended_runs(manifest, runs_dir).items():
             history.require(name, record)
     for manifest, runs_dir in studies:
@@ -38,41 +46,51 @@ def add_studies(manifest_files: Sequence[Path], root: Path) -> list[Manifest]:
 
 
 def copy_study(manifest: Manifest, runs_dir: Path, records_dir: Path, whole_curves: bool = True) -> None:
-    runs, results = _ended_runs(manifest, runs_dir), Results(manifest, Archive(runs_dir))
+    """Copy a study's manifest, its records, and the files that its report reads, into `records_dir`.
+
+    Without `whole_curves`, each metrics.csv keeps only the columns that some figure draws.
+    """
+    runs = _ended_runs(manifest, runs_dir)
+    results = Results(manifest, Archive(runs_dir))
     with _opened_files() as opened, tempfile.TemporaryDirectory() as scratch:
         Content(results)
         pictures(results, Path(scratch))
     for name, record in runs.items():
-        if not _same(RunFolder(runs_dir / name).record, RunFolder(records_dir / name).record):
-            RunFolder(records_dir / name).write(record.model_copy(update={"config": record.config | PLACES}))
+        published = RunFolder(records_dir / name)
+        if not _is_published(RunFolder(runs_dir / name).record, published.record):
+            published.write(record.model_copy(update={"config": record.config | PLACEHOLDERS}))
     drawn = _drawn_curves([manifest, *manifests(records_dir)])
     for path in opened:
-        if path.is_relative_to(runs_dir) and path.is_file() and path.relative_to(runs_dir).parts[0] in runs:
-            target = records_dir / path.relative_to(runs_dir)
-            if _same(path, target):
-                continue
-            if path == RunFolder(path.parent).curves and not whole_curves:
-                _copy_curves(path, target, drawn[path.parent.name])
-            else:
-                with replacing(target) as draft:
-                    shutil.copyfile(path, draft)
-    words = (word for word in shlex.split(manifest.command) if word.partition("=")[0] not in PLACES)
+        if not (path.is_relative_to(runs_dir) and path.is_file()):
+            continue
+        relative = path.relative_to(runs_dir)
+        target = records_dir / relative
+        if relative.parts[0] not in runs or _is_published(path, target):
+            continue
+        if path == RunFolder(path.parent).curves and not whole_curves:
+            _copy_curves(path, target, drawn[path.parent.name])
+        else:
+            with replacing(target) as draft:
+                shutil.copyfile(path, draft)
+    words = (word for word in shlex.split(manifest.command) if word.partition("=")[0] not in PLACEHOLDERS)
     manifest.command = shlex.join(words)
-    Stored.write(manifest, manifest.path(records_dir))  # with no copy under versions/, which git keeps
+    # `Manifest.write` would add a copy under versions/, but here git keeps the earlier versions.
+    Stored.write(manifest, manifest.path(records_dir))
     _remove_unused(records_dir)
 
 
 def manifests(records_dir: Path) -> list[Manifest]:
+    """Read the manifest of every published study."""
     return [Manifest.read(path) for path in sorted(records_dir.glob("studies/*.json"))]
 
 
-def _same(source: Path, published: Path) -> bool:
-    """A published file that comes back with a later study stays as it is."""
+def _is_published(source: Path, published: Path) -> bool:
+    """Tell whether a file is a copy of the published one, as it is when a later study reused our runs."""
     return published.exists() and published.read_bytes() == source.read_bytes()
 
 
 def _drawn_curves(studies: Sequence[Manifest]) -> dict[str, set[str]]:
-    """For each run's folder, the columns of metrics.csv that the figures of any of its studies draw."""
+    """Map each run's folder to the columns of metrics.csv that the figures of any of its studies draw."""
     drawn = defaultdict(set)
     for manifest in studies:
         figures = [figure for figure in manifest.study.figures if isinstance(figure, CurvesFigure)]
@@ -82,6 +100,7 @@ def _drawn_curves(studies: Sequence[Manifest]) -> dict[str, set[str]]:
 
 
 def _copy_curves(source: Path, target: Path, names: set[str]) -> None:
+    """Copy the named columns of a metrics.csv, and only the rows that have a value in one of them."""
     with source.open(encoding="utf-8", newline="") as file:
         rows = [{key: text for key, text in row.items() if text} for row in csv.DictReader(file)]
     kept = ({key: text for key, text in row.items() if key in {"stage", "step", *names}} for row in rows)
@@ -93,15 +112,16 @@ def _ended_runs(manifest: Manifest, runs_dir: Path) -> dict[str, Record]:
 
 
 def _runs(manifest: Manifest, runs_dir: Path) -> Iterator[tuple[str, Record]]:
-    """The study's runs, its pilots, and the runs that they build on."""
+    """Yield the folder's name and the record of a study's runs, its pilots, and their prerequisites."""
     names = list(dict.fromkeys(run.folder for run in manifest.runs()))
-    for name in names:
+    for name in names:  # The list grows as prerequisites are found.
         if record := RunFolder(runs_dir / name).read():
             names += [need for need in record.needs.values() if need not in names]
             yield name, record
 
 
 def _remove_unused(records_dir: Path) -> None:
+    """Delete the published runs that no study names any more."""
     used = {name for manifest in manifests(records_dir) for name, _ in _runs(manifest, records_dir)}
     for path in records_dir.glob("*/record.json"):
         if path.parent.name not in used:
@@ -110,7 +130,10 @@ def _remove_unused(records_dir: Path) -> None:
 
 @contextmanager
 def _opened_files() -> Iterator[set[Path]]:
-    """Watching the report, rather than listing its inputs, keeps up with new kinds of figure."""
+    """Collect the files that are opened in this context.
+
+    Watching a report being made keeps up with new kinds of figure, which a list of its inputs would not.
+    """
     opened: set[Path] = set()
     watching = True
 
@@ -122,4 +145,4 @@ def _opened_files() -> Iterator[set[Path]]:
     try:
         yield opened
     finally:
-        watching = False  # a hook cannot be removed
+        watching = False  # An audit hook cannot be removed.

@@ -1,19 +1,23 @@
-"""The claims of all published studies in one table: whole, and shortened for the README."""
+"""Gather the claims of all published studies into one table, and into a shorter one for the README."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from ebmlab.reports.results import NOISE, TOO_SMALL, Judgement
-from ebmlab.reports.tables import Content, signed, with_interval
+from ebmlab.reports.formats import markdown_table
+from ebmlab.reports.headings import claim_name, column_heading
+from ebmlab.reports.results import Judgement
+from ebmlab.reports.tables import REDUCED, Content, effect_unit, signed, with_interval
 
-ORDER = ("table1", "figure2", "table2", "gfy")  # the papers' own, by how a study's name starts
-MAX_CLAIMS = 4  # of one study in the README; more get a line for each baseline
+ORDER = ("table1", "figure2", "table2", "gfy")  # Studies whose names start like this come first, in order.
+MAX_CLAIMS = 4  # In the README, a study with more claims gets one line for each baseline.
 HEADER = ["Study", "Claim", "Paper", "Ours [95% interval]", "Budget", "Verdict"]
 PREAMBLE = """\
 # Verdicts
 
-Each claim was fixed before its runs. An effect is the difference paired by seed, and positive is better: in
-percent of the baseline where it has a %, and otherwise in points of accuracy.
+Each claim was fixed before its runs. An effect is the difference paired by seed, and positive is better.
+An effect with a % is in percent of the baseline. Any other is in the metric's own unit, such as points of
+accuracy.
 [The rules](../docs/reports.md#verdicts) turn its interval into a verdict. Each interval is 95% on its own,
 however often seeds were added, and {tested} of the {total} claims could be tested.
 A study's page has its data, commits and hardware.
@@ -22,73 +26,95 @@ A study's page has its data, commits and hardware.
 """
 
 
+class _Line(NamedTuple):
+    claim: str
+    paper: str
+    ours: str
+    verdict: str
+
+
 def page(studies: Sequence[Content]) -> str:
+    """Write results/verdicts.md, which has every claim with its whole verdict."""
     rows = [
-        [_link(study, ""), claim, paper, ours, _budget(study), verdict]
+        _row(study, _Line(*cells), folder="")
         for study in _ordered(studies)
-        for claim, paper, ours, verdict in study.verdict_table.rows
+        for cells in study.verdict_table.rows
     ]
     tested = sum(judged.verdict.verdict != "not tested" for study in studies for judged in study.verdicts)
-    return PREAMBLE.format(tested=tested, total=len(rows)) + _table(rows)
+    return PREAMBLE.format(tested=tested, total=len(rows)) + markdown_table(HEADER, rows) + "\n"
 
 
 def summary(studies: Sequence[Content]) -> str:
+    """Write the README's table, which shortens the verdicts and merges the claims of a large study."""
     rows = []
     for study in _ordered(studies):
-        groups = defaultdict(list)
-        for judged in study.verdicts:
-            claim = judged.claim
-            column = claim.column if len(study.verdicts) <= MAX_CLAIMS else None
-            groups[claim.row, claim.baseline, column].append(judged)
-        for group in groups.values():
-            name, paper, ours, verdict = _several(group) if group[1:] else _single(study, group[0])
-            verdict += " (not yet about the paper)" * any(judged.scope for judged in group)
-            rows.append([_link(study, "results/"), name, paper, ours, _budget(study), verdict])
-    return _table(rows)
+        for group in _groups(study.verdicts):
+            line = _merged_line(study, group) if len(group) > 1 else _single_line(study, group[0])
+            if any(judged.scope for judged in group):
+                line = line._replace(verdict=f"{line.verdict} ({REDUCED})")
+            rows.append(_row(study, line, folder="results/"))
+    return markdown_table(HEADER, rows) + "\n"
 
 
-def _single(study: Content, judged: Judgement) -> tuple[str, str, str, str]:
-    claim, verdict, unit = judged.claim, judged.verdict, "%" * judged.claim.relative
-    reason = "".join(f": {reason}" for reason in (TOO_SMALL, NOISE) if verdict.detail.startswith(reason))
-    return (
-        f"{claim.row} beats {claim.baseline}: {study.results.columns[claim.column].heading}",
-        f"{claim.by:+g}{unit}",
-        with_interval(verdict.effect, verdict.low, verdict.high, unit) if verdict.seeds else "",
-        f"**{verdict.verdict}**{reason}",
+def _groups(verdicts: Sequence[Judgement]) -> list[list[Judgement]]:
+    """Group a study's claims by the README's line that shows them."""
+    if len(verdicts) <= MAX_CLAIMS:
+        return [[judged] for judged in verdicts]
+    by_rows = defaultdict(list)
+    for judged in verdicts:
+        by_rows[judged.claim.row, judged.claim.baseline].append(judged)
+    return list(by_rows.values())
+
+
+def _single_line(study: Content, judged: Judgement) -> _Line:
+    verdict = judged.verdict
+    unit = effect_unit(judged.claim)
+    return _Line(
+        claim=claim_name(study.results, judged.claim),
+        paper=f"{judged.claim.by:+g}{unit}",
+        ours=with_interval(verdict.effect, verdict.low, verdict.high, unit) if verdict.seeds else "",
+        verdict=_short_verdict(judged),
     )
 
 
-def _several(group: Sequence[Judgement]) -> tuple[str, str, str, str]:
-    first, claimed = group[0].claim, [judged.claim.by for judged in group]
-    means = [judged.verdict.effect for judged in group if judged.verdict.seeds]
-    words = Counter(judged.verdict.verdict for judged in group)
-    return (
-        f"{first.row} beats {first.baseline}: {len(group)} data sets",
-        f"{min(claimed):+g} to {max(claimed):+g}",
-        f"{signed(min(means))} to {signed(max(means))}" if means else "",
-        ", ".join(f"{n} **{word}**" for word, n in words.most_common()),
+def _merged_line(study: Content, group: Sequence[Judgement]) -> _Line:
+    """Give the range of the claims and effects of one pair of rows, and count their verdicts."""
+    first = group[0].claim
+    claimed = [judged.claim.by for judged in group]
+    effects = [judged.verdict.effect for judged in group if judged.verdict.seeds]
+    metrics = (column_heading(study.results, judged.claim.column, title="").metric for judged in group)
+    subject = [f"{len(group)} data sets", *dict.fromkeys(filter(None, metrics))]
+    counts = Counter(map(_short_verdict, group))
+    return _Line(
+        claim=f"{first.row} beats {first.baseline}: {', '.join(subject)}",
+        paper=f"{min(claimed):+g} to {max(claimed):+g}",
+        ours=f"{signed(min(effects))} to {signed(max(effects))}" if effects else "",
+        verdict=", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()),
     )
+
+
+def _short_verdict(judged: Judgement) -> str:
+    word = f"**{judged.verdict.verdict}**"
+    return f"{word} ({', '.join(judged.caveats)})" if judged.caveats else word
+
+
+def _row(study: Content, line: _Line, folder: str) -> list[str]:
+    name = study.results.manifest.name
+    link = f"[{name}]({folder}{name}/README.md)"
+    return [link, line.claim, line.paper, line.ours, _budget(study), line.verdict]
 
 
 def _ordered(studies: Sequence[Content]) -> list[Content]:
-    def place(study: Content) -> tuple[list[bool], str]:
+    def rank(study: Content) -> tuple[int, str]:
         name = study.results.manifest.name
-        return [not name.startswith(start) for start in ORDER], name
+        position = next((i for i, start in enumerate(ORDER) if name.startswith(start)), len(ORDER))
+        return position, name
 
-    return sorted(studies, key=place)
-
-
-def _link(study: Content, folder: str) -> str:
-    name = study.results.manifest.name
-    return f"[{name}]({folder}{name}/README.md)"
+    return sorted(studies, key=rank)
 
 
 def _budget(study: Content) -> str:
-    seeds = len({run.reference.seed for run in study.results.runs if run.value is not None})
-    plan = f" ({study.results.planned} planned)" * (study.results.planned not in (None, seeds))
-    return f"`{study.results.manifest.budget}`, {seeds} seed{'s' * (seeds != 1)}{plan}"
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    header, *lines = (f"| {' | '.join(row)} |\n" for row in (HEADER, *rows))
-    return "".join([header, "|---" * len(HEADER) + "|\n", *lines])
+    results = study.results
+    seeds = len({run.reference.seed for run in results.runs if run.value is not None})
+    text = f"`{results.manifest.budget}`, {seeds} {'seed' if seeds == 1 else 'seeds'}"
+    return text if results.planned in (None, seeds) else f"{text} ({results.planned} planned)"

@@ -1,3 +1,5 @@
+"""Provide runs folders whose records are written by hand, so that reports are tested without training."""
+
 import csv
 import hashlib
 
@@ -13,10 +15,14 @@ DECLARED = {"m": Metric(better="lower"), "gain": Metric(better="higher"), "size"
 
 
 class Store:
-    """A runs folder that a test fills with records and manifests, without training."""
+    """A store is a runs folder that a test fills with records and manifests, without training."""
 
     def __init__(self, path, hardware="one CPU", commit="aaaaaaaaaa"):
-        self.path, self.hardware, self.commit, self.clock = path, hardware, commit, 0
+        self.path = path
+        self.hardware = hardware
+        self.device = "cpu"
+        self.commit = commit
+        self.clock = 0
 
     def run(
         self, seed, value=None, status="finished", scoring=None, rows=None, record=None, scored=None, **config
@@ -45,7 +51,7 @@ class Store:
             dirty=False,
             versions={},
             hardware=self.hardware,
-            device="cpu",
+            device=self.device,
             threads=1,
             backend="torch",
             started=f"{self.clock:06}",
@@ -67,7 +73,7 @@ class Store:
         return reference
 
     def runs(self, values, **settings):
-        """One run for each seed. None stands for one that diverged."""
+        """Store one run for each seed. None stands for one that diverged."""
         statuses = ("diverged" if value is None else "finished" for value in values)
         return [self.run(*run, **settings) for run in zip(range(len(values)), values, statuses, strict=True)]
 
@@ -126,7 +132,7 @@ def store(tmp_path):
 
 @pytest.fixture
 def other_store(tmp_path):
-    """The runs folder of a second machine, which started later."""
+    """Return the runs folder of a second machine, which started later."""
     other = Store(tmp_path / "other", "another CPU", "bbbbbbbbbb")
     other.clock = 1000
     return other

@@ -1,4 +1,4 @@
-"""Intervals under repeated cross-validation. With `-m slow -s`, pytest prints their coverage."""
+"""Test the intervals under repeated cross-validation. With `-m slow -s`, pytest prints their coverage."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The page in a real browser, the LaTeX in a real TeX, and a user's names in every format."""
+"""Test the page in a real browser, the LaTeX in a real TeX, and a user's names in every format."""
 
 import io
 import re
@@ -14,6 +14,7 @@ from ebmlab.reports.formats import print_report
 from ebmlab.reports.latex import latex
 from ebmlab.reports.report import report, report_all
 from ebmlab.reports.tables import ReportTable
+from ebmlab.store.records import Metric
 
 LATIN_NAMES = [
     "<script>document.title='x'</script><img src=x>",
@@ -35,7 +36,7 @@ CHROMIUM_FLAGS = [
 
 
 def named_study(store, names, **study):
-    """Each name is a row, a column, a note and part of the title and of the command."""
+    """Report on a study in which each name is a row, a column, a note and part of the title."""
     runs = {
         name: store.runs([10.0 - i, 20.0 - 1.1 * i, 30.0 - i], beta=float(i)) for i, name in enumerate(names)
     }
@@ -52,7 +53,7 @@ def named_study(store, names, **study):
 
 
 class Cells(HTMLParser):
-    """The tags of an HTML text, and the text of its table cells."""
+    """Collect the tags of an HTML text, and the text of its table cells."""
 
     def __init__(self, html):
         super().__init__()
@@ -166,7 +167,7 @@ def test_the_terminal_has_one_table_that_fits_then_the_verdicts_then_three_notes
     print_report(console := Console(file=io.StringIO(), width=width), content)
     table, rest = console.file.getvalue().split("Does row 1")
     assert max(map(len, (table + rest).splitlines())) <= min(width, 100)
-    assert {columns[0], columns[-1], "sampler.steps=20", "1.042"} <= set(table.split())
+    assert {f"{columns[0]}:", f"{columns[-1]}:", "sampler.steps=20", "1.042"} <= set(table.split())
     assert table.count(columns[0]) == 1
     assert "…" not in table
     assert (rest.count("\n- "), "41 rows" in rest, columns[-2] in rest) == (3, True, True)
@@ -191,3 +192,58 @@ def test_a_published_figure_stands_beside_ours_only_on_the_same_scale(store, cap
     assert ("0.01085" in capsys.readouterr().out) == beside
     assert store.csv("s.csv")[0]["paper_comparable"] == str(beside)
     assert "0.01085 ± 0.00040" in store.text("s.md")
+
+
+def study_of_metrics(store, metrics, **study):
+    """Report on two rows. `metrics` maps each column's name to its metric and that metric's unit."""
+    values = {"a": [1.0, 2.0, 4.0], "b": [3.0, 4.1, 6.2]}
+    keys = {column: key for column, (key, _) in metrics.items()}
+    runs = {row: store.runs([dict.fromkeys(keys.values(), v) for v in values[row]], tag=row) for row in "ab"}
+    manifest = store.study({(row, name): runs[row] for row in runs for name in metrics}, keys, **study)
+    manifest.metrics = {key: Metric(unit=unit, better="higher") for key, unit in metrics.values()}
+    report(manifest, store.path)
+
+
+def test_every_table_names_its_metric_and_unit_in_every_format(store, capsys):
+    metrics = {"Roll": ("log_likelihood", "nats"), "Tags": ("accuracy", "%")}
+    claims = [{"row": "b", "baseline": "a", "column": name, "by": 1} for name in metrics]
+    notes = [f"Columns that name no metric show {key}." for key, _ in metrics.values()]
+    study_of_metrics(store, metrics, claims=claims, contrasts={"row": "a"}, notes=notes)
+    terminal = capsys.readouterr().out
+    table, _, sentences = terminal.partition("Does")
+    assert {"Log-likelihood", "(nats)", "Accuracy", "(%)"} <= set(table.split())
+    assert "in Tags, Accuracy (%)?" in sentences
+    for name in ("s.md", "index.html"):
+        text = store.text(name)
+        for cells in (["Roll: Log-likelihood (nats)", "Tags: Accuracy (%)"], ["a: Tags, Accuracy (%)"]):
+            assert all(cell in text for cell in cells)
+    assert store.text("s.md").count("Tags: Accuracy (%)") == 2  # It heads the results and the contrasts.
+    for name in ("s.tex", "s-table.tex", "s-verdicts.tex", "s-contrasts.tex"):
+        printed = [line for line in store.text(name).splitlines() if not line.startswith("%")]
+        assert all(word in "".join(printed) for word in ("likelihood", "(nats)", "Accuracy", r"(\%)")), name
+    for name in ("s.csv", "s-verdicts.csv", "s-contrasts.csv"):
+        assert {(line["metric"], line["unit"]) for line in store.csv(name)} == set(metrics.values())
+    assert "name no metric" not in terminal + store.text("s.md") + store.text("index.html")
+
+
+def test_a_heading_gets_only_what_it_lacks(store):
+    expected = {
+        "Buffer FID": ("fid_digits_buffer", "", "Buffer FID"),
+        "NLL": ("nll", "nats", "NLL (nats)"),
+        "Success % (256)": ("success", "%", "Success % (256)"),
+        "Accuracy": ("subset_accuracy", "%", "Accuracy: Subset accuracy (%)"),
+        "Ratio 0.1": ("gradient_ratio", "", "Ratio 0.1: Gradient ratio"),
+        "Seeds": ("val_err", "s", "Seeds: Calibration error (s)"),
+    }
+    metrics = {column: (key, unit) for column, (key, unit, _) in expected.items()}
+    study_of_metrics(store, metrics, labels={"val_err": "Calibration error"})
+    assert f"|  | {' | '.join(heading for *_, heading in expected.values())} |" in store.text("s.md")
+
+
+def test_a_papers_table_names_a_metric_once_above_its_columns(store):
+    study_of_metrics(store, {"yeast": ("accuracy", "%"), "scene": ("accuracy", "%"), "NLL": ("nll", "")})
+    header = store.text("s-table.tex").partition("toprule\n")[2].splitlines()
+    assert header[:2] == [
+        r" & \multicolumn{2}{c}{Accuracy (\%)} & \multicolumn{1}{c}{} \\",
+        r"\cmidrule(l){2-3}",
+    ]

@@ -1,4 +1,4 @@
-"""Seeded simulations of a user who adds one seed at a time and stops at the first verdict.
+"""Simulate a user who adds one seed at a time and stops at the first verdict.
 
 `pytest tests/reports/test_intervals.py -s` prints the manual's table. The studies are simulated all at once
 with NumPy, and the first few of each case also go through ebmlab one look at a time, and must agree.

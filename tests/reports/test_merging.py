@@ -1,3 +1,5 @@
+"""Test reports on the runs of several machines, on damaged files, and on several budgets."""
+
 import shutil
 
 import pytest
@@ -23,7 +25,9 @@ def merge(request, store, other_store):
         if request.param.startswith("copied"):
             target = first.path / ("laptop/runs" if "inside" in request.param else "")
             shutil.copytree(second.path, target, dirs_exist_ok=True)
-        report_all(first.path, *[second.path] * request.param.startswith("arguments"))
+            report_all(first.path)
+        else:
+            report_all(first.path, second.path)
         return first
 
     return run

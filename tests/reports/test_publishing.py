@@ -1,3 +1,5 @@
+"""Check that results/ follows from its records, and that only traceable runs are added to it."""
+
 import csv
 import json
 import re
@@ -20,7 +22,7 @@ CLAIM = {"row": "new", "baseline": "old", "column": "c", "by": 1}
 
 
 def cells(text, number=float):
-    """Numbers as numbers: their last bits depend on the processor."""
+    """Read a CSV text's cells, with numbers as numbers, because their last bits depend on the processor."""
     rows = csv.reader(text.splitlines())
     return [number(cell) if re.fullmatch(r"-?[\d.]+(e.\d+)?", cell) else cell for row in rows for cell in row]
 
@@ -44,7 +46,7 @@ def test_the_published_tables_are_what_the_records_give():
 def test_the_readme_keeps_a_verdicts_scope_and_a_study_its_first_plan():
     found = reports(RESULTS)
     lines = texts(ROOT, found)[ROOT / "README.md"].splitlines()
-    assert all("not yet about the paper" in line for line in lines if line.startswith("| [table1]"))
+    assert all("reduced protocol" in line for line in lines if line.startswith("| [table1]"))
     plans = {content.results.manifest.name: content.results.planned for _, content in found}
     assert plans["table2-cell"] == 3
 
@@ -77,7 +79,7 @@ def commit(folder, message):
 
 @pytest.fixture
 def project(tmp_path, store):
-    """A repository, whose first commit of two made the store's runs."""
+    """Create a repository with two commits, of which the first made the store's runs."""
     if not shutil.which("git"):
         pytest.skip("needs git")
     (root := tmp_path / "project").mkdir()
@@ -89,7 +91,7 @@ def project(tmp_path, store):
 
 
 def study(store, new=(8.0, 7.0, 9.0), budget="quick", **settings):
-    """A claim over test rows and a figure of curves, so that the report reads more than the records."""
+    """Store a study with test rows and curves, so that its report reads more than the records."""
     rows = {"old": (10.0, 10.0, 12.5), "new": new}
     places = {"runs_dir": str(store.path), "data_dir": "/home/someone/data", "budget": budget} | settings
     table = {
@@ -120,7 +122,9 @@ def test_a_published_study_gives_the_same_report_as_its_runs_folder(store, proje
     readme = (project / "README.md").read_text("utf-8")
     assert re.fullmatch(r"Before\n.*\n(\|.*\n){3}<!-- end -->\nAfter\n", readme)
     low, high = stats.ttest_1samp([2, 3, 3.5], 0).confidence_interval(0.965)
-    assert f"| +1 | +2.83 [{low:+.3g}, {high:+.3g}] | `quick`, 3 seeds | **supported** |" in readme
+    assert (
+        f"| +1 | +2.83 [{low:+.3g}, {high:+.3g}] | `quick`, 3 seeds | **supported** (provisional) |" in readme
+    )
 
 
 def test_the_longest_budget_gets_the_plain_names_and_replaced_runs_go(store, project):
@@ -140,7 +144,9 @@ def test_a_run_in_progress_is_left_out(store, project):
     manifest = store.study({("r", "c"): [store.run(0, 1.0), store.run(1, status="running")]})
     add_studies([manifest.path(store.path)], project)
     assert len(list(project.glob("results/records/*/record.json"))) == 1
-    assert "1 unfinished" in texts(project, reports(project / "results"))[project / "results/s/README.md"]
+    assert (
+        "1 of 2 unfinished" in texts(project, reports(project / "results"))[project / "results/s/README.md"]
+    )
 
 
 def test_curves_keep_what_any_study_of_the_run_draws(store, project):

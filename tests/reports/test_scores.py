@@ -76,6 +76,10 @@ def test_a_verdict_does_not_depend_on_the_unit(scale, shift):
         ({"better": "max"}, "better"),
         ({"claimed": -1}, "claimed"),
         ({"claimed": math.nan}, "claimed"),
+        ({"claimed": "1"}, "claimed"),
+        ({"margin": -1}, "margin"),
+        ({"margin": math.inf}, "margin"),
+        ({"claimed": 1, "margin": 1}, "margin must be less than claimed"),
         ({"planned": 1}, "planned"),
         ({"planned": 3.5}, "planned"),
     ],
@@ -90,7 +94,11 @@ def test_the_command_gives_the_functions_verdict(judged):
     assert code == 0
     assert all(part in text for part in ("Supported", f"{found.low:+.3g}", f"{found.high:+.3g}"))
     assert "Contradicted" in judged(CLEAN, "--better lower")[1]
-    assert "Smaller than claimed" in judged(CLEAN, "--claimed 0.5")[1]
+    assert "Smaller than claimed" in judged(CLEAN, "--claimed 0.5 --margin 0")[1]
+    assert "provisional, as 4 pairs could miss a failure in up to 53% of seeds" in text
+    assert "Negligible: the whole interval is within ±0.5, the given" in judged(CLEAN, "--margin 0.5")[1]
+    assert "Negligible: the whole interval is within ±0.5, a tenth" in judged(CLEAN, "--claimed 5")[1]
+    assert judged(CLEAN, "--claimed 1 --margin 2")[0] == 2
 
 
 @pytest.mark.parametrize(

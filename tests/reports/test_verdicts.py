@@ -1,12 +1,21 @@
+"""Test the verdicts on a study's claims, from stored records."""
+
+import math
+
 import numpy as np
 import pytest
+from pydantic import ValidationError
 from scipy import stats
 
 import ebmlab
 from ebmlab.reports.report import report, report_all
 
 BASE = [10.0, 20.0, 30.0]
-BETTER, WORSE, UNCLEAR = [8.0, 18.1, 27.9], [12.0, 22.1, 31.9], [7.0, 21.0, 29.0]
+BETTER = [8.0, 18.1, 27.9]
+WORSE = [12.0, 22.1, 31.9]
+UNCLEAR = [7.0, 21.0, 29.0]
+BARELY_BETTER = [9.99, 19.989, 29.991]
+BARELY_WORSE = [10.01, 20.011, 30.009]
 CLAIM = {"row": "ours", "baseline": "base", "column": "c", "by": 1}
 
 
@@ -126,39 +135,110 @@ def test_an_effect_that_the_placebo_matches_is_noise(judge, ours, placebo, word,
 
 
 @pytest.mark.parametrize(
-    ("values", "ratio", "settings", "word", "too_small"),
+    ("ours", "claim", "word"),
     [
-        (BETTER, 4e-8, {}, "inconclusive", True),
-        (UNCLEAR, 4e-8, {"regulariser": {"reading": "sum"}}, "inconclusive", True),
-        (BASE, 4e-8, {}, "inconclusive", True),
-        (WORSE, 4e-8, {}, "smaller than claimed", True),
-        (BETTER, 4e-6, {}, "supported", False),
-        (BETTER, 4e-8, {"energy": {"width": 2}}, "supported", False),
+        (BARELY_WORSE, {}, "negligible"),
+        (BARELY_BETTER, {}, "negligible"),
+        (BARELY_WORSE, {"margin": 0}, "contradicted"),
+        (BARELY_WORSE, {"margin": 0.011}, "contradicted"),  # The mean is within it, but not the interval.
+        (BARELY_BETTER, {"margin": 0.011}, "smaller than claimed"),
+        (BARELY_BETTER, {"by": 0}, "supported"),
+        (BARELY_BETTER, {"by": 0, "margin": 0.02}, "negligible"),
+        (BARELY_WORSE, {"by": 9.2, "relative": True}, "negligible"),
+        (BARELY_WORSE, {"by": 0.3, "relative": True}, "smaller than claimed"),  # The effect is -0.05%.
+        (UNCLEAR, {"by": 0, "margin": 2}, "inconclusive"),
     ],
 )
-def test_a_beta_below_rounding_error_is_too_small_to_act(
-    store, judge, values, ratio, settings, word, too_small
-):
+def test_an_interval_within_the_margin_is_negligible(judge, ours, claim, word):
+    found = judge(ours, claim=claim)
+    assert found.verdict.verdict == word
+    assert found.undecided == (word in ("inconclusive", "supported"))
+
+
+def test_a_negligible_effect_is_not_also_called_noise(judge):
+    found = judge(BARELY_WORSE, placebo=[10.02, 20.03, 29.99]).verdict
+    assert str(found) == "negligible: the whole interval is within ±0.1, a tenth of the claimed size"
+
+
+@pytest.mark.parametrize("margin", [-0.1, 1, 2])
+def test_a_margin_must_lie_between_zero_and_the_claimed_size(judge, margin):
+    with pytest.raises(ValidationError, match="margin"):
+        judge(BETTER, claim={"margin": margin})
+
+
+@pytest.mark.parametrize(("pairs", "provisional"), [(3, True), (5, True), (6, False)])
+def test_support_from_under_six_pairs_is_provisional_and_asks_for_more_seeds(store, pairs, provisional):
+    base, ours = (2 * values for values in (BASE, BETTER))
+    cells = {("base", "c"): store.runs(base[:pairs]), ("ours", "c"): store.runs(ours[:pairs], beta=1.0)}
+    assert store.content(cells, claims=[CLAIM]).verdicts[0].undecided == provisional
+    report_all(store.path)
+    (line,) = store.csv("s-verdicts.csv")
+    assert (line["verdict"], line["provisional"], line["margin"]) == ("supported", str(provisional), "0.1")
+    for name in ("s.md", "s.tex", "s-verdicts.tex", "index.html"):
+        assert ("provisional" in store.text(name).rpartition("</style>")[2]) == provisional
+
+
+@pytest.mark.parametrize(
+    ("values", "ratio", "settings", "word"),
+    [
+        (BETTER, 4e-8, {}, "β cannot act"),
+        (UNCLEAR, 4e-8, {"regulariser": {"reading": "sum"}}, "β cannot act"),
+        (BASE, 4e-8, {}, "β cannot act"),
+        (WORSE, 4e-8, {}, "β cannot act"),
+        (BETTER, 4e-8, {"gradient_ratio": 4e-8}, "β cannot act"),
+        (BETTER, 4e-6, {}, "supported"),
+        (BETTER, 0.0, {}, "supported"),
+        (BETTER, 4e-8, {"energy": {"width": 2}}, "supported"),
+    ],
+)
+def test_a_beta_below_rounding_error_cannot_act(store, judge, values, ratio, settings, word):
     ours = store.runs([{"m": v, "gradient_ratio": ratio} for v in values], beta=1e-13, **settings)
     found = judge(ours, store.runs([{"m": v, "gradient_ratio": 0.0} for v in BASE]))
-    assert (found.verdict.verdict, "too small to act" in found.verdict.detail) == (word, too_small)
-    assert not found.undecided
-    assert "would decide" not in found.verdict.detail
+    assert found.verdict.verdict == word
+    if word == "β cannot act":
+        assert math.isnan(found.verdict.effect)
+        assert not found.verdict.has_interval
+        assert not found.undecided
+
+
+@pytest.mark.parametrize(
+    ("precision", "ratio", "acts"),
+    [("64-true", 4e-8, True), (64, 1e-17, False), ("bf16-mixed", 1e-5, True), ("16-mixed", 4e-8, False)],
+)
+def test_only_double_precision_moves_the_threshold_of_rounding(store, judge, precision, ratio, acts):
+    trainer = {"precision": precision}
+    ours = store.runs([{"m": v, "gradient_ratio": ratio} for v in BETTER], beta=1e-13, trainer=trainer)
+    found = judge(ours, store.runs(BASE, trainer=trainer)).verdict
+    assert found.verdict == ("supported" if acts else "β cannot act")
+
+
+def test_no_format_shows_an_effect_beside_a_beta_that_cannot_act(store, capsys):
+    cells = {
+        ("base", "c"): store.runs(BASE),
+        ("Placebo", "c"): store.runs(UNCLEAR, tag="placebo"),
+        ("ours", "c"): store.runs([{"m": v, "gradient_ratio": 4e-8} for v in BETTER], beta=1e-13),
+    }
+    report(store.study(cells, claims=[CLAIM], placebo=True), store.path)
+    (line,) = store.csv("s-verdicts.csv")
+    assert line["verdict"] == "β cannot act"
+    assert {line[name] for name in ("effect", "low", "high", "placebo_effect")} == {""}
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "? β cannot act: its gradient is below rounding error, at a median 4e-08 of the loss's." in printed
+    for text in (printed, store.text("s.md"), store.text("s-verdicts.tex"), store.text("index.html")):
+        assert "cannot act" in text
+        assert not any(effect in text for effect in ("+2 ", "$+$2", "placebo +", "placebo's effect"))
 
 
 def test_a_verdict_says_when_it_is_not_about_the_paper(store):
-    cells = {("base", "c"): store.runs(BASE), ("ours", "c"): store.runs(BETTER, beta=1.0)}
+    cells = {("base", "c"): store.runs(BASE), ("ours", "c"): store.runs(WORSE, beta=1.0)}
     published = {"source": "", "values": {"base": {"c": 1.0}}}
-    assert (
-        store.content(cells, claims=[CLAIM], published=published)
-        .verdict_table.rows[0][3]
-        .endswith("of seeds")
-    )
+    full = store.content(cells, claims=[CLAIM], published=published)
+    assert full.verdict_table.rows[0][3] == "contradicted"
     facts = {"changes": ["x"], "stand_ins": ["A in place of B"]}
     claims = [CLAIM | {"paper_metrics": ["fid"]}]
     shown = store.content(cells, claims=claims, published=published, manifest=facts)
     for text in (shown.verdict_table.rows[0][3], shown.sentence(shown.verdicts[0])):
-        assert all(part in text for part in ("budget=quick", "metric m", "A in place of B", "the paper"))
+        assert "reduced protocol: A in place of B and budget=quick and the substitute metric m" in text
 
 
 def ask(store, seeds, tag="", **study):
@@ -166,16 +246,15 @@ def ask(store, seeds, tag="", **study):
     scratch = type(store)(store.path.with_name("scratch"))
     gains = [2.0, 1.9, 2.5, 1.0, 3.0, 0.5][:seeds]
     rows = {"base": [0.0] * seeds, "ours": [-gain for gain in gains]}
-    cells = {
-        (row, "c"): scratch.runs(values, row=row, tag=tag * (row == "ours")) for row, values in rows.items()
-    }
+    tags = {"base": "", "ours": tag}
+    cells = {(row, "c"): scratch.runs(values, row=row, tag=tags[row]) for row, values in rows.items()}
     store.study(cells, claims=[CLAIM], seeds={"quick": seeds}, **study)
 
     def train():
         for row, values in rows.items():
             for seed, value in enumerate(values):
                 if not (store.path / cells[row, "c"][seed].folder).exists():
-                    store.run(seed, value, row=row, tag=tag * (row == "ours"))
+                    store.run(seed, value, row=row, tag=tags[row])
 
     return train
 

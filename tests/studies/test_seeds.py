@@ -1,4 +1,4 @@
-"""The first plan, `seeds: auto` and the placebo, through the command."""
+"""Test the first plan, `seeds: auto` and the placebo, through the command."""
 
 import csv
 import json
@@ -65,13 +65,15 @@ def reproduce(command, workspace, user_module):
 
 @pytest.mark.slow
 def test_auto_adds_seeds_only_to_undecided_rows_up_to_its_cap_and_goes_on_later(reproduce, workspace):
-    first = reproduce("study.seeds.quick=auto study.max_seeds=4")
-    assert (first.code, first.verdicts) == (0, ["supported", "inconclusive"])
+    # Nothing gains 100 points, so the first claim is decided at once.
+    auto = "study.seeds.quick=auto study.claims.0.by=100"
+    first = reproduce(auto, "study.max_seeds=4")
+    assert (first.code, first.verdicts) == (0, ["smaller than claimed", "inconclusive"])
     assert first.seeds == {(row, c): 3 if row == "clear" else 4 for row, c in first.seeds}
     assert "study.max_seeds=4" in first.out
     written = {path: path.stat().st_mtime_ns for path in workspace.glob("runs/*/record.json")}
 
-    later = reproduce("study.seeds.quick=auto study.max_seeds=6")
+    later = reproduce(auto, "study.max_seeds=6")
     assert (later.seeds["twin", "Acc"], later.seeds["clear", "Acc"]) == (6, 3)
     assert all(path.stat().st_mtime_ns == time for path, time in written.items())
     assert later.manifest["study"]["planned"] == {"quick": 3}
@@ -79,8 +81,16 @@ def test_auto_adds_seeds_only_to_undecided_rows_up_to_its_cap_and_goes_on_later(
     for path in workspace.glob("runs/*/record.json"):
         (record := json.loads(path.read_text()))["provenance"] |= {"wall_seconds": 1800.0, "threads": 2}
         path.write_text(json.dumps(record))
-    capped = reproduce("study.seeds.quick=auto study.max_core_hours=12")  # 9 runs, and one more pair
+    capped = reproduce(auto, "study.max_core_hours=12")  # 9 runs, and one more pair
     assert (capped.seeds["twin", "Acc"], capped.manifest["capped"]) == (4, "study.max_core_hours=12")
+
+
+@pytest.mark.slow
+def test_auto_makes_a_provisional_verdict_firm_and_stops_at_a_negligible_one(reproduce):
+    found = reproduce("study.seeds.quick=auto study.claims.1.by=0 +study.claims.1.margin=90")
+    assert (found.code, found.verdicts) == (0, ["supported", "negligible"])
+    assert (found.seeds["clear", "Acc"] in (6, 7), found.seeds["twin", "Acc"]) == (True, 3)
+    assert ("provisional" in found.out, found.manifest["capped"]) == (False, "")
 
 
 @pytest.mark.slow

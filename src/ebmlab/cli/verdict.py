@@ -11,6 +11,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--baseline", required=True, help="the method to beat")
     parser.add_argument("--candidate", required=True, help="the method that is claimed to beat it")
     parser.add_argument("--claimed", type=float, help="the size of the claimed gain, in the score's unit")
+    parser.add_argument(
+        "--margin", type=float, help="the size below which an effect is negligible; default: --claimed / 10"
+    )
     parser.add_argument("--planned", type=int, help="the number of seeds that was fixed in advance")
     parser.add_argument(
         "--better", choices=["higher", "lower"], help="default: what the score column's name implies"
@@ -33,6 +36,7 @@ def run(given: Namespace) -> int:
         given.baseline,
         given.candidate,
         claimed=given.claimed,
+        margin=given.margin,
         planned=given.planned,
         better=given.better,
         decimal=given.decimal,

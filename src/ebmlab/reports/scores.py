@@ -14,9 +14,9 @@ from ebmlab.files.tables.sniffing import CsvRow, CsvText, sniff
 from ebmlab.files.text import read_lines
 from ebmlab.reports.console import make_console
 from ebmlab.reports.directions import Better, direction_from_name
-from ebmlab.reports.formats import WIDTH
 from ebmlab.reports.statistics import verdict
 from ebmlab.reports.tables import in_words
+from ebmlab.reports.terminal import WIDTH
 
 MAX_LISTED = 20
 # The values of a column called "State" or "status", as wandb's exports and our own CSV files have them.
@@ -49,21 +49,22 @@ def show_verdict(
     candidate: str,
     *,
     claimed: float | None = None,
+    margin: float | None = None,
     planned: int | None = None,
     better: Better | None = None,
     decimal: str | None = None,
 ) -> int:
     """Print whether the candidate beats the baseline, and return the exit code.
 
-    `claimed` and `planned` are those of `ebmlab.verdict`. By default, `better` follows from the name of the
-    score column, and `decimal` from its numbers.
+    `claimed`, `margin` and `planned` are those of `ebmlab.verdict`. By default, `better` follows from the
+    name of the score column, and `decimal` from its numbers.
     """
     baseline, candidate = _normalised(baseline), _normalised(candidate)
     if baseline == candidate:
         raise InputError(f"the baseline and the candidate are both {baseline!r}")
     scores = _read_scores(path, columns, baseline, candidate, decimal)
     better = better or _direction(columns.score)
-    found = verdict(scores[baseline].values(), scores[candidate].values(), claimed, planned, better)
+    found = verdict(scores[baseline].values(), scores[candidate].values(), claimed, planned, better, margin)
     if found.verdict in ("failed", "diverged"):
         without_score = [
             f"{method}, seed {seed}"

@@ -1,4 +1,7 @@
-r"""Each table as a bare `tabular` to `\input`. It needs only booktabs, so phantoms align its numbers."""
+r"""Write each table as a bare LaTeX `tabular`, which a paper can `\input`.
+
+The tables need no package but booktabs, so `\phantom` pads their numbers to line up the decimal points.
+"""
 
 import math
 import re
@@ -6,222 +9,324 @@ import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from numpy import format_float_positional
 
-from ebmlab.reports.latex import escaped
-from ebmlab.reports.results import LOST, NOISE, TOO_SMALL, Results
-from ebmlab.reports.statistics import mean_and_sem
+from ebmlab.reports.headings import Heading, claim_name, column_heading
+from ebmlab.reports.latex import escaped, stacked
+from ebmlab.reports.results import Judgement, Results
 from ebmlab.reports.tables import Content
 from ebmlab.reports.words import heading
 
-NAME_WIDTH, HEADING_WIDTH = 36, 12  # in letters
-MAX_DECIMALS = 5  # a column that would need more gets powers of ten
-BLANK = "_"  # in a number, for the room of a digit
+NAME_WIDTH = 36  # A row's name wraps after this many letters.
+HEADING_WIDTH = 12  # A column's heading wraps after this many.
+MAX_DECIMALS = 5  # A column that would need more gets powers of ten.
+BLANK = "_"  # In a formatted number, this stands for a space as wide as a digit.
+_ARROWS = {1: r"\,$\uparrow$", -1: r"\,$\downarrow$", 0: ""}
 
 
 @dataclass
-class Cell:
-    numbers: tuple[float, ...] = ()  # a value; with its SEM; or with the two ends of its interval
-    remarks: list[str] = field(default_factory=list)  # each on a line of its own
-    competes: bool = False  # for the bold of its column
+class NumberCell:
+    """A cell holds its numbers unformatted, because a whole column is formatted together.
+
+    Attributes:
+        numbers: A value, alone or followed by its SEM or by the two ends of its interval.
+        remarks: Lines of small print under the numbers.
+        competes: Whether the cell can be the best of its column, which is set in bold.
+        mark: LaTeX to follow the numbers.
+        known_decimals: How many decimals a published figure has. Any further ones are left blank.
+    """
+
+    numbers: tuple[float, ...] = ()
+    remarks: list[str] = field(default_factory=list)
+    competes: bool = False
     mark: str = ""
-    decimals: int = 99  # that a published figure has
+    known_decimals: int | None = None
 
 
 def tabulars(content: Content) -> dict[str, str]:
-    """By the ends of their files' names."""
-    found = {"-table.tex": _results(content.results)}
+    """Return each table's LaTeX, under the ending of its file's name."""
+    tables = {"-table.tex": _results_table(content.results)}
     if content.verdicts:
-        found["-verdicts.tex"] = _verdicts(content)
+        tables["-verdicts.tex"] = _verdict_table(content)
     if content.contrasts:
-        found["-contrasts.tex"] = _contrasts(content)
-    return found
+        tables["-contrasts.tex"] = _contrast_table(content)
+    return tables
 
 
-def _results(results: Results) -> str:
-    counts = Counter(len(runs) for runs in results.cells.values() if runs)
-    seeds = counts.most_common(1)[0][0] if counts else 0
-    names, rows = [], []
+def _results_table(results: Results) -> str:
+    seed_counts = Counter(len(runs) for runs in results.cells.values() if runs)
+    usual_seeds = seed_counts.most_common(1)[0][0] if seed_counts else 0
+    names = []
+    rows = []
     for row in results.study.rows:
-        names.append(_lines(row.name, NAME_WIDTH, "l"))
-        rows.append([_result(results, row.name, column, seeds) for column in results.columns])
-        published = [_published(results, row.name, column) for column in results.columns]
+        names.append(_wrapped(row.name, NAME_WIDTH, "l"))
+        rows.append([_result_cell(results, row.name, column, usual_seeds) for column in results.columns])
+        published = [_published_cell(results, row.name, column) for column in results.columns]
         if any(cell.numbers for cell in published):
             names.append(r"\quad\textit{published}")
             rows.append(published)
-    header, columns = [""], [names]
-    for column, cells in zip(results.columns, zip(*rows, strict=True), strict=True):
-        arrow = {1: r"\,$\uparrow$", -1: r"\,$\downarrow$", 0: ""}[direction := results.direction(column)]
-        header.append(_lines(heading(column, results), HEADING_WIDTH, "r", "b", arrow))
-        columns.append(_column(cells, direction))
-    notes = [f"Mean ± SEM over {seeds} seeds." if seeds > 1 else "One seed."]
-    notes += ["Bold is the best mean as printed, among cells that lost no seed."]
+
+    headings = [_heading(results, column) for column in results.columns]
+    header = [""]
+    columns = [names]
+    for position, column in enumerate(results.columns):
+        direction = results.direction(column)
+        header.append(_wrapped(headings[position].title, HEADING_WIDTH, "r", "b", _ARROWS[direction]))
+        columns.append(_format_column([row[position] for row in rows], direction))
+
+    notes = [f"Mean ± SEM over {usual_seeds} seeds." if usual_seeds > 1 else "One seed."]
+    notes.append("Bold is the best mean as printed, among cells that lost no seed.")
     if any(cell.mark for row in rows for cell in row):
         notes.append(f"† does not beat {results.study.floor}.")
     if len(names) > len(results.study.rows):
         notes.append(f"Published: {results.study.published.source}.")
-    return _tabular(results, "l" + "r" * len(results.columns), header, columns, notes)
+    alignments = "l" + "r" * len(results.columns)
+    return _tabular(results, alignments, [*_metric_spans(headings), _row(header)], columns, notes)
 
 
-def _result(results: Results, row: str, column: str, seeds: int) -> Cell:
-    runs, values = results.cells[row, column], results.values(row, column)
-    counts = Counter(run.status for run in runs if run.value is None)
-    remarks = [f"{count} of {len(runs)} {status}" for status, count in counts.items()]
-    if len(runs) != seeds and not remarks:
-        remarks = [f"{len(runs)} seed{'s' * (len(runs) > 1)}" if runs else "no data"]
-    mark = r"\rlap{$^\dagger$}" * results.below_floor(row, column)
-    return Cell(mean_and_sem(values) if values else (), remarks, not counts.keys() & set(LOST), mark)
+def _result_cell(results: Results, row: str, column: str, usual_seeds: int) -> NumberCell:
+    summary = results.summary(row, column)
+    remarks = summary.remarks()
+    if summary.seeds != usual_seeds and not remarks:
+        remarks = ["1 seed" if summary.seeds == 1 else f"{summary.seeds} seeds"]
+    mark = r"\rlap{$^\dagger$}" if summary.below_floor else ""
+    return NumberCell(summary.numbers, remarks, competes=not summary.has_lost_seeds, mark=mark)
 
 
-def _published(results: Results, row: str, column: str) -> Cell:
+def _published_cell(results: Results, row: str, column: str) -> NumberCell:
     if not results.comparable(column):
-        return Cell()
-    return Cell(
-        results.study.published.figure(row, column), decimals=results.study.published.decimals(column)
-    )
+        return NumberCell()
+    published = results.study.published
+    return NumberCell(published.figure(row, column), known_decimals=published.decimals(column))
 
 
-def _verdicts(content: Content) -> str:
-    results, names, effects, verdicts = content.results, [], [], []
-    scopes = dict.fromkeys(scope for judged in content.verdicts for scope in judged.scope)
-    for judged in content.verdicts:
-        claim, verdict = judged.claim, judged.verdict
-        name = f"{claim.row} beats {claim.baseline}: {heading(claim.column, results)}"
-        names.append(_lines(name + " (%)" * claim.relative, 2 * NAME_WIDTH, "l"))
-        numbers = (verdict.effect, verdict.low, verdict.high)[: 3 if verdict.has_interval else 1]
-        effects.append(Cell(numbers if verdict.seeds else ()))
-        reason = "".join(
-            f"\n({reason})" for reason in (TOO_SMALL, NOISE) if verdict.detail.startswith(reason)
-        )
-        verdicts.append(_lines(verdict.verdict + reason, NAME_WIDTH, "l"))
-    sizes = [format_float_positional(judged.claim.by, trim="-", sign=True) for judged in content.verdicts]
-    claimed = _column(
-        [Cell((float(size),), decimals=len(size.partition(".")[2])) for size in sizes], signed=True
-    )
-    pairs = [str(judged.verdict.seeds or "") for judged in content.verdicts]
+def _verdict_table(content: Content) -> str:
+    results = content.results
+    verdicts = content.verdicts
+    columns = [
+        [_claim_text(results, judged) for judged in verdicts],
+        _format_column([_claimed_cell(judged) for judged in verdicts], signed=True),
+        _format_column([_effect_cell(judged) for judged in verdicts], signed=True),
+        [str(judged.verdict.seeds or "") for judged in verdicts],
+        [_verdict_text(judged) for judged in verdicts],
+    ]
     header = ["Claim", "Claimed", escaped("Effect [95% interval]"), "Pairs", "Verdict"]
     notes = ["An effect is the difference paired by seed; positive is better."]
-    notes += [f"The verdicts are for {' and '.join(scopes)}."] * bool(scopes)
-    columns = [names, claimed, _column(effects, signed=True), pairs, verdicts]
-    return _tabular(results, "lrrrl", header, columns, notes)
+    if scopes := dict.fromkeys(scope for judged in verdicts for scope in judged.scope):
+        notes.append(f"The verdicts are for {' and '.join(scopes)}.")
+    notes += dict.fromkeys(
+        f"Supported is {judged.verdict.detail}." for judged in verdicts if judged.verdict.provisional
+    )
+    if any(judged.mixed_devices.pairs for judged in verdicts):
+        notes.append("A pair of runs across devices does not share its noise.")
+    return _tabular(results, "lrrrl", [_row(header)], columns, notes)
 
 
-def _contrasts(content: Content) -> str:
-    results, cells = content.results, {}
+def _claim_text(results: Results, judged: Judgement) -> str:
+    claim = judged.claim
+    name = claim_name(results, claim, heading(claim.column, results))
+    return _wrapped(f"{name}, in % of the baseline" if claim.relative else name, 2 * NAME_WIDTH, "l")
+
+
+def _claimed_cell(judged: Judgement) -> NumberCell:
+    decimals = format_float_positional(judged.claim.by, trim="-").partition(".")[2]
+    return NumberCell((judged.claim.by,), known_decimals=len(decimals))
+
+
+def _effect_cell(judged: Judgement) -> NumberCell:
+    verdict = judged.verdict
+    if not verdict.seeds:
+        return NumberCell()
+    if not verdict.has_interval:
+        return NumberCell((verdict.effect,))
+    return NumberCell((verdict.effect, verdict.low, verdict.high))
+
+
+def _verdict_text(judged: Judgement) -> str:
+    lines = [judged.verdict.verdict, *(f"({caveat})" for caveat in judged.caveats)]
+    return _wrapped("\n".join(lines), NAME_WIDTH, "l")
+
+
+def _contrast_table(content: Content) -> str:
+    results = content.results
+    cells = {}
     for contrast in content.contrasts:
         numbers = (contrast.effect.mean, *(contrast.interval or ())) if contrast.effect else ()
-        cells[contrast.row, contrast.column] = Cell(numbers, [contrast.obstacle] * bool(contrast.obstacle))
-    rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
-    titles = (heading(name, results) + " (difference)" * (not results.direction(name)) for name in columns)
-    header = ["", *(_lines(title, 2 * HEADING_WIDTH, "r", "b") for title in titles)]
-    body = [[_lines(row, NAME_WIDTH, "l") for row in rows]]
-    body += [_column([cells.get((row, name), Cell()) for row in rows], signed=True) for name in columns]
+        remarks = [contrast.obstacle] if contrast.obstacle else []
+        if contrast.mixed_devices.pairs:
+            remarks.append("across devices")
+        cells[contrast.row, contrast.column] = NumberCell(numbers, remarks)
+    row_names = list(dict.fromkeys(row for row, _ in cells))
+    column_names = list(dict.fromkeys(column for _, column in cells))
+
+    headings = [_heading(results, column) for column in column_names]
+    header = [""]
+    columns = [[_wrapped(row, NAME_WIDTH, "l") for row in row_names]]
+    for column, (title, _) in zip(column_names, headings, strict=True):
+        text = title if results.direction(column) else f"{title} (difference)"
+        header.append(_wrapped(text, 2 * HEADING_WIDTH, "r", "b"))
+        column_cells = [cells.get((row, column), NumberCell()) for row in row_names]
+        columns.append(_format_column(column_cells, signed=True))
     notes = [f"{content.contrast_table.title}. Positive is better, or larger for a difference."]
-    return _tabular(results, "l" + "r" * len(columns), header, body, notes)
+    alignments = "l" + "r" * len(column_names)
+    return _tabular(results, alignments, [*_metric_spans(headings), _row(header)], columns, notes)
 
 
-def _column(cells: Sequence[Cell], direction: int = 0, signed: bool = False) -> list[str]:
-    """With one number of decimals, and each part of a cell as wide as it is in any other."""
-    decimals = _decimals([cell.numbers for cell in cells if cell.numbers], 3 if signed else 4)
-    powers = [_power(cell.numbers) if decimals is None else 0 for cell in cells]
-    texts = [
-        [_digits(number / 10.0**power, decimals, cell.decimals, signed) for number in cell.numbers]
+def _heading(results: Results, column: str) -> Heading:
+    return column_heading(results, column, heading(column, results))
+
+
+def _metric_spans(headings: Sequence[Heading]) -> list[str]:
+    """Return the lines that name each metric once, above the neighbouring columns that show it."""
+    cells = [""]
+    rules = []
+    first = 2  # LaTeX counts columns from 1, and the first has the rows' names.
+    for metric, group in groupby(metric for _, metric in headings):
+        span = len(list(group))
+        text = _wrapped(metric, span * HEADING_WIDTH, "c", "b")
+        cells.append(rf"\multicolumn{{{span}}}{{c}}{{{text}}}")
+        if metric:
+            rules.append(rf"\cmidrule(l){{{first}-{first + span - 1}}}")
+        first += span
+    return [_row(cells), "".join(rules)] if rules else []
+
+
+def _format_column(cells: Sequence[NumberCell], direction: int = 0, signed: bool = False) -> list[str]:
+    """Format a column with one number of decimals, so that each part of a cell lines up with the others'."""
+    decimals = _column_decimals([cell.numbers for cell in cells if cell.numbers], 3 if signed else 4)
+    scientific = decimals is None
+    powers = [_power_of_ten(cell.numbers) if scientific else 0 for cell in cells]
+    digits = [
+        [_digits(number / 10.0**power, decimals, cell.known_decimals, signed) for number in cell.numbers]
         for cell, power in zip(cells, powers, strict=True)
     ]
-    means = [
-        float(text[0]) if text and cell.competes else None for cell, text in zip(cells, texts, strict=True)
-    ]
-    scores = [
-        None if mean is None else direction * mean * 10.0**p for mean, p in zip(means, powers, strict=True)
-    ]
-    contested = direction and sum(bool(cell.competes or cell.remarks) for cell in cells) > 1
-    best = max((score for score in scores if score is not None), default=math.nan) if contested else math.nan
+    printed_means = {
+        position: float(digits[position][0]) * 10.0 ** powers[position]
+        for position, cell in enumerate(cells)
+        if cell.competes and cell.numbers
+    }
+    best = None
+    if direction and sum(bool(cell.competes or cell.remarks) for cell in cells) > 1:
+        best = max(printed_means.values(), key=lambda mean: direction * mean, default=None)
 
-    widths = [max(len(text[i]) for text in texts if text[i:]) for i in range(max(map(len, texts)))]
-    exponents = [str(power) for power in powers]
-    longest = max(exponents, key=len)
-    found = []
-    for cell, text, score, exponent in zip(cells, texts, scores, exponents, strict=True):
+    parts = max(map(len, digits))
+    spread_widths = [max(len(texts[part]) for texts in digits if texts[part:]) for part in range(1, parts)]
+    longest_exponent = max(map(str, powers), key=len)
+    formatted = []
+    for position, cell in enumerate(cells):
         lines = [rf"{{\scriptsize {escaped(remark)}}}" for remark in cell.remarks]
-        if text:
-            # This bold is as wide as the plain type, and \textbf's is not.
-            mean = rf"{{\fontseries{{b}}\selectfont {_set(text[0])}}}" if score == best else _set(text[0])
-            line = mean + _spread(text[1:], widths[1:])
-            if decimals is None:
-                room = _phantom(longest[: len(longest) - len(exponent)])
-                before, after = "()" if widths[1:] else ("", "")
-                after += rf"${{\times}}10^{{{exponent}{room}}}$"
-                line = before + line + after if exponent != "0" else line + _phantom(after)
+        if cell.numbers:
+            mean, *spread = digits[position]
+            line = _typeset(mean)
+            if best is not None and printed_means.get(position) == best:
+                # This bold is as wide as the plain type, and \textbf's is not.
+                line = rf"{{\fontseries{{b}}\selectfont {line}}}"
+            line += _spread(spread, spread_widths)
+            if scientific:
+                line = _times_power(line, powers[position], longest_exponent, bracket=bool(spread_widths))
             lines.insert(0, line + cell.mark)
-        found.append(_stacked(lines, "r", "t"))
-    return found
+        formatted.append(stacked(lines, "r", "t"))
+    return formatted
 
 
-def _decimals(cells: list[tuple[float, ...]], digits: int) -> int | None:
-    """So many digits of the largest value and two of the smallest, or None if that takes powers of ten."""
-    sizes = [size for numbers in cells if (size := max(map(abs, numbers)))]
+def _column_decimals(cells: list[tuple[float, ...]], digits: int) -> int | None:
+    """Choose decimals that show `digits` of the largest value and two of the smallest.
+
+    Return None if that takes powers of ten.
+    """
+    sizes = [max(map(abs, numbers)) for numbers in cells if any(numbers)]
     if not sizes:
         return 0
-    largest, smallest = (math.floor(math.log10(size)) for size in (max(sizes), min(sizes)))
+    largest = math.floor(math.log10(max(sizes)))
+    smallest = math.floor(math.log10(min(sizes)))
     needed = max(0, 1 - smallest)
-    return (
-        None if needed > MAX_DECIMALS or largest > 5 else max(needed, min(MAX_DECIMALS, digits - 1 - largest))
-    )
+    if needed > MAX_DECIMALS or largest > 5:
+        return None
+    return max(needed, min(MAX_DECIMALS, digits - 1 - largest))
 
 
-def _power(numbers: tuple[float, ...]) -> int:
-    return int(f"{max(map(abs, numbers), default=0):.2e}".partition("e")[2])
+def _power_of_ten(numbers: tuple[float, ...]) -> int:
+    """Return the exponent of the largest number, once that is rounded to three digits."""
+    largest = max(map(abs, numbers), default=0)
+    return int(f"{largest:.2e}".partition("e")[2])
 
 
-def _digits(number: float, decimals: int | None, known: int, signed: bool) -> str:
-    text = f"{number:{'+' * signed}.{2 if decimals is None else decimals}f}"
-    unknown = max(0, (decimals or 0) - known)
-    return text[: len(text) - unknown] + BLANK * unknown
+def _times_power(line: str, power: int, longest_exponent: str, bracket: bool) -> str:
+    """Append a power of ten, padded to the column's longest. A power of 0 leaves its space blank."""
+    exponent = str(power)
+    padding = _phantom(longest_exponent[: len(longest_exponent) - len(exponent)])
+    ending = rf"${{\times}}10^{{{exponent}{padding}}}$"
+    if bracket:
+        ending = f"){ending}"
+    if power == 0:
+        return line + _phantom(ending)
+    return f"({line}{ending}" if bracket else line + ending
+
+
+def _digits(number: float, decimals: int | None, known_decimals: int | None, signed: bool) -> str:
+    """Format one number, with `BLANK` for the decimals that are not known."""
+    sign = "+" if signed else ""
+    if decimals is None:
+        return f"{number:{sign}.2f}"
+    text = f"{number:{sign}.{decimals}f}"
+    if known_decimals is None or known_decimals >= decimals:
+        return text
+    return text[: known_decimals - decimals].ljust(len(text), BLANK)
 
 
 def _spread(texts: list[str], widths: list[int]) -> str:
-    """The SEM or the interval, or the room for it."""
+    """Typeset an SEM or the two ends of an interval, or leave as much space if the cell has neither."""
     if not widths:
         return ""
+    is_interval = len(widths) > 1
     if not texts:
-        signs = "+" * (len(widths) > 1)
-        return _phantom(_spread([f"{signs}0.".ljust(width, "0") for width in widths], widths))
-    padded = [_set(text.rjust(width, BLANK)) for text, width in zip(texts, widths, strict=True)]
-    text = rf"\,$\pm$\,{padded[0]}" if len(padded) == 1 else f" [{', '.join(padded)}]"
-    return rf"{{\scriptsize{{}}{text}}}" if text[0] == " " else rf"{{\scriptsize{text}}}"
+        start = "+0." if is_interval else "0."
+        return _phantom(_spread([start.ljust(width, "0") for width in widths], widths))
+    padded = [_typeset(text.rjust(width, BLANK)) for text, width in zip(texts, widths, strict=True)]
+    if is_interval:
+        return rf"{{\scriptsize{{}} [{', '.join(padded)}]}}"
+    return rf"{{\scriptsize\,$\pm$\,{padded[0]}}}"
 
 
-def _set(number: str) -> str:
-    number = re.sub(f"{BLANK}+", lambda room: _phantom("0" * len(room[0])), number)
-    return re.sub(r"[+-]", r"$\g<0>$", re.sub(r"\.(\\phantom\{)", r"\1.", number))
+def _typeset(number: str) -> str:
+    """Turn a number's blanks into phantom digits, and its signs into mathematical ones."""
+    number = re.sub(f"{BLANK}+", lambda blanks: _phantom("0" * len(blanks[0])), number)
+    number = number.replace(r".\phantom{", r"\phantom{.")  # A point with no decimals after it is hidden too.
+    return re.sub(r"[+-]", r"$\g<0>$", number)
 
 
 def _phantom(text: str) -> str:
     return rf"\phantom{{{text}}}" if text else ""
 
 
-def _lines(text: str, width: int, side: str, edge: str = "t", end: str = "") -> str:
+def _wrapped(text: str, width: int, alignment: str, anchor: str = "t", suffix: str = "") -> str:
+    """Escape a text and wrap it within one cell. The `suffix` is LaTeX, and ends the last line."""
     lines = [
         escaped(line)
-        for part in text.splitlines()
-        for line in textwrap.wrap(part, width, break_long_words=False)
+        for paragraph in text.splitlines()
+        for line in textwrap.wrap(paragraph, width, break_long_words=False)
     ]
-    return _stacked([*lines[:-1], "".join(lines[-1:]) + end], side, edge)
+    lines = lines or [""]
+    lines[-1] += suffix
+    return stacked(lines, alignment, anchor)
 
 
-def _stacked(lines: list[str], side: str, edge: str) -> str:
-    text = r" \\ ".join(lines)
-    return rf"\begin{{tabular}}[{edge}]{{@{{}}{side}@{{}}}}{text}\end{{tabular}}" if lines[1:] else text
+def _row(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"
 
 
 def _tabular(
-    results: Results, sides: str, header: list[str], columns: list[list[str]], notes: list[str]
+    results: Results, alignments: str, header_lines: list[str], columns: list[list[str]], notes: list[str]
 ) -> str:
-    lines = [rf"\begin{{tabular}}{{@{{}}{sides}@{{}}}}", "% Needs booktabs. For your caption:"]
+    """Assemble a table. Its title and notes become comments, from which the user can write a caption."""
+    lines = [rf"\begin{{tabular}}{{@{{}}{alignments}@{{}}}}", "% Needs booktabs. For your caption:"]
     lines += [f"% {escaped(' '.join(note.split()))}" for note in (f"{results.title}.", *notes)]
-    top, *body = (" & ".join(row) + r" \\" for row in (header, *zip(*columns, strict=True)))
-    lines += [r"\toprule", top, r"\midrule", *body, r"\bottomrule"]
-    for stand_in in results.manifest.stand_ins:  # a column may have the name of data that was not used
-        lines.append(rf"\multicolumn{{{len(sides)}}}{{@{{}}l}}{{\scriptsize On {escaped(stand_in)}}} \\")
+    lines += [r"\toprule", *header_lines, r"\midrule"]
+    lines += [_row(cells) for cells in zip(*columns, strict=True)]
+    lines.append(r"\bottomrule")
+    for stand_in in results.manifest.stand_ins:  # A column may have the name of data that was not used.
+        text = rf"\scriptsize On {escaped(stand_in)}"
+        lines.append(_row([rf"\multicolumn{{{len(alignments)}}}{{@{{}}l}}{{{text}}}"]))
     return "\n".join([*lines, r"\end{tabular}", ""])
