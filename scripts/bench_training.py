@@ -11,7 +11,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from bench_sampler import CHAINS, THREADS, textbook, with_swish
+from bench_sampler import CHAINS, THREADS, textbook_sampler, with_swish
 from rich.table import Table
 
 from ebmlab.data.images import to_pixels
@@ -52,7 +52,7 @@ def textbook_step(images: torch.Tensor) -> Callable[[], None]:
         rows = torch.randint(len(buffer), (CHAINS,))
         restart = torch.rand(CHAINS, 1, 1, 1) < 0.05
         starts = torch.where(restart, torch.rand(CHAINS, 1, 28, 28) * 2 - 1, buffer[rows])
-        buffer[rows] = sampled = textbook(energy)(starts)
+        buffer[rows] = sampled = textbook_sampler(energy)(starts)
         real = to_pixels(images[torch.randint(len(images), (CHAINS,))])
         noisy = (real + 0.005 * torch.randn_like(real)).clamp(-1, 1)
         low, high = energy(torch.cat([noisy, sampled])).chunk(2)

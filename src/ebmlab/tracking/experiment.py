@@ -16,7 +16,7 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor, nn
 
-from ebmlab.tracking.media import to_pixels, wandb_images, wandb_object
+from ebmlab.tracking.media import as_uint8_image, wandb_images, wandb_object
 from ebmlab.tracking.thread import RunFunction, WandbThread
 
 # The attributes of a run that wandb also offers as attributes of its module, such as `wandb.log`.
@@ -205,7 +205,7 @@ class RunProxy:
     ) -> None:
         def build() -> Any:
             channels_first = dataformats.endswith("CHW")
-            return wandb_images([to_pixels(image, channels_first) for image in img_tensor], {})
+            return wandb_images([as_uint8_image(image, channels_first) for image in img_tensor], {})
 
         self.log_built(tag, build, global_step)
 

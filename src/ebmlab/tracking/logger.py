@@ -14,7 +14,7 @@ from ebmlab.errors import DivergenceError
 from ebmlab.store.records import RunFolder
 from ebmlab.tracking.client import Destination, Outcome, WandbRunSpec
 from ebmlab.tracking.experiment import RunProxy, as_global_run, scratch_folder, with_step
-from ebmlab.tracking.media import heat_map, to_pixels, wandb_images, wandb_object
+from ebmlab.tracking.media import as_uint8_image, heat_map, wandb_images, wandb_object
 from ebmlab.tracking.thread import WandbThread
 from ebmlab.training import packages
 from ebmlab.training.resume import is_stop_request
@@ -91,7 +91,7 @@ class CsvLogger(Logger):
             **options: Arguments of `wandb.Image`, such as `caption`, each as a list with a value per image.
         """
         _require_one_each(images, options)
-        converted = [to_pixels(image) for image in images]
+        converted = [as_uint8_image(image) for image in images]
         # Our copies of the pixels cannot change, so training need not wait for wandb to encode them.
         wait = bool(options) or not all(isinstance(image, np.ndarray) for image in converted)
         self._experiment.log_built(key, lambda: wandb_images(converted, options), step, wait)

@@ -9,7 +9,7 @@ import numpy as np
 MIN_HEAT_MAP_PIXELS = 256
 
 
-def to_pixels(image: Any, channels_first: bool | None = None) -> Any:
+def as_uint8_image(image: Any, channels_first: bool | None = None) -> Any:
     """Copy a tensor or an array into a uint8 array of shape (H, W) or (H, W, C). Return others unchanged.
 
     By default a tensor is taken as (C, H, W) and an array as (H, W, C), as `wandb.Image` takes them. Floats
