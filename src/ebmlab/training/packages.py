@@ -1,9 +1,10 @@
 """Work with both `pytorch_lightning` and `lightning.pytorch`, which are the same code under two names.
 
 A Trainer accepts only the classes of its own package. It therefore comes from the module's package, and
-callbacks and plugins from the other package are given a second base class.
+callbacks, plugins and DataModules from the other package are given a second base class.
 """
 
+import inspect
 import logging
 import sys
 import warnings
@@ -62,7 +63,14 @@ def adapted_callback(callback: Instance, package: ModuleType) -> Instance:
 def _with_base(kind: type, base: type) -> Any:
     # A callback's state is stored under its qualified name, which must not change.
     names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
-    return type(kind.__name__, (kind, base), names)
+    # Lightning takes a hook for overridden unless it is its own package's, so the defaults are swapped.
+    defaults = {
+        name: hook
+        for name, hook in inspect.getmembers(base, inspect.isfunction)
+        if getattr(getattr(kind, name, None), "__qualname__", None) == hook.__qualname__
+        if not name.startswith("_") and not isinstance(inspect.getattr_static(base, name), staticmethod)
+    }
+    return type(kind.__name__, (kind, base), names | defaults)
 
 
 def hide_banners() -> None:

@@ -4,22 +4,24 @@ Examples are a replay buffer in a list, a best score so far, and the generator t
 A snapshot has the values that training changed, and hashes by which a restore is checked.
 """
 
+import enum
+import io
 import random
 import sys
 import uuid
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule, LightningModule
 from torch import Tensor, nn
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
+from torch.distributions import Distribution
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from ebmlab.runs.user.values import CONTAINERS, NUMBERS, is_plain, is_table, packed, unpacked, value_hash
@@ -36,10 +38,9 @@ _ACCESSORS: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] =
         lambda generator: generator.bit_generator.state,
         lambda generator, state: setattr(generator.bit_generator, "state", state),
     ),
-    Optimizer: (lambda one: one.state_dict(), lambda one, state: one.load_state_dict(state)),
-    LRScheduler: (lambda one: one.state_dict(), lambda one, state: one.load_state_dict(state)),
 }
-_TRANSPARENT = (nn.Module, Dataset, Sampler, DataLoader, SimpleNamespace)
+_STATE_DICT = (lambda one: one.state_dict(), lambda one, state: one.load_state_dict(state))
+_TRANSPARENT = (nn.Module, Dataset, Sampler, DataLoader, Distribution, SimpleNamespace)
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,13 @@ class Slot:
         if accessors := _accessors_of(self.value):
             state = accessors[0](self.value)
             return value_hash(state) if is_plain(state) else "state"
-        if isinstance(self.value, Iterator):
+        if isinstance(self.value, Iterator) and not isinstance(self.value, io.IOBase):
             return uuid.uuid4().hex  # Its position cannot be read, so it equals nothing.
         if isinstance(self.value, CONTAINERS):
             return f"{len(self.value)} objects"
-        # A lazy layer changes its class when it is first called.
-        return "layer" if isinstance(self.value, nn.Module) else type(self.value).__name__
+        if isinstance(self.value, nn.Module):
+            return "layer"  # A lazy layer changes its class when it is first called.
+        return _opaque_hash(self.value)
 
     @property
     def holds_data(self) -> bool:
@@ -147,14 +149,13 @@ class Attributes:
     def _looks_into(self, value: object) -> bool:
         if isinstance(value, CONTAINERS):
             return len(value) <= MAX_OBJECTS
-        if _accessors_of(value) or isinstance(value, torch.jit.ScriptModule):
+        if _accessors_of(value) or isinstance(value, torch.jit.ScriptModule | enum.Enum):
             return False
-        module = type(value).__module__
-        is_users = is_users_file(getattr(sys.modules.get(module), "__file__", None) or "")
+        package = type(value).__module__.partition(".")[0]
         return (
-            is_users
+            _is_users(type(value))
             or isinstance(value, _TRANSPARENT)
-            or module.split(".")[0] in {"sklearn", *self._packages}
+            or package in {"sklearn", *self._packages}
         )
 
 
@@ -183,7 +184,38 @@ def _path(owner_path: str, owner: object, key: str | int) -> str:
 
 
 def _accessors_of(value: object) -> Any:
-    return next((pair for kind, pair in _ACCESSORS.items() if isinstance(value, kind)), None)
+    for kind, accessors in _ACCESSORS.items():
+        if isinstance(value, kind):
+            return accessors
+    # Another library's object, such as an optimiser or an average of weights, says itself what its state is.
+    has_state = all(hasattr(type(value), name) for name in ("state_dict", "load_state_dict"))
+    is_ours_to_walk = isinstance(value, (*_TRANSPARENT, LightningDataModule)) or _is_users(type(value))
+    return _STATE_DICT if has_state and not is_ours_to_walk else None
+
+
+def _is_users(kind: type) -> bool:
+    return _is_users_module_file(getattr(sys.modules.get(kind.__module__), "__file__", None) or "")
+
+
+_is_users_module_file = cache(is_users_file)
+
+
+def _opaque_hash(value: Any) -> str:
+    """Hash what can be seen of an object that cannot be restored, so that a change is at least noticed."""
+    if isinstance(value, enum.Enum):
+        return str(value)
+    if isinstance(value, FunctionType):
+        held = []
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):  # The variable has no value yet.
+                held.append(cell.cell_contents)
+        return value_hash([value.__qualname__, *filter(is_plain, held)])
+    if _is_users(type(value)) or isinstance(value, _TRANSPARENT):  # Its attributes have slots of their own.
+        return type(value).__name__
+    arrays = [
+        item for item in getattr(value, "__dict__", {}).values() if isinstance(item, Tensor | np.ndarray)
+    ]
+    return value_hash([type(value).__name__, *filter(is_plain, arrays)])
 
 
 def _as_builtin(value: Any) -> Any:

@@ -11,7 +11,8 @@ from ebmlab.runs.user.attributes import Attributes
 from ebmlab.runs.user.project import Project, package_of_module, running_users_code
 from ebmlab.runs.user.values import value_hash
 from ebmlab.store.records import Config
-from ebmlab.training.parts import is_subclass, target
+from ebmlab.training.packages import package_of
+from ebmlab.training.parts import target
 
 LOADER_HOOKS = ("train_dataloader", "val_dataloader", "test_dataloader")
 # What this process found last. If a set-up repeats it, there is no need for a second one.
@@ -89,9 +90,11 @@ def module_defines(config: Config, hook: str) -> bool:
 def _datamodule_defines(config: Config, hook: str) -> bool:
     if not config.get("data"):
         return False
-    kind, base = target(config["data"], "data"), package_of_module(config).LightningDataModule
-    # What a function returns is not known before it is called.
-    return not is_subclass(kind, base) or getattr(kind, hook) is not getattr(base, hook)
+    kind = target(config["data"], "data")
+    package = package_of(kind, "LightningDataModule")
+    if package is None:  # What a function returns is not known before it is called.
+        return True
+    return getattr(kind, hook) is not getattr(package.LightningDataModule, hook)
 
 
 class _Inspection:

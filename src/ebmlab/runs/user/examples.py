@@ -9,12 +9,18 @@ from typing import Any
 import numpy as np
 import torch
 from lightning_utilities import apply_to_collection
-from torch.utils.data import IterableDataset
+from torch.utils.data import (
+    BatchSampler,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+    WeightedRandomSampler,
+)
 
 from ebmlab.runs.user.seeding import seed_data
 
 SAMPLED_EXAMPLES = 256
-SAMPLED_BATCHES = 4  # of a loader that has no indexable data set
+STREAMED_EXAMPLES = 32  # the sample of a loader that can only be iterated
 
 
 def flattened(loaders: Any) -> list[Any]:
@@ -86,26 +92,45 @@ def example_bytes(example: object) -> bytes:
     return b"".join(parts)
 
 
+def is_indexable(loader: object) -> bool:
+    return _rows_of(loader) is not None
+
+
+def unbatched(batch: object) -> list[object]:
+    """Split a batch into its examples, or leave it whole if its tensors differ in length."""
+    tensors: list[torch.Tensor] = []
+    apply_to_collection(batch, torch.Tensor, tensors.append, allow_frozen=True)
+    lengths = {len(tensor) if tensor.ndim else 0 for tensor in tensors}
+    if len(lengths) != 1 or 0 in lengths:
+        return [batch]
+    return list(zip(*(tensor.cpu() for tensor in tensors), strict=True))
+
+
 def _sample(loader: Any) -> Iterator[object]:
     seed_data()  # A random augmentation is then the same each time.
     rows = _rows_of(loader)
-    if rows is None:
-        yield from islice(loader, SAMPLED_BATCHES) if hasattr(loader, "__iter__") else ()
-    else:
-        yield from (loader.dataset[row] for row in rows[:: math.ceil(len(rows) / SAMPLED_EXAMPLES) or 1])
+    if rows is not None:
+        stride = max(1, math.ceil(len(rows) / SAMPLED_EXAMPLES))
+        yield from (loader.dataset[row] for row in rows[::stride])
+    elif hasattr(loader, "__iter__"):
+        yield from islice((example for batch in loader for example in unbatched(batch)), STREAMED_EXAMPLES)
 
 
 def _rows_of(loader: object) -> Sequence[int] | None:
-    """Return the rows of its data set that the loader serves. A sampler may hold only some of them."""
+    """Return the rows of its data set that the loader serves, or None if only iterating would show them."""
     dataset = getattr(loader, "dataset", None)
     if not isinstance(dataset, Sized) or isinstance(dataset, IterableDataset):
         return None
-    sampler = getattr(loader, "sampler", None)
+    sampler = getattr(loader, "batch_sampler", None)
+    if sampler is None:
+        sampler = getattr(loader, "sampler", None)
+    if type(sampler) is BatchSampler:
+        sampler = sampler.sampler
+    if isinstance(sampler, SequentialSampler | RandomSampler | WeightedRandomSampler):
+        return range(len(dataset))
     rows = getattr(sampler, "indices", sampler)
-    if isinstance(rows, Sequence | np.ndarray | torch.Tensor):
-        return sorted(int(row) for row in rows)
-    return range(len(dataset))
-
-
-def is_indexable(loader: object) -> bool:
-    return _rows_of(loader) is not None
+    if isinstance(rows, np.ndarray | torch.Tensor):
+        rows = rows.tolist()
+    if isinstance(rows, Sequence) and all(isinstance(row, int | np.integer) for row in rows):
+        return sorted(rows)
+    return None

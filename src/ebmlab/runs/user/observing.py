@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from lightning_utilities import apply_to_collection
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
@@ -28,7 +27,7 @@ class Observer(Callback):
         self.examples_hash = ""
         self._layers: dict[str, float] = {}
         self._logged: dict[str, float] = {}
-        self._streamed: dict[int, list[int]] = {}  # the hashes of the rows of each loader without an index
+        self._streamed: dict[int, list[int]] = {}  # by loader: the hashes of the batches' rows
         self._loaders: list[Any] = []
         self._has_started = False
         self._hooks = ExitStack()
@@ -40,15 +39,20 @@ class Observer(Callback):
         return {name: value for name, value in values.items() if math.isfinite(value)}
 
     def on_test_start(self, trainer: Trainer, _: LightningModule) -> None:
-        loaders = examples.flattened(trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders)
-        self._loaders = loaders
-        self._streamed = {number: [] for number, one in enumerate(loaders) if not examples.is_indexable(one)}
+        self._loaders = examples.flattened(
+            trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
+        )
+        limits = trainer.num_test_batches if trainer.testing else trainer.num_val_batches
+        # A data set's own examples do not depend on padding or batching, so they are hashed where possible.
+        for number, (loader, limit) in enumerate(zip(self._loaders, limits, strict=True)):
+            if not examples.is_indexable(loader) or limit < len(loader):
+                self._streamed[number] = []
 
     def on_test_batch_start(
         self, _: Trainer, module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if dataloader_idx in self._streamed:
-            self._streamed[dataloader_idx] += map(examples.example_hash, _rows(batch))
+            self._streamed[dataloader_idx] += map(examples.example_hash, examples.unbatched(batch))
         if not self._has_started:
             self._has_started = True
             self._watch(module)
@@ -91,13 +95,3 @@ class Observer(Callback):
         first = output[0] if isinstance(output, tuple) else output
         if isinstance(first, Tensor) and first.layout == torch.strided and not first.is_nested:
             self._layers.setdefault(LAYER + name, float(first.detach().abs().float().mean()))
-
-
-def _rows(batch: object) -> list[object]:
-    """Split a batch into its examples, or leave it whole if its tensors differ in length."""
-    tensors: list[Tensor] = []
-    apply_to_collection(batch, Tensor, tensors.append, allow_frozen=True)
-    lengths = {len(tensor) if tensor.ndim else 0 for tensor in tensors}
-    if len(lengths) != 1 or 0 in lengths:
-        return [batch]
-    return list(zip(*(tensor.cpu() for tensor in tensors), strict=True))

@@ -214,9 +214,6 @@ def _build_data(config: Config, package: ModuleType) -> Any:
         return None
     seed_globals(0, "data constructor")
     data = build(config["data"], "data")
-    if not isinstance(data, package.LightningDataModule):
-        raise InputError(
-            f"data._target_: {config['data']['_target_']} must give a LightningDataModule from "
-            f"{package.__name__}, as the module is from there. To use the module's own loaders, leave it out."
-        )
-    return data
+    if not packages.is_instance(data, "LightningDataModule"):
+        raise InputError(f"data._target_: {config['data']['_target_']} does not give a LightningDataModule")
+    return packages.adapted(data, package.LightningDataModule)
