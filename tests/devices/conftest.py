@@ -1,3 +1,5 @@
+"""The experiments that each device test is run on."""
+
 from typing import NamedTuple
 
 import pytest

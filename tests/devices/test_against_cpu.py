@@ -1,4 +1,4 @@
-"""Each experiment on the device, beside the CPU."""
+"""Each experiment is run on the device, and compared with the same run on the CPU."""
 
 import pytest
 import torch
@@ -33,10 +33,20 @@ def test_it_learns_and_scores_as_on_the_cpu(plan, command, device, case):
 def test_the_same_weights_give_the_same_energies_and_gradients(built, device, settings):
     """TF32 keeps only three digits, and would miss this."""
     config, _, module = built(*settings.split(), f"device={device}", base=())
-    x, found = torch.rand(64, *module.sizes["input_shape"], generator=torch.manual_seed(0)), []
+    x = torch.rand(64, *module.sizes["input_shape"], generator=torch.manual_seed(0))
+    found = []
     for place in ("cpu", device):
         with computing(config):
             energies = module.energy.to(place)(x.to(place))
             gradients = torch.autograd.grad(energies.square().sum(), list(module.energy.parameters()))
         found.append([value.detach().cpu() for value in (energies, *gradients)])
     assert max((ours - theirs).norm() / ours.norm() for ours, theirs in zip(*found, strict=True)) < 3e-5
+
+
+def test_attentions_gradient_repeats_bit_for_bit(plan, device):
+    config = plan(f"device={device}").config
+    x = torch.randn(2, 4, 1024, 32, generator=torch.manual_seed(0)).to(device).requires_grad_()
+    with computing(config):
+        outputs = (torch.nn.functional.scaled_dot_product_attention(x, x, x) for _ in range(3))
+        first, *others = (torch.autograd.grad(output.square().sum(), x)[0] for output in outputs)
+    assert all(torch.equal(first, other) for other in others)

@@ -1,4 +1,4 @@
-"""Pairing and resume hold on the device, to the bit."""
+"""On the device, paired runs share their noise, and a resumed run repeats bit for bit."""
 
 import signal
 import subprocess
@@ -10,11 +10,16 @@ import torch
 from ebmlab.runs.execute import execute
 
 pytestmark = pytest.mark.device
-SAVING_EACH_STEP = (
-    "import sys, ebmlab.cli, ebmlab.training.checkpoints as saving; saving.CHECKPOINT_SECONDS = 0;"
-    "import os, hooks; sys.path.append('.'); hooks.actions[6] = lambda: os.kill(os.getpid(), 9);"
-    "ebmlab.cli.main()"
-)
+KILLED_AT_STEP_SIX = """
+import os, signal
+import hooks
+from ebmlab import cli
+from ebmlab.training import resume
+
+resume.CHECKPOINT_SECONDS = 0
+hooks.actions[6] = lambda: os.kill(os.getpid(), signal.SIGKILL)
+cli.main()
+"""
 
 
 def test_a_crashed_run_ends_as_an_unbroken_one(
@@ -30,7 +35,7 @@ def test_a_crashed_run_ends_as_an_unbroken_one(
 
 def test_a_killed_process_goes_on_in_another(plan, device, hook, assert_same_result):
     settings = ["data=digits", "beta=1e-8", f"device={device}", hook.option]
-    words = [sys.executable, "-c", SAVING_EACH_STEP, "train", "budget=smoke", "logger=csv", *settings]
+    words = [sys.executable, "-c", KILLED_AT_STEP_SIX, "train", "budget=smoke", "logger=csv", *settings]
     assert subprocess.run([*words, "runs_dir=cut"]).returncode == -signal.SIGKILL
     whole, cut = (plan(*settings, f"runs_dir={name}") for name in ("whole", "cut"))
     execute(cut)

@@ -1,4 +1,4 @@
-"""Where and with what a run was made: the commit, the versions of libraries, and the hardware."""
+"""Recording where and with what a run was made: the commit, the libraries' versions and the hardware."""
 
 import json
 import os
@@ -44,11 +44,16 @@ def source_state() -> tuple[str | None, bool | None]:
     package = str(Path(ebmlab.__file__).parent)
     # A virtual environment may lie inside some other repository, which does not track our files.
     if not _output("git", "-C", package, "ls-files", "__init__.py"):
-        installed = next(iter(distributions(name="ebmlab", path=[str(Path(package).parent)])), None)
-        origin = json.loads((installed and installed.read_text("direct_url.json")) or "{}")
-        return origin.get("vcs_info", {}).get("commit_id"), None
+        return _installed_commit(Path(package).parent), None
     changes = _output("git", "-C", package, "--no-optional-locks", "status", "--porcelain", "-uno")
     return _output("git", "-C", package, "rev-parse", "HEAD"), bool(changes)
+
+
+def _installed_commit(site_packages: Path) -> str | None:
+    """Return the commit that pip noted, if it installed ebmlab from a git address."""
+    installed = next(iter(distributions(name="ebmlab", path=[str(site_packages)])), None)
+    origin = installed.read_text("direct_url.json") if installed else None
+    return json.loads(origin).get("vcs_info", {}).get("commit_id") if origin else None
 
 
 def hardware(device: torch.device) -> str:
@@ -62,6 +67,7 @@ def hardware(device: torch.device) -> str:
 
 
 def _output(*command: str) -> str:
+    """Return what a command prints, or an empty string if it is missing or fails."""
     try:
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
     except (OSError, subprocess.CalledProcessError):
