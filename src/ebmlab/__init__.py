@@ -1,5 +1,6 @@
 """Energy-based models: a PyTorch library, and studies that test published claims."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -10,11 +11,13 @@ if TYPE_CHECKING:
 
 __all__ = ["load", "runs_table", "verdict"]
 __version__ = "0.1.0"
-_HOMES = {"load": "inference.loading", "runs_table": "store.index", "verdict": "reports.statistics"}
+_MODULE_OF = {"load": "inference.loading", "runs_table": "store.index", "verdict": "reports.statistics"}
 
 
 def __getattr__(name: str) -> object:
-    """These need SciPy or torch, which `ebmlab --help` should not wait for."""
-    if name not in _HOMES:
+    """Import a public function on first use, so that `ebmlab --help` does not wait for SciPy or torch."""
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'ebmlab' has no attribute {name!r}")
-    return getattr(import_module(f"ebmlab.{_HOMES[name]}"), name)
+    if name == "runs_table" and sys.platform == "win32":  # It reads POSIX locks.
+        raise ImportError("ebmlab.runs_table needs Linux or macOS. On Windows, use it inside WSL.")
+    return getattr(import_module(f"ebmlab.{_MODULE_OF[name]}"), name)

@@ -1,3 +1,5 @@
+"""Runs the `ebmlab` command for `python -m ebmlab`."""
+
 import sys
 
 from ebmlab.cli import main

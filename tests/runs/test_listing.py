@@ -1,3 +1,5 @@
+"""`ebmlab list` and `ebmlab.runs_table`."""
+
 import json
 import subprocess
 import sys
@@ -148,6 +150,18 @@ def test_the_table_has_settings_metrics_and_the_settings_of_the_latest_scoring(w
     assert runs_table(workspace).empty
 
 
+def test_finished_pilots_are_hidden_unless_asked_for(command, workspace):
+    store(workspace, "calibrated", "finished", {"beta": 1e-6, "gradient_ratio": 0.1})
+    store(workspace, "measuring", "finished", {"beta": 1e-100, "pilot": True})
+    store(workspace, "crashed", "failed", {"beta": 1e-100, "pilot": True})
+    out = command("list").out
+    assert ("calibrated" in out, "measuring" in out, "crashed" in out) == (True, False, True)
+    assert "the filter pilot=true shows: 1" in out
+    assert "measuring" in command("list pilot=true").out
+    assert runs_table()["folder"].tolist() == ["runs/calibrated"]
+    assert runs_table(pilots=True)["pilot"].eq(True).tolist() == [False, True, True]
+
+
 def test_the_table_gives_a_published_studys_means():
     import pandas
 
@@ -188,3 +202,13 @@ def test_it_imports_nothing_slow(workspace, word):
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "ebmlab.cli" in imported
     assert not imported & {"torch", "numpy", "hydra", "omegaconf", "wandb", "requests"}
+
+
+@pytest.mark.parametrize("word", ["train", "list", "clean"])
+def test_on_windows_a_command_stops_at_once_and_names_wsl(workspace, word):
+    script = (
+        "import sys; sys.modules['fcntl'] = None; from ebmlab.cli import main;"
+        "sys.platform = 'win32'; sys.exit(main())"
+    )
+    result = subprocess.run([sys.executable, "-c", script, word], capture_output=True, text=True)
+    assert (result.returncode, result.stderr.count("\n"), "WSL" in result.stderr) == (2, 1, True)

@@ -1,11 +1,10 @@
-"""`ebmlab clean`: the runs that no study uses, and deleting them when told to."""
+"""`ebmlab clean` lists the runs with their size and their use, and deletes those that may go if told to."""
 
 import os
 import shlex
 import shutil
-import time
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -13,152 +12,108 @@ from rich.filesize import decimal
 
 from ebmlab.errors import InputError
 from ebmlab.reports.console import make_console
-from ebmlab.store.archive import Archive, joined_manifests
-from ebmlab.store.index import IndexedRun, entries, is_locked, matching, place_and_filters
+from ebmlab.store.index import IndexedRun, folder_and_filters, index_runs
 from ebmlab.store.listing import aligned, printable
-from ebmlab.store.manifests import Manifest
-from ebmlab.store.records import Record, RunFolder
+from ebmlab.store.records import RunFolder
+from ebmlab.store.reservations import remove_stale_reservations, reserved_folders
+from ebmlab.store.retention import DELETING, Decision, Selection, decide
 
-QUIET_SECONDS = 600  # a lock may not show on another machine, but a live run writes every few seconds
-DOOMED = ".deleting-"
-IN_STUDY, NOT_CHOSEN, NEEDED = "in a study", "outside your filter", "needed by what stays"
+_SIZE_WIDTH = 9
+_HOW_TO_SELECT = "To delete more, select it: with a filter such as status=failed, or with --replaced."
 
 
-def clean(words: Sequence[str], delete: bool) -> int:
-    runs_dir, filters = place_and_filters(words)
+def clean(words: Sequence[str], delete: bool, replaced: bool = False, in_studies: bool = False) -> int:
+    """Print what stays and what may go, delete the latter if `delete` is true, and return the exit code."""
+    runs_dir, filters = folder_and_filters(words)
     if not runs_dir.is_dir():
         raise InputError(f"{runs_dir} is not a folder")
-    runs = [run for run in entries(runs_dir) if not run.folder.name.startswith(DOOMED)]
-    chosen = {run.folder for run in matching(runs, filters)}
-    archive = Archive(runs_dir)
-    kept = _kept(runs, chosen, archive)
-    unused = [run for run in runs if run.folder not in kept]
-    sizes = {run.folder: _size(run.folder) for run in unused}
-    earlier = {_id(run.folder): manifest.name for manifest in archive.manifests for run in manifest.runs()}
+    if in_studies and not filters:
+        raise InputError("--in-studies needs a filter that selects the runs, such as study=NAME")
+    everything = [run for run in index_runs(runs_dir) if not run.folder.name.startswith(DELETING)]
+    decisions = decide(everything, runs_dir, Selection(filters, replaced, in_studies))
+    runs = [run for run in everything if run.folder in decisions]
+    sizes = {run.folder: _size(run.folder) for run in runs}
+    kept = [run.folder for run in runs if not decisions[run.folder].may_go]
+    leaving = [run.folder for run in runs if decisions[run.folder].may_go]
 
-    def origin(run: IndexedRun) -> str:
-        study = earlier.get(run.record.id) if run.record else None
-        return f"an earlier version of {study}" if study else "no study"
+    def total(folders: Sequence[Path]) -> str:
+        count = "1 run" if len(folders) == 1 else f"{len(folders)} runs"
+        return f"{count}, {decimal(sum(sizes[folder] for folder in folders))}"
 
-    rows = [[decimal(sizes[run.folder]).rjust(9), run.status, origin(run), run.folder.name] for run in unused]
-    lines = [*aligned([["size".rjust(9), "status", "from", "folder"], *rows]), ""] if rows else []
-    if kept:
-        lines.append(f"Kept: {', '.join(f'{n} {reason}' for reason, n in Counter(kept.values()).items())}.")
     console = make_console()
-    for line in lines:
+    for line in _table(runs, decisions, sizes):
         console.out(printable(line))
+    if kept:
+        console.out(f"Kept: {total(kept)}.")
+    if len(runs) < len(everything):
+        console.out(f"Outside your filter, and kept too: {len(everything) - len(runs)}.")
     if delete:
-        for left in runs_dir.glob(f"{DOOMED}*"):  # by a command that was killed
-            shutil.rmtree(left, ignore_errors=True)
-        unused = [run for run in unused if _deleted(run)]
-    total = (
-        f"{len(unused)} run{'s' * (len(unused) != 1)}, {decimal(sum(sizes[run.folder] for run in unused))}"
-    )
-    if delete:
-        console.out(
-            f"Deleted {total}." + f" {len(rows) - len(unused)} had just started." * (len(unused) < len(rows))
-        )
-    elif unused:
-        command = shlex.join(["ebmlab", "clean", *words, "--delete"])
-        console.out(f"Unused: {total}. Single runs and plain sweeps belong to no study.")
-        console.out(f"Nothing was deleted. To delete these for good: {command}")
+        deleted = _delete(runs_dir, leaving)
+        console.out(f"Deleted {total(deleted)}.")
+        if len(deleted) < len(leaving):
+            console.out(f"Kept, as a command has just begun to use them: {len(leaving) - len(deleted)}.")
+    elif leaving:
+        flags = [flag for flag, given in (("--replaced", replaced), ("--in-studies", in_studies)) if given]
+        command = shlex.join(["ebmlab", "clean", *words, *flags, "--delete"])
+        console.out(f"May go: {total(leaving)}. Nothing was deleted. To delete these for good: {command}")
     else:
         console.out("Nothing to clean.")
+    if kept and not (filters or replaced):
+        console.out(_HOW_TO_SELECT)
     return 0
 
 
-def _kept(runs: list[IndexedRun], chosen: set[Path], archive: Archive) -> dict[Path, str]:
-    """Each run that stays, and why."""
-    if archive.problems:
-        raise InputError(
-            f"{archive.problems[0]}. Nothing is deleted, as it may use any run: repair or remove it first."
-        )
-    if os.path.lexists(folder := archive.runs_dir / "studies"):
-        list(folder.iterdir())  # it raises where a search would find no study
-    # As reports see them: with the seeds of older versions that agree, but not the runs that were replaced.
-    studies = [*joined_manifests(archive), *map(Manifest.read, folder.glob("[!.]*.json"))]
-    used = {_id(run.folder) for study in studies for run in study.runs()}
-    kept = {run.folder: why for run in runs if (why := _reason(run, used, run.folder in chosen))}
-
-    doomed = {run.folder: run.record for run in runs if run.record and run.folder not in kept}
-    by_word: dict[str, list[Path]] = {}
-    for path, record in doomed.items():
-        for word in {path.name, record.id}:
-            by_word.setdefault(word, []).append(path)
-    copies = (copy for copies in archive.by_id.values() for copy in copies)  # nested runs folders too
-    staying = [c for c in copies if c.folder.path not in doomed and not c.folder.path.name.startswith(DOOMED)]
-    wanted = [word for copy in staying if copy.record for word in _needs(copy.record)]
-    wanted += _named([os.path.realpath(path) for path in archive.runs_dir.iterdir() if path.is_symlink()])
-    wanted += [word for study in studies for word in _named(_overrides(study))]
-    while wanted:
-        for path in by_word.pop(wanted.pop(), ()):
-            kept[path] = NEEDED
-            wanted += _needs(doomed[path])
-    return kept
-
-
-def _reason(run: IndexedRun, used: set[str], chosen: bool) -> str:
-    if _id(run.folder.name) in used or (run.record and run.record.id in used):
-        return IN_STUDY
-    if not chosen:
-        return NOT_CHOSEN
-    if run.folder.is_symlink():
-        return "linked from elsewhere"
-    if run.status == "running" or is_locked(folder := RunFolder(run.folder)):
-        return "running"
-    if run.status == "interrupted" or folder.progress.exists():
-        written = max(path.lstat().st_mtime for path in (run.folder, *run.folder.iterdir()))
-        if time.time() - written < QUIET_SECONDS:
-            return f"perhaps running elsewhere (written in the last {QUIET_SECONDS // 60} minutes)"
-    if not run.record:
-        return "with no record"
-    if any(path != folder.record for path in run.folder.rglob(folder.record.name)):
-        return "holding other runs"
-    return ""
-
-
-def _needs(record: Record) -> Iterator[str]:
-    """The runs that it builds on, that it started from, or in which a setting names a file."""
-    scorings = [evaluation.settings for evaluation in record.evaluations.values()]
-    settings = {key: value for key, value in record.config.items() if key not in ("runs_dir", "data_dir")}
-    start = record.config.get("init_from")
-    return _named([record.needs, settings, scorings, start and os.path.realpath(start)])
-
-
-def _overrides(manifest: Manifest) -> list[str]:
-    """They may name a run that the study's own have yet to start from."""
-    study = manifest.study
-    lines = [*study.base, *(line for part in (*study.rows, *study.columns) for line in part.overrides)]
-    lines += [line for row in study.rows for overrides in row.by_column.values() for line in overrides]
-    return [line.partition("=")[2].strip("'\"") for line in (*lines, *shlex.split(manifest.command))]
-
-
-def _named(value: object) -> Iterator[str]:
-    """Whatever could be a run's folder or id, in any text. The runs folder may have moved since."""
-    if isinstance(value, str):
-        for part in value.split("/"):
-            yield from (part, _id(part))
-    elif isinstance(value, Iterable):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _named(item)
-
-
-def _id(folder: str) -> str:
-    return folder.rpartition("_")[2]
+def _table(runs: list[IndexedRun], decisions: dict[Path, Decision], sizes: dict[Path, int]) -> list[str]:
+    """Return a line for each run. Those that may go come last, where a long listing still shows them."""
+    if not runs:
+        return []
+    rows = [["size".rjust(_SIZE_WIDTH), "status", "folder", "decision"]]
+    for run in sorted(runs, key=lambda run: decisions[run.folder].may_go):
+        decision = decisions[run.folder]
+        verdict = "may go" if decision.may_go else "keep"
+        size = decimal(sizes[run.folder]).rjust(_SIZE_WIDTH)
+        rows.append([size, run.status, run.folder.name, f"{verdict}: {decision.reason}"])
+    return [*aligned(rows), ""]
 
 
 def _size(folder: Path) -> int:
-    return sum(Path(parent, name).lstat().st_size for parent, _, names in os.walk(folder) for name in names)
+    """Add up the sizes of a folder's files. A running run may remove one of them meanwhile."""
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                size += Path(parent, name).lstat().st_size
+    return size
 
 
-def _deleted(run: IndexedRun) -> bool:
-    """Renamed first and under its lock, so that nobody takes up what is left of it."""
-    folder = RunFolder(run.folder)
-    doomed = run.folder.with_name(DOOMED + run.folder.name)
+def _delete(runs_dir: Path, folders: Sequence[Path]) -> list[Path]:
+    """Delete the folders that no command has taken up since the decision, and return those."""
+    for remains in runs_dir.glob(f"{DELETING}*"):  # A command that was killed has left these.
+        shutil.rmtree(remains, ignore_errors=True)
+    remove_stale_reservations(runs_dir)
+    reserved = reserved_folders(runs_dir)
+    deleted = [folder for folder in folders if folder.name not in reserved and _delete_run(folder)]
+    _remove_wandb_links(runs_dir, deleted)
+    return deleted
+
+
+def _delete_run(folder: Path) -> bool:
+    """Delete a run unless it is locked. It is renamed first, so that nobody resumes half of it."""
+    renamed = folder.with_name(DELETING + folder.name)
     try:
-        with FileLock(folder.lock, blocking=False):
-            run.folder.rename(doomed)
+        with FileLock(RunFolder(folder).lock, blocking=False):
+            folder.rename(renamed)
     except Timeout:
         return False
-    shutil.rmtree(doomed)
+    shutil.rmtree(renamed)
     return True
+
+
+def _remove_wandb_links(runs_dir: Path, deleted: Sequence[Path]) -> None:
+    """Remove the links in `runs_dir/wandb` that led into the deleted runs."""
+    gone = {folder.resolve() for folder in deleted}
+    # One link may lead through another, so all are followed before any is removed.
+    targets = {link: Path(os.path.realpath(link)) for link in runs_dir.glob("wandb/*") if link.is_symlink()}
+    for link, target in targets.items():
+        if not gone.isdisjoint([target, *target.parents]):
+            link.unlink(missing_ok=True)
