@@ -1,9 +1,14 @@
+"""Engines, workers and launchers, with mock GPUs and mock containers."""
+
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +19,7 @@ from rich.console import Console
 
 from ebmlab.errors import InputError
 from ebmlab.launch import engines as launch
+from ebmlab.launch import resources
 from ebmlab.launch.engines import Engine, started
 from ebmlab.launch.hydra_launcher import HydraLauncher
 from ebmlab.launch.workers import Workers
@@ -23,12 +29,25 @@ from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.runs.execute import execute
 from ebmlab.runs.run import Run
 from ebmlab.store.records import RunFolder
+from ebmlab.store.reservations import reserved_folders
 
 MOCK_TORCH = """
-class cuda:
-    sizes = {}
-    is_available, device_count = lambda: True, lambda: len(cuda.sizes)
-    get_device_properties = lambda i: type("", (), dict(total_memory=cuda.sizes[i] * 2**30))
+from unittest.mock import Mock
+
+from ebmlab.runs import nvidia_driver
+
+CARDS = {cards}
+__version__ = "2.14.1"
+version = Mock(cuda="13.0")
+cuda = Mock(device_count=lambda: len(CARDS), mem_get_info=lambda index: (int(CARDS[index] * 2**30), 0))
+nvidia_driver.cuda_version = lambda: (13, 0)
+nvidia_driver.is_exclusive = lambda index: index in {exclusive}
+
+def ones(size, device):
+    card = CARDS[int(device.removeprefix("cuda:"))]
+    if isinstance(card, str):
+        raise RuntimeError(card)
+    return Mock()
 """
 OWN_ENERGY = """
     import os, pathlib
@@ -45,13 +64,50 @@ OWN_ENERGY = """
 """
 
 
+@pytest.fixture
+def mock_cards(workspace, monkeypatch):
+    """Give the workers a mock torch. Each card is its free GiB, or the error that a kernel raises on it."""
+
+    def install(*cards, exclusive=()):
+        (workspace / "torch.py").write_text(MOCK_TORCH.format(cards=cards, exclusive=exclusive))
+        monkeypatch.syspath_prepend(workspace)
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        monkeypatch.setattr("ebmlab.launch.seats.has_gpu_driver", lambda: True)
+
+    return install
+
+
+@pytest.fixture
+def container(tmp_path, monkeypatch):
+    """Make up a machine with 256 GiB, some cores, and the files of this process's control groups."""
+
+    def make_up(cores, groups="0::/", files=None):
+        sysconf = os.sysconf
+        pages = 256 * 2**30 // sysconf("SC_PAGE_SIZE")
+        monkeypatch.setattr(os, "sysconf", lambda name: pages if name == "SC_PHYS_PAGES" else sysconf(name))
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)
+        monkeypatch.setattr(resources, "CGROUP_ROOT", tmp_path / "cgroup")
+        monkeypatch.setattr(resources, "OWN_CGROUPS", tmp_path / "cgroup/own")
+        for name, text in ({"own": groups} | (files or {})).items():
+            (tmp_path / "cgroup" / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / "cgroup" / name).write_text(f"{text}\n")
+        monkeypatch.setenv("OMP_NUM_THREADS", "")  # This also undoes whatever the test sets it to.
+        monkeypatch.delenv("OMP_NUM_THREADS")
+
+    return make_up
+
+
 def launcher(*overrides):
     with search_path(None):
         return HydraLauncher(overrides)
 
 
-def until(condition):
-    deadline = time.monotonic() + 120
+def without_preloading(*given, **named):
+    return replace(Workers(*given, **named), preload="ebmlab")
+
+
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -82,22 +138,21 @@ def test_a_killed_sweep_leaves_a_checkpoint_and_no_orphan(plan, workspace, user_
 @pytest.mark.parametrize(
     ("visible", "expected"), [(None, ["0", "1", "2"]), ("4, 7,GPU-a", ["4", "7", "GPU-a"])]
 )
-def test_each_job_has_one_gpu_and_its_share_of_the_threads(workspace, monkeypatch, visible, expected):
-    # Only the workers import this torch.
-    (workspace / "torch.py").write_text(MOCK_TORCH.format([4, 4, 4]))
-    monkeypatch.syspath_prepend(workspace)
+def test_each_job_has_one_gpu_and_its_share_of_the_threads(
+    workspace, monkeypatch, mock_cards, container, visible, expected
+):
+    mock_cards(4, 4, 4)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
     if not visible:
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(12), raising=False)
-    monkeypatch.setattr(
-        launch, "Workers", lambda *given, **named: replace(Workers(*given, **named), preload="ebmlab")
-    )
+    container(cores=12)
+    monkeypatch.setattr(launch, "Workers", without_preloading)
 
     def job():
         (workspace / f"{os.getpid()}.job").touch()
-        for _ in range(3000):  # until all three run at once
-            time.sleep(0.02 * (len(list(workspace.glob("*.job"))) < 3))
+        for _ in range(3000):
+            if len(list(workspace.glob("*.job"))) < 3:  # It waits until all three run at once.
+                time.sleep(0.02)
         return os.environ["CUDA_VISIBLE_DEVICES"], os.environ["OMP_NUM_THREADS"], os.environ["MINE"]
 
     with started(launcher("hydra/launcher=joblib", "+hydra.job.env_set.MINE=x"), "cuda", runs=9) as engine:
@@ -107,17 +162,125 @@ def test_each_job_has_one_gpu_and_its_share_of_the_threads(workspace, monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("sizes", "cores", "seats"), [([80, 12], 16, "010100"), ([80, 80], 3, "010"), ([80, 4], 1, "01")]
+    ("free", "cores", "seats"), [([80, 12], 16, "010100"), ([80, 80], 3, "010"), ([80, 4], 1, "01")]
 )
-def test_auto_puts_several_runs_on_every_gpu(workspace, monkeypatch, sizes, cores, seats):
-    (workspace / "torch.py").write_text(MOCK_TORCH.format(sizes))
-    monkeypatch.syspath_prepend(workspace)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr("ctypes.CDLL", lambda name: name)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)
-    monkeypatch.setattr(launch, "BYTES_PER_WORKER", 1)
+def test_auto_puts_several_runs_on_every_gpu(mock_cards, container, free, cores, seats):
+    mock_cards(*free)
+    container(cores=cores)
     with started(launcher("hydra/launcher=submitit_local"), "auto", runs=9) as engine:
         assert ("".join(engine.gpus[: engine.jobs]), "2 GPUs" in engine.devices({})) == (seats, True)
+
+
+def test_only_the_cards_that_work_and_have_room_are_seated(mock_cards, container):
+    mock_cards("CUDA error: out of memory", 0.5, 13)
+    container(cores=16)
+    with (
+        pytest.warns(UserWarning, match=r"cuda:0 cannot .* out of memory.*\ncuda:1 cannot .* 0.5 GiB"),
+        started(launcher("hydra/launcher=submitit_local"), "auto", runs=9) as engine,
+    ):
+        assert (engine.jobs, engine.gpus) == (2, ("2", "2"))
+
+
+def test_with_no_usable_card_auto_hides_them_all_and_cuda_is_refused(mock_cards, container, monkeypatch):
+    mock_cards("CUDA error: unknown error")
+    container(cores=2)
+    monkeypatch.setattr(launch, "Workers", without_preloading)
+    with (
+        pytest.warns(UserWarning, match="device=auto takes the CPU, as cuda:0 .*unknown error"),
+        started(launcher("hydra/launcher=joblib"), "auto", runs=1) as engine,
+    ):
+        assert engine.call(os.getenv, "CUDA_VISIBLE_DEVICES") == ""
+    with (
+        pytest.raises(InputError, match="unknown error"),
+        started(launcher("hydra/launcher=joblib"), "cuda", 1),
+    ):
+        pass
+
+
+def test_an_exclusive_card_gets_one_worker(mock_cards, container):
+    mock_cards(80, 12, exclusive=[0])
+    container(cores=16)
+    with started(launcher("hydra/launcher=joblib"), "auto", runs=9) as engine:
+        assert (engine.jobs, engine.gpus) == (3, ("0", "1", "1"))
+    with (
+        pytest.raises(InputError, match="at most 3"),
+        started(launcher("hydra/launcher=joblib"), "auto", 9, 4),
+    ):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "max 100000", "memory.max": "max"}, (64, 1)),
+        ("0::/", {"cpu.max": "350000 100000"}, (4, 1)),
+        ("0::/job/step", {"job/memory.max": 8 * 2**30, "job/step/memory.max": "max"}, (4, 16)),
+        (
+            "2:cpu,cpuacct:/host/name",
+            {"cpu/cpu.cfs_quota_us": 200000, "cpu/cpu.cfs_period_us": 100000},
+            (2, 1),
+        ),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, (64, 1)),
+        ("4:memory:/a", {"memory/a/memory.limit_in_bytes": 2**30}, (1, 64)),
+    ],
+)
+def test_the_workers_fit_a_containers_limits(container, groups, files, expected):
+    container(cores=64, groups=groups, files=files)
+    with started(launcher("hydra/launcher=joblib"), "cpu", runs=100) as engine:
+        assert (engine.jobs, engine.workers.threads) == expected
+
+
+@pytest.mark.parametrize(("asked", "expected"), [("1", "1"), ("3,1", "3"), ("64", "8"), ("", "8")])
+def test_no_job_gets_more_threads_than_omp_num_threads(container, monkeypatch, asked, expected):
+    container(cores=16)
+    monkeypatch.setenv("OMP_NUM_THREADS", asked)
+    with started(launcher("hydra/launcher=joblib"), "cpu", runs=9, jobs=2) as engine:
+        assert engine.workers.threads == int(expected)
+    with started(launcher("hydra/launcher=submitit_local"), "cpu", runs=9, jobs=2):
+        assert os.environ["OMP_NUM_THREADS"] == expected
+    assert os.environ["OMP_NUM_THREADS"] == asked
+
+
+@pytest.mark.parametrize(("quota", "expected"), [("200000", "2"), ("max", None)])
+def test_a_commands_own_process_keeps_to_the_cpu_quota(command, container, quota, expected):
+    container(cores=64, files={"cpu.max": f"{quota} 100000"})
+    command("list")
+    assert os.environ.get("OMP_NUM_THREADS") == expected
+
+
+@pytest.mark.parametrize(
+    ("method", "number"), [("fork", signal.SIGKILL), ("fork", signal.SIGTERM), ("spawn", signal.SIGTERM)]
+)
+def test_a_stopped_or_killed_worker_leaves_no_child(method, number, tmp_path):
+    def job():
+        child = multiprocessing.get_context(method).Process(target=time.sleep, args=(60,), daemon=True)
+        child.start()
+        (tmp_path / "child").write_text(str(child.pid))
+        os.kill(os.getpid(), number)
+        time.sleep(60)
+
+    with Workers(1, threads=1) as workers, pytest.raises(BrokenProcessPool):
+        workers.submit(job).result(timeout=30)
+    until(lambda: not is_running((tmp_path / "child").read_text()), seconds=10)
+
+
+@pytest.mark.slow
+def test_a_killed_worker_leaves_no_loader_that_was_sending_a_batch(tmp_path):
+    def job():
+        from torch.utils.data import DataLoader
+
+        # Each item is larger than a pipe holds, so the loader's workers wait for a reader that is gone.
+        batches = iter(DataLoader([bytes(2**20)] * 50, batch_size=None, num_workers=2))
+        next(batches)
+        children = multiprocessing.active_children()
+        (tmp_path / "children").write_text(" ".join(str(child.pid) for child in children))
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    with Workers(1, threads=1) as workers, pytest.raises(BrokenProcessPool):
+        workers.submit(job).result(timeout=120)
+    children = (tmp_path / "children").read_text().split()
+    assert len(children) == 2
+    until(lambda: not any(map(is_running, children)), seconds=10)
 
 
 @pytest.mark.slow
@@ -127,7 +290,8 @@ def test_a_local_submitit_job_sees_its_gpu(plan, user_module, workspace):
     )
     runs = [plan("energy._target_=mine.Net", f"seed={seed}", "experiment.steps=1") for seed in (0, 1)]
     (workspace / "seen").unlink()
-    Engine(launcher("hydra/launcher=submitit_local"), 2, ["5", "7"]).run(runs, Console(quiet=True))
+    with closing(Engine(launcher("hydra/launcher=submitit_local"), 2, ["5", "7"])) as engine:
+        engine.run(runs, Console(quiet=True))
     assert sorted((workspace / "seen").read_text().split(";")) == ["", "5", "7"]
 
 
@@ -172,15 +336,25 @@ def made_up(name, **fields):
 def test_needed_runs_go_first_and_a_second_scoring_last(workspace):
     need, other, rescoring = made_up("need"), made_up("other"), made_up("other", evaluation="finer")
     dependent = made_up("dependent", needs={"pretraining": need})
-    Engine(recording := Recording()).run([dependent, other, rescoring, need], make_console())
-    assert recording.batches == [[need], [other, dependent], [rescoring]]
+    with closing(Engine(Recording())) as engine:
+        engine.run([dependent, other, rescoring, need], make_console())
+    assert engine.launcher.batches == [[need], [other, dependent], [rescoring]]
+
+
+def test_a_command_reserves_its_runs_and_what_they_build_on_until_it_ends(workspace):
+    config = {"beta": 0, "init_from": "runs/start"}
+    with closing(Engine(Recording())) as engine:
+        engine.run([made_up("first")], make_console())
+        engine.run([made_up("second", config=config, needs={"pretraining": made_up("need")})], make_console())
+        assert reserved_folders(Path("runs")) == {"first", "second", "need", "start"}
+    assert not list(Path("runs").iterdir())
 
 
 def test_each_reason_is_given_once_and_before_any_launch(workspace, capsys):
     runs = [made_up(str(i), reason=f"{file} changed") for i, file in enumerate(["a.py", "b.py", "a.py"])]
-    engine = Engine(Recording())
-    for _ in range(2):
-        engine.run([*runs, made_up("older", other_code=True)], make_console())
+    with closing(Engine(Recording())) as engine:
+        for _ in range(2):
+            engine.run([*runs, made_up("older", other_code=True)], make_console())
     before, _, after = capsys.readouterr().out.partition("launched")
     for words in ("a.py changed", "b.py changed", "older was made by other code"):
         assert (before.count(words), words in after) == (1, False)

@@ -1,4 +1,4 @@
-"""The launcher that a command line chose, and the job that it gives each run to."""
+"""Driving the Hydra launcher that a command line chose, and the job in which it attempts a run."""
 
 import logging
 import os
@@ -17,6 +17,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
 from ebmlab.errors import InputError, plain_warnings
+from ebmlab.launch.forks import end_forks_with_their_parent
 from ebmlab.launch.progress import outcome
 from ebmlab.runs.config import compose, explained, parse
 from ebmlab.runs.run import Run
@@ -25,25 +26,34 @@ _QUIET = ["hydra/hydra_logging=none", "hydra/job_logging=none"]
 
 
 class HydraLauncher:
-    """The launcher that a command line chose. Make it within `search_path`, from any one job's overrides."""
+    """The launcher that a command line chose. Make it within `search_path`, from any one job's overrides.
+
+    Attributes:
+        config: That job's config, with Hydra's own settings.
+        settings: The `hydra.launcher` node.
+        kind: The name of the launcher's class, such as BasicLauncher, JoblibLauncher or SlurmLauncher.
+        given: The launcher's settings that the command line names.
+        sweep_dir: The folder for the launcher's logs.
+        environment: The variables of `hydra.job.env_set`.
+    """
 
     def __init__(self, overrides: Sequence[str]) -> None:
-        self.config = config = compose(["hydra.job.name=ebmlab", *_QUIET, *overrides], with_hydra=True)
+        config = compose(["hydra.job.name=ebmlab", *_QUIET, *overrides], with_hydra=True)
+        self.config = config
         self.settings: DictConfig = config.hydra.launcher
         with explained():
             OmegaConf.to_container(self.settings, resolve=True, throw_on_missing=True)
             self.sweep_dir = Path(config.hydra.sweep.dir).expanduser().absolute()
             self.environment: dict[str, str] = dict(config.hydra.job.env_set)
-        # Such as BasicLauncher, JoblibLauncher, SlurmLauncher or submitit's LocalLauncher.
         self.kind = str(self.settings._target_).rpartition(".")[2]
         given = {override.key_or_group: str(override.input_line) for override in parse(overrides)}
         self.given = {
             key.removeprefix("hydra.launcher.") for key in given if key.startswith("hydra.launcher.")
         }
-        logging.getLogger("hydra_plugins").setLevel(logging.WARNING)  # it lists jobs by number only
-        loader, no_callbacks = GlobalHydra.instance().config_loader(), Callback()
-        self._context = HydraContext(loader, no_callbacks)  # type: ignore[arg-type]
-        # A run holds its whole config, so a job composes only Hydra's own.
+        logging.getLogger("hydra_plugins").setLevel(logging.WARNING)  # It lists jobs only by number.
+        no_callbacks = Callback()
+        self._context = HydraContext(GlobalHydra.instance().config_loader(), no_callbacks)  # type: ignore[arg-type]
+        # A run holds its whole config, so a job composes only Hydra's own settings.
         config.hydra.job.config_name = None
         config.hydra.overrides.hydra = [*_QUIET, "hydra.output_subdir=null", "hydra.sweep={dir:.,subdir:.}"]
         config.hydra.overrides.hydra += [line for key, line in given.items() if key.startswith("hydra.job.")]
@@ -65,21 +75,23 @@ class HydraLauncher:
 
 
 def _job(stored: Path, working_folder: str, gpus: Sequence[str], config: DictConfig) -> str:
+    """Attempt the run that was pickled under this job's number. This is the task that the launcher calls."""
     plain_warnings()
+    end_forks_with_their_parent()
     if gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus[config.job % len(gpus)]
-    if working_folder not in sys.path:  # for a user's own `_target_` classes
+    if working_folder not in sys.path:  # A user's `_target_` classes are found there.
         sys.path.append(working_folder)
     return attempt(pickle.loads((stored / f"{config.job}.pickle").read_bytes()))
 
 
 def attempt(run: Run) -> str:
-    """Return a line on the outcome. It raises no error, which would end the whole launch."""
+    """Execute a run, and return a line on its outcome. An error goes into the line, so the sweep goes on."""
     try:
-        from ebmlab.runs.execute import execute  # torch
+        from ebmlab.runs.execute import execute  # It imports torch.
 
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "ebmlab was installed without")  # the check has said so
+            warnings.filterwarnings("ignore", "ebmlab was installed without")  # The check has said so.
             return outcome(run, execute(run))
     except Exception as error:
         return f"failed: {run.name}: {type(error).__name__}: {error}"

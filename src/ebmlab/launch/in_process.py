@@ -15,19 +15,20 @@ from ebmlab.runs.run import Run
 
 
 def run_here(launcher: HydraLauncher, runs: Sequence[Run]) -> Iterator[tuple[Run, str]]:
-    """Attempt each run, and yield it with a line on its outcome. Any `hydra.callbacks` hear of each."""
+    """Attempt each run, and yield it with a line on its outcome. Call any `hydra.callbacks` as Hydra does."""
     config = launcher.config
     with explained():
         callbacks = [instantiate(node) for node in config.hydra.callbacks.values()]
 
     def notify(hook: str, **arguments: object) -> None:
-        for callback in reversed(callbacks) if hook.endswith("_end") else callbacks:
+        ordered = reversed(callbacks) if hook.endswith("_end") else callbacks
+        for callback in ordered:
             getattr(callback, hook)(**arguments)
 
     command = "multirun" if config.hydra.mode == RunMode.MULTIRUN else "run"
     notify(f"on_{command}_start", config=config, config_name="config")
-    ending: dict[str, object] = {}
-    with _environment(launcher.environment):
+    end_arguments: dict[str, object] = {}
+    with environment_set(launcher.environment):
         for run in runs:
             job_config = OmegaConf.create(run.config) if callbacks else None
             notify("on_job_start", config=job_config, task_function=attempt)
@@ -35,13 +36,15 @@ def run_here(launcher: HydraLauncher, runs: Sequence[Run]) -> Iterator[tuple[Run
             job = JobReturn(cfg=job_config, working_dir=str(run.folder.path), status=JobStatus.COMPLETED)
             job.return_value = line
             notify("on_job_end", config=job_config, job_return=job)
-            ending = {"job_return": job} if command == "run" else {}
+            if command == "run":
+                end_arguments["job_return"] = job
             yield run, line
-    notify(f"on_{command}_end", config=config, config_name="config", **ending)
+    notify(f"on_{command}_end", config=config, config_name="config", **end_arguments)
 
 
 @contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
+def environment_set(variables: dict[str, str]) -> Iterator[None]:
+    """Set environment variables inside the block, and restore them afterwards."""
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:

@@ -1,11 +1,11 @@
-"""Local worker processes, fitted to long runs.
+"""A pool of local worker processes that suits long runs.
 
 On Ctrl-C, or when one worker dies, loky's pool kills them all. Here each writes a checkpoint first.
 """
 
-import ctypes
 import gc
 import importlib
+import itertools
 import multiprocessing
 import os
 import signal
@@ -25,18 +25,26 @@ from joblib import ParallelBackendBase
 from joblib.externals.loky import ProcessPoolExecutor
 
 from ebmlab.errors import plain_warnings
+from ebmlab.launch.forks import end_forks_with_their_parent, wait_until_orphaned
 
-MAX_RUNS_ON_A_GPU, GPU_BYTES_PER_RUN = 4, 6 * 2**30
-REMINDER_SECONDS = 5  # a library may swallow the first request to stop
+REMINDER_SECONDS = 5  # A request to stop is repeated, because a library may swallow the first.
 _stopping = threading.Lock()
-_held: list[BaseFileLock] = []  # a lock that nothing refers to is released
+_seat_locks: list[BaseFileLock] = []  # A lock that nothing refers to would be released.
 
 Result = TypeVar("Result")
 
 
 @dataclass
 class Workers:
-    """`jobs` processes that import the module `preload` once. Each sees one of the `gpus`."""
+    """A pool of processes, to be used in a `with` block.
+
+    Args:
+        jobs: The number of processes.
+        threads: The number of threads that each may use.
+        gpus: A name for CUDA_VISIBLE_DEVICES for each process. They repeat if there are too few.
+        preload: A module that each process imports as it starts.
+        environment: More environment variables for each process.
+    """
 
     jobs: int
     threads: int
@@ -53,126 +61,107 @@ class Workers:
         try:
             if error_type:
                 _stop_workers()
-        except KeyboardInterrupt:  # a second Ctrl-C does not wait
+        except KeyboardInterrupt:  # A second Ctrl-C does not wait for the checkpoints.
             _signal_workers(signal.SIGKILL)
         self._pool.shutdown(kill_workers=bool(error_type))
         self._seats.cleanup()
 
     def submit(self, task: Callable[[], Result]) -> Future[Result]:
-        future = self._pool.submit(_stoppable, task)
-        future.add_done_callback(_spare_survivors)
+        """Queue a task for the next free worker."""
+        future = self._pool.submit(_run_until_stopped, task)
+        future.add_done_callback(_let_survivors_save)
         return future
 
     def restart(self) -> None:
-        """After a `BrokenProcessPool`."""
+        """Replace all the workers. The pool is of no use after a `BrokenProcessPool` until this is done."""
         _stop_workers()
         self._pool.shutdown(kill_workers=True)
         self._pool = self._new_pool()
 
     def _new_pool(self) -> ProcessPoolExecutor:
-        threads = dict.fromkeys(ParallelBackendBase.MAX_NUM_THREADS_VARS, str(self.threads))
         return ProcessPoolExecutor(
             self.jobs,
-            initializer=_prepare,
+            initializer=_prepare_worker,
             initargs=(os.getpid(), Path(self._seats.name), self.gpus, self.preload),
-            env={**threads, **self.environment},
+            env={**thread_limits(self.threads), **self.environment},
         )
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def thread_limits(threads: int) -> dict[str, str]:
+    """Return the environment variables that hold OpenMP and the BLAS libraries to so many threads."""
+    return dict.fromkeys(ParallelBackendBase.MAX_NUM_THREADS_VARS, str(threads))
 
 
-def gpu_seats(device: str) -> list[str]:
-    """A name for CUDA_VISIBLE_DEVICES for each run that the GPUs have room for, taking the GPUs in turn.
-
-    Our networks are too small to keep one busy, so it takes several runs.
-    """
-    if device != "cuda" and not (device == "auto" and _has_gpu_driver()):
-        return []
-    with Workers(1, threads=1) as probe:
-        memories = probe.submit(_gpu_memories).result()
-    names = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(len(memories))))).split(",")
-    room = {
-        name.strip(): max(1, size // GPU_BYTES_PER_RUN) for name, size in zip(names, memories, strict=False)
-    }
-    return [name for turn in range(MAX_RUNS_ON_A_GPU) for name in room if turn < room[name]]
-
-
-def _has_gpu_driver() -> bool:
-    """Asking torch takes seconds, which a machine with no GPU should not pay."""
-    with suppress(OSError):
-        return bool(ctypes.CDLL("libcuda.so.1"))
-    return Path("/dev/kfd").exists()  # AMD's, which torch also calls cuda
-
-
-def _gpu_memories() -> list[int]:
-    import torch
-
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return [torch.cuda.get_device_properties(index).total_memory for index in range(count)]
-
-
-def _spare_survivors(future: Future[Result]) -> None:
-    """When a worker has ended, loky fails every job, and kills the other workers once this returns."""
+def _let_survivors_save(future: Future[Result]) -> None:
+    """Stop the other workers in good order when one has died, as loky kills them once this returns."""
     if isinstance(future.exception(), BrokenProcessPool):
         _stop_workers()
 
 
 def _stop_workers() -> None:
-    """Ask each to write a checkpoint and end, and wait for that."""
-    with _stopping:  # one thread at a time, or the second request would cut short the answer to the first
-        while _signal_workers(signal.SIGTERM):
+    """Ask each worker to write a checkpoint and end, and wait until all have."""
+    with _stopping:  # A request from a second thread would cut short the answer to the first.
+        while _live_workers():
+            _signal_workers(signal.SIGTERM)
             deadline = time.monotonic() + REMINDER_SECONDS
-            while _signal_workers(0) and time.monotonic() < deadline:
+            while _live_workers() and time.monotonic() < deadline:
                 time.sleep(0.05)
 
 
-def _signal_workers(number: int) -> bool:
-    """Return whether any is alive."""
+def _live_workers() -> list[int]:
     children = multiprocessing.active_children()
-    workers = [child.pid for child in children if child.pid and child.name.startswith("Loky")]
-    for worker in workers:
+    return [child.pid for child in children if child.pid and child.name.startswith("Loky")]
+
+
+def _signal_workers(number: int) -> None:
+    for worker in _live_workers():
         with suppress(ProcessLookupError):
             os.kill(worker, number)
-    return bool(workers)
 
 
-def _prepare(parent: int, seats: Path, gpus: Sequence[str], preload: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes Ctrl-C on
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+# The functions below run in the workers.
+
+
+def _prepare_worker(parent: int, seats: Path, gpus: Sequence[str], preload: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent passes Ctrl-C on, as SIGTERM.
+    threading.Thread(target=_stop_when_orphaned, args=(parent,), daemon=True).start()
     plain_warnings()
     if gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus[_take_seat(seats) % len(gpus)]
     # loky leaves its own start method as the default, with which a DataLoader cannot start workers.
     multiprocessing.set_start_method(None, force=True)
+    end_forks_with_their_parent()
     importlib.import_module(preload)
-    gc.freeze()  # or each collection between runs would walk through all of torch
+    gc.freeze()  # Otherwise each collection between runs would walk through all of torch.
 
 
 def _take_seat(seats: Path) -> int:
-    """The lowest number that no live worker has. A worker that replaces another gets that one's."""
-    seat = 0
-    while True:
+    """Lock the lowest number that no live worker has. A worker that replaces another gets that one's."""
+    for seat in itertools.count():
+        lock = FileLock(seats / str(seat))
         with suppress(Timeout):
-            _held.append(FileLock(seats / str(seat)).acquire(blocking=False).lock)
-            return seat
-        seat += 1
+            lock.acquire(blocking=False)
+            break
+    _seat_locks.append(lock)
+    return seat
 
 
-def _end_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
+def _stop_when_orphaned(parent: int) -> None:
+    wait_until_orphaned(parent)
     while True:
         os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(REMINDER_SECONDS)
 
 
-def _stoppable(task: Callable[[], Result]) -> Result:
+def _run_until_stopped(task: Callable[[], Result]) -> Result:
+    """Run a task. SIGTERM interrupts it as Ctrl-C would, and then ends the worker."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return task()
-    except KeyboardInterrupt:  # loky would hand it on as a result, and start the next job
+    except KeyboardInterrupt:  # loky would hand it on as a result, and start the next task.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # PyTorch's handler raises when a loader's worker dies.
+        for child in multiprocessing.active_children():
+            child.kill()
         os._exit(128 + signal.SIGTERM)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
