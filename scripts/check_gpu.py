@@ -1,6 +1,6 @@
-"""Try ebmlab on a GPU: the tests, the benchmarks, then Tables 1 and 2. It needs no network.
+"""Try ebmlab on a GPU by running the tests, the benchmarks, and Tables 1 and 2. This needs no network.
 
-Each call goes on where the last one stopped, unless the code has changed since.
+Each call resumes where the last one stopped, unless the code has changed since.
 """
 
 import argparse
@@ -23,42 +23,70 @@ from ebmlab.store.manifests import Manifest
 from scripts.publish.records import copy_study
 
 ROOT = Path(__file__).parents[1]
-STOP_SECONDS, GRACE_SECONDS = 15, 40  # for a stage to write its checkpoints; and to copy its records too
+STOP_SECONDS = 15  # the time that a stage gets to write its checkpoints
+GRACE_SECONDS = 40  # the time that is kept back for that, and for copying its records
 SHOWN_LINES = 40
-FACTS = (
-    "import sys, torch; from ebmlab.runs.provenance import hardware, source_state;"
-    "print(hardware(torch.device(sys.argv[1])), '| torch', torch.__version__, '| commit', source_state()[0])"
-)
-MARK_MPS = (
-    "import ebmlab.experiments as ours, ebmlab.runs.devices as devices;"
-    "from ebmlab.runs.config import default_data_dir;"
-    "paths = [devices.passed_on_mps(default_data_dir(), f'ebmlab.experiments.{n}') for n in ours.__all__];"
-    "[(path.parent.mkdir(parents=True, exist_ok=True), path.touch()) for path in paths]"
-)
+# These two programs run in processes of their own, because they import torch.
+DESCRIBE_MACHINE = """
+import sys, torch
+from ebmlab.runs.provenance import hardware, source_state
+
+commit, _ = source_state()
+print(hardware(torch.device(sys.argv[1])), "| torch", torch.__version__, "| commit", commit)
+"""
+MARK_MPS = """
+from ebmlab import experiments
+from ebmlab.runs.config import default_data_dir
+from ebmlab.runs.devices import passed_on_mps
+
+for name in experiments.__all__:
+    marker = passed_on_mps(default_data_dir(), f"ebmlab.experiments.{name}")
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    marker.touch()
+"""
 
 
 class Stage(NamedTuple):
+    """One command of the check."""
+
     name: str
-    words: Sequence[str | Path]  # after `python`
-    study: str = ""
+    words: Sequence[str | Path]  # the arguments of `python`
+    study: str = ""  # the study that it runs, if any
+
+    @property
+    def needs_all_to_have_passed(self) -> bool:
+        """Return whether a failure rules the stage out, because it takes long or vouches for the device."""
+        return bool(self.study) or MARK_MPS in self.words
 
 
 class Outcome(TypedDict):
+    """How a stage ended. It is stored as JSON between calls."""
+
     status: str  # passed, failed or stopped
     seconds: float
     output: str
 
 
+NOT_BEGUN = Outcome(status="not begun", seconds=0, output="")
+
+
 def stages(device: str, budget: str, work: Path, overrides: Sequence[str]) -> list[Stage]:
+    """Return the stages in their order. The tables' runs go into `work`."""
     tests = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "-m", "device"]
-    bench = ["--device", device, *["--brief"] * (budget == "smoke")]
+    bench = ["--device", device]
+    if budget == "smoke":
+        bench.append("--brief")
     settings = [f"budget={budget}", f"device={device}", "logger=csv", f"runs_dir={work}", *overrides]
-    return [
-        Stage("The machine", ["-c", FACTS, device]),
+    plan = [
+        Stage("The machine", ["-c", DESCRIBE_MACHINE, device]),
         Stage("Device tests", [*tests, "--ignore=tests/devices"]),
         Stage("CPU against the device", [*tests, "tests/devices/test_against_cpu.py"]),
         Stage("Kill and resume", [*tests, "tests/devices/test_resume.py"]),
-        *[Stage("Allowing device=auto to take mps", ["-c", MARK_MPS])] * (device == "mps"),
+    ]
+    if device == "mps":
+        plan.append(Stage("Allowing device=auto to take mps", ["-c", MARK_MPS]))
+    return [
+        *plan,
         Stage("The sampler's speed", ["scripts/bench_sampler.py", *bench]),
         Stage("A Table 2 step's speed", ["scripts/bench_continual.py", *bench]),
         # The digits' extractor is the one that needs no download.
@@ -72,7 +100,7 @@ def stages(device: str, budget: str, work: Path, overrides: Sequence[str]) -> li
 
 
 def attempt(stage: Stage, device: str, log: Path, seconds: float) -> tuple[str, str]:
-    """The stage's status and the end of its output. Out of time, it is asked to stop."""
+    """Run a stage, and return its status and the end of its output. After `seconds` it is asked to stop."""
     variables = os.environ | {"EBMLAB_OFFLINE": "1", "EBMLAB_TEST_DEVICE": device, "COLUMNS": "110"}
     with log.open("w") as file:
         process = subprocess.Popen(
@@ -87,19 +115,27 @@ def attempt(stage: Stage, device: str, log: Path, seconds: float) -> tuple[str, 
             process.wait(STOP_SECONDS)
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
-    lines = [line for line in log.read_text("utf-8", "replace").splitlines() if line.strip()]
-    # A study's own lines follow its last run's; a passed test run needs only its count.
-    start = max(
-        (i + 1 for i, line in enumerate(lines) if re.match(r"finished: |\d+ runs: ", line)), default=0
-    )
+    # Of tests that passed, only the count is of interest.
     shown = 1 if status == "passed" and "pytest" in stage.words else SHOWN_LINES
-    return status, "\n".join(lines[start:][-shown:]).replace(str(log.parent), "runs")
+    return status, end_of(log, shown)
+
+
+def end_of(log: Path, count: int) -> str:
+    """Return a log's last lines. Of a study, those are the lines that follow its last run's."""
+    lines: list[str] = []
+    for line in log.read_text("utf-8", "replace").splitlines():
+        if re.match(r"finished: |\d+ runs: ", line):
+            lines.clear()
+        elif line.strip():
+            lines.append(line)
+    return "\n".join(lines[-count:]).replace(str(log.parent), "runs")
 
 
 def report(plan: Sequence[Stage], outcomes: dict[str, Outcome], device: str, budget: str) -> str:
+    """Return the text of report.md."""
     lines = [f"# ebmlab on {device}, at budget={budget}\n", "| Stage | Status | Minutes |", "|---|---|---|"]
     for stage in plan:
-        outcome = outcomes.get(stage.name) or Outcome(status="not begun", seconds=0, output="")
+        outcome = outcomes.get(stage.name, NOT_BEGUN)
         lines.append(f"| {stage.name} | {outcome['status']} | {outcome['seconds'] / 60:.1f} |")
     for name, outcome in outcomes.items():
         lines += [f"\n## {name}\n", "````", outcome["output"], "````"]
@@ -107,6 +143,7 @@ def report(plan: Sequence[Stage], outcomes: dict[str, Outcome], device: str, bud
 
 
 def code_digest() -> str:
+    """Hash the code and the configs, so that a change to them starts the check afresh."""
     paths = (
         path for top in ("src", "configs", "scripts", "tests") for path in sorted((ROOT / top).rglob("*"))
     )
@@ -115,37 +152,49 @@ def code_digest() -> str:
 
 
 def run_stages(plan: Sequence[Stage], device: str, budget: str, out: Path, work: Path, minutes: float) -> int:
-    """Return 0 if nothing has failed, whether or not the time was enough."""
-    deadline, state_file = time.monotonic() + 60 * minutes - GRACE_SECONDS, work / "stages.json"
+    """Run the stages that have not passed yet. Return 1 if one fails, and 0 otherwise, even out of time."""
+    deadline = time.monotonic() + 60 * minutes - GRACE_SECONDS
+    state_file = work / "stages.json"
     key = [code_digest(), *(shlex.join(map(str, stage.words)) for stage in plan)]
     state = json.loads(state_file.read_text("utf-8")) if state_file.exists() else {}
     outcomes: dict[str, Outcome] = state["outcomes"] if state.get("key") == key else {}
     work.mkdir(parents=True, exist_ok=True)
-    failed, ended = False, True
+
+    has_failed = False
+    is_out_of_time = False
     for stage in plan:
-        earlier = outcomes.get(stage.name) or Outcome(status="not begun", seconds=0, output="")
+        earlier = outcomes.get(stage.name, NOT_BEGUN)
         if earlier["status"] == "passed":
             continue
-        # Nothing that takes long, or that vouches for the device, follows a failure.
-        if not ended or time.monotonic() >= deadline or (failed and (stage.study or MARK_MPS in stage.words)):
-            ended = False
+        is_out_of_time = is_out_of_time or time.monotonic() >= deadline
+        if is_out_of_time or (has_failed and stage.needs_all_to_have_passed):
             break
         print(f"{stage.name}: ", end="", flush=True)
         began = time.monotonic()
         status, output = attempt(stage, device, work / "stage.log", deadline - began)
-        seconds = time.monotonic() - began + earlier["seconds"] * bool(stage.study)
+        seconds = time.monotonic() - began
+        if stage.study:  # A study resumes, whereas any other stage starts again.
+            seconds += earlier["seconds"]
         outcomes[stage.name] = Outcome(status=status, seconds=seconds, output=output)
         write_text(state_file, json.dumps({"key": key, "outcomes": outcomes}))
-        print(status + f"\n{output}" * (status == "failed"), flush=True)
-        failed, ended = failed or status == "failed", status != "stopped"
-        if stage.study and (manifest := work / "studies" / f"{stage.study}-{budget}.json").exists():
+        print(status, flush=True)
+        if status == "failed":
+            print(output, flush=True)
+            has_failed = True
+        is_out_of_time = status == "stopped"
+        manifest = work / "studies" / f"{stage.study}-{budget}.json"
+        if stage.study and manifest.exists():
             copy_study(Manifest.read(manifest), work, out)
+
     write_text(out / "report.md", report(plan, outcomes, device, budget))
-    verdict = (
-        "Something failed" if failed else "All passed" if ended else "Out of time: run it again to go on"
-    )
-    print(f"{verdict}. See {out / 'report.md'}")
-    return int(failed)
+    if has_failed:
+        summary = "Something failed"
+    elif is_out_of_time:
+        summary = "Out of time: run it again to resume"
+    else:
+        summary = "All passed"
+    print(f"{summary}. See {out / 'report.md'}")
+    return 1 if has_failed else 0
 
 
 def main() -> int:

@@ -1,4 +1,4 @@
-"""Harm real training processes at seeded moments, ask for the run again, and compare it bit for bit.
+"""Kill real training processes at seeded moments, resume each run, and compare its results bit for bit.
 
     python scripts/check_kills.py --kills 50
     unshare -rm sh -c 'mount -t tmpfs -o size=64m none /mnt && python scripts/check_kills.py --full-disk /mnt'
@@ -20,9 +20,8 @@ import tempfile
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import chdir, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -55,6 +54,7 @@ CASES = {
     "bounds": "experiment=bounds beta=1e-6",
     "options": "experiment=toy optimizer=sgd scheduler=cosine trainer.val_check_interval=3",
 }
+# A phase lasts while a function is running, which is known by its name or by its code.
 PHASES = {
     "advance": "training",  # Lightning's loop, without its set-up
     score.__code__: "scoring",
@@ -62,7 +62,7 @@ PHASES = {
     write_curves.__code__: "curves write",
     RunFolder.write.__code__: "record write",
 }
-AFTER = {"training": "wrap-up", "scoring": "storing scores"}
+PHASE_AFTER = {"training": "wrap-up", "scoring": "storing scores"}
 ANY_TIME = "any time"
 LARGEST_DISK = 256 * 2**20
 FORK = multiprocessing.get_context("fork")
@@ -72,20 +72,29 @@ class Watch:
     """Counts the function calls and returns in each phase of a run, and does harm at one of them."""
 
     def __init__(self, moment: tuple[str, int] | None = None, harm: Callable[[], None] | None = None) -> None:
-        self.moment, self.harm = moment, harm
+        self.moment = moment  # a phase, and the number of the event in it at which to do harm
+        self.harm = harm
         self.counts: Counter[str] = Counter()
         self.stack: list[tuple[FrameType | None, str]] = [(None, "start-up")]
 
     def __call__(self, frame: FrameType, event: str, _: Any) -> None:
-        if event == "call" and (phase := self._phase(frame)):
-            self.stack.append((frame, phase))
-        elif event == "call" and frame.f_code is load_data.__code__:  # of the run after the one it needs
-            self.stack[0] = None, "start-up"
-        elif event == "return" and frame is self.stack[-1][0] and (ended := self.stack.pop()[1]) in AFTER:
-            self.stack[0] = None, AFTER[ended]
-        self.counts[phase := self.stack[-1][1]] += 1
+        if event == "call":
+            self._on_call(frame)
+        elif event == "return" and frame is self.stack[-1][0]:
+            _, ended = self.stack.pop()
+            if ended in PHASE_AFTER:
+                self.stack[0] = (None, PHASE_AFTER[ended])
+        _, phase = self.stack[-1]
+        self.counts[phase] += 1
         if self.harm and (phase, self.counts[phase]) == self.moment:
             self.harm()
+
+    def _on_call(self, frame: FrameType) -> None:
+        phase = self._phase(frame)
+        if phase:
+            self.stack.append((frame, phase))
+        elif frame.f_code is load_data.__code__:  # A run starts afresh after the run that it needs.
+            self.stack[0] = (None, "start-up")
 
     @staticmethod
     def _phase(frame: FrameType) -> str | None:
@@ -95,17 +104,19 @@ class Watch:
 
 
 def start(run: Run, watch: Watch | None = None, counts: Any = None) -> Any:
+    """Execute the run in a forked process, and return that. It puts the watch's counts in `counts`."""
+
     def work() -> None:
         sys.setprofile(watch)
         try:
             record = execute(run)
-        except OSError:  # not even the folder or the lock fitted on the disk
+        except OSError:  # Not even the folder or the lock fitted on the disk.
             sys.exit(1)
         finally:
             sys.setprofile(None)
         if watch and counts:
             counts.put(watch.counts)
-        sys.exit(record.status != "finished")
+        sys.exit(0 if record.status == "finished" else 1)
 
     process = FORK.Process(target=work)
     process.start()
@@ -118,49 +129,55 @@ def exit_code(process: Any) -> int:
 
 
 def results(runs_dir: Path) -> dict[str, Any]:
-    """All that the runs left. A draft or a checkpoint that stayed behind shows as a difference."""
+    """Read every file that the runs left, so that a stray draft or checkpoint shows as a difference."""
     found = {}
     for folder in (record.parent for record in runs_dir.glob("*/record.json")):
         for path in filter(Path.is_file, folder.rglob("*")):
             if path.name == "record.json":
                 content = RunFolder(folder).read().model_dump(include={"status", "metrics", "evaluations"})
+            elif path.name == "model.pt":
+                content = _exact(checkpoints.load(path))
             else:
-                content = _exact(checkpoints.load(path)) if path.name == "model.pt" else path.read_bytes()
+                content = path.read_bytes()
             found[str(path.relative_to(runs_dir))] = content
     return found
 
 
 def _exact(value: Any) -> Any:
+    """Turn a checkpoint's content into values that are equal only if their bits are."""
     if isinstance(value, dict):
         return {name: _exact(item) for name, item in value.items()}
     return (value.shape, value.numpy().tobytes()) if isinstance(value, torch.Tensor) else repr(value)
 
 
-@dataclass
 class Case:
-    name: str
-    run: Run
+    """One kind of run, with the results that it gives undisturbed and the length of each of its phases."""
 
-    def __post_init__(self) -> None:
-        """Run it undisturbed, here, which also does its imports for every fork. Then measure its phases."""
-        if (record := execute(self.run)).status != "finished":
+    def __init__(self, name: str, run: Run) -> None:
+        self.name = name
+        self.run = run
+        record = execute(run)  # Running it in this process also does its imports for every fork.
+        if record.status != "finished":
             sys.exit(f"{self.name}: {record.message}")
         self.expected = results(self.run.runs_dir)
         gc.freeze()
         self.clear()
-        counts, began = FORK.SimpleQueue(), time.monotonic()
+        counts = FORK.SimpleQueue()
+        began = time.monotonic()
         if exit_code(start(self.run, Watch(), counts)):
             sys.exit(f"{self.name} failed in a forked process")
-        self.counts, self.seconds = counts.get(), time.monotonic() - began
+        self.counts = counts.get()
+        self.seconds = time.monotonic() - began
 
     def clear(self) -> None:
         shutil.rmtree(self.run.runs_dir, ignore_errors=True)
 
     def moment(self, phase: str, chance: random.Random) -> tuple[str, int]:
+        """Draw one of the function calls in a phase."""
         return phase, chance.randint(1, self.counts[phase])
 
     def killed(self, phase: str, chance: random.Random) -> bool:
-        """Whether a process was killed before its run had finished."""
+        """Start the run and kill it in a phase. Return whether that happened before it had finished."""
         if phase == ANY_TIME:
             process = start(self.run)
             process.join(chance.uniform(0, self.seconds / 2))
@@ -171,10 +188,12 @@ class Case:
         return exit_code(process) == -signal.SIGKILL and not self.run.is_done()
 
     def ends_the_same(self, harm: str) -> bool:
+        """Resume the run, print a line on it, and return whether its results are the undisturbed ones."""
         paths = self.run.folder.checkpoints.glob("*.pt")
-        state = max((checkpoints.load(path)["global_step"] for path in paths), default=0)
-        left = "its model" if self.run.folder.model.exists() else f"step {state}"
-        code, found = exit_code(start(self.run)), results(self.run.runs_dir)
+        step = max((checkpoints.load(path)["global_step"] for path in paths), default=0)
+        left = "its model" if self.run.folder.model.exists() else f"step {step}"
+        code = exit_code(start(self.run))
+        found = results(self.run.runs_dir)
         differing = [name for name in {*found, *self.expected} if found.get(name) != self.expected.get(name)]
         verdict = f"DIFFERS: exit {code}, {differing}" if code or differing else "identical"
         print(f"{self.name:<11} {harm:<48} from {left:<10} {verdict}", flush=True)
@@ -182,15 +201,19 @@ class Case:
 
 
 def kill(case: Case, phase: str, chance: random.Random) -> bool:
+    """Kill the run in a phase, and sometimes again as it resumes. Return whether it ends the same."""
     phase = phase if phase in case.counts else ANY_TIME
     case.clear()
     while not case.killed(phase, chance):
         case.clear()
-    again = chance.random() < 0.3 and case.killed("start-up", chance)
-    return case.ends_the_same(f"killed in {phase}" + ", and on resuming" * again)
+    harm = f"killed in {phase}"
+    if chance.random() < 0.3 and case.killed("start-up", chance):
+        harm += ", and on resuming"
+    return case.ends_the_same(harm)
 
 
 def race(case: Case) -> bool:
+    """Start the run in two processes at once. Return whether it trained only once, and ends the same."""
     case.clear()
     codes = [exit_code(process) for process in [start(case.run), start(case.run)]]
     attempts = case.run.folder.read().provenance.attempts
@@ -198,7 +221,9 @@ def race(case: Case) -> bool:
 
 
 def fill_disk(case: Case, phase: str, chance: random.Random) -> bool:
-    phase, ballast = phase if phase in case.counts else "start-up", case.run.runs_dir.with_name("ballast")
+    """Fill the disk in a phase, so that the run fails. Return whether it ends the same once there is room."""
+    phase = phase if phase in case.counts else "start-up"
+    ballast = case.run.runs_dir.with_name("ballast")
 
     def fill() -> None:
         with suppress(OSError), ballast.open("wb", buffering=0) as file:
@@ -211,11 +236,13 @@ def fill_disk(case: Case, phase: str, chance: random.Random) -> bool:
         ballast.unlink(missing_ok=True)
         if failed:
             return case.ends_the_same(f"disk full in {phase}")
-        phase = chance.choice(list(case.counts))  # late in a run, the space that it frees lets it finish
+        phase = chance.choice(list(case.counts))  # Late in a run, the space that it frees lets it finish.
 
 
 def write_data() -> None:
-    chance, labels = np.random.default_rng(0), np.arange(240) % 6
+    """Write the small data files that the cases read."""
+    chance = np.random.default_rng(0)
+    labels = np.arange(240) % 6
     images = chance.integers(200, size=(6, 16, 16, 3))[labels] + chance.integers(50, size=(240, 16, 16, 3))
     x_train, x_test = np.split(images.astype("u1"), [180])
     np.savez("tints.npz", x_train=x_train, y_train=labels[:180], x_test=x_test, y_test=labels[180:])
@@ -233,10 +260,11 @@ def main() -> int:
     given = parser.parse_args()
     if given.full_disk and shutil.disk_usage(given.full_disk).total > LARGEST_DISK:
         parser.error(f"--full-disk must be a file system of at most {LARGEST_DISK >> 20} MiB")
-    threadpool_limits(1)  # a fork takes no threads with it
+    threadpool_limits(1)  # A fork takes no threads with it.
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    resume.CHECKPOINT_SECONDS, chance = 0, random.Random(given.seed)
+    resume.CHECKPOINT_SECONDS = 0
+    chance = random.Random(given.seed)
 
     with tempfile.TemporaryDirectory(dir=given.full_disk) as folder, chdir(folder):
         write_data()
@@ -247,19 +275,20 @@ def main() -> int:
                 cases.append(Case(name, Checker().check(plain(config))))
             cases[-1].clear()
         phases = [*sorted({phase for case in cases for phase in case.counts}), "training", ANY_TIME]
-        pairs = zip(itertools.cycle(cases), itertools.chain.from_iterable(_shuffles(phases, chance)))
+        pairs = zip(itertools.cycle(cases), _shuffled_forever(phases, chance))
+        disk_trials = 2 * len(cases) if given.full_disk else 0
         checks = {
             "kills": [kill(*next(pairs), chance) for _ in range(given.kills)],
             "races": [race(case) for case in cases],
-            "full disks": [fill_disk(*next(pairs), chance) for _ in cases * 2 * bool(given.full_disk)],
+            "full disks": [fill_disk(*next(pairs), chance) for _ in range(disk_trials)],
         }
     print("; ".join(f"{sum(passed)} of {len(passed)} {name}" for name, passed in checks.items()), "identical")
     return 0 if all(map(all, checks.values())) else 1
 
 
-def _shuffles(phases: list[str], chance: random.Random) -> Any:
+def _shuffled_forever(phases: list[str], chance: random.Random) -> Iterator[str]:
     while True:
-        yield chance.sample(phases, len(phases))
+        yield from chance.sample(phases, len(phases))
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ KillWait=5
 NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=16000
 PartitionName=tiny Nodes=ALL Default=YES State=UP
 """
-# A user's own class, which only the working folder has. It notes each step, and dawdles while asked to.
+# A user's own class, which only the working folder has. It logs each step, and is slow while asked to be.
 MODULE = """
 import os, pathlib, time
 from ebmlab.continual import ExperienceReplay
@@ -56,11 +56,12 @@ class Replay(ExperienceReplay):
             os.kill(os.getpid(), 9)
         with open(f"steps{batch.seed}", "a") as notes:
             print(batch.step, os.environ.get("SLURM_JOB_ID", "local"), os.getpid(), file=notes)
-        time.sleep(pathlib.Path(f"dawdle{batch.seed}").exists())
+        if pathlib.Path(f"slow{batch.seed}").exists():
+            time.sleep(1)
         return super().extend(batch)
 """
 STEPS = 150
-HEAD = f"""
+STUDY_START = f"""
 title: A study for a cluster
 base: [experiment=continual, data=file, data.path=tints.npz, experiment.tasks=3, energy=softmax_conv]
 columns: [{{name: accuracy, metric: accuracy}}, {{name: diversity, metric: diversity}}]
@@ -68,12 +69,12 @@ rows:
   - {{name: own, overrides: [loss=replay, loss._target_=mine.Replay, experiment.aware_steps={STEPS // 3}]}}
 """
 STUDIES = {
-    "sound": f"""{HEAD}
+    "sound": f"""{STUDY_START}
   - name: pretrained
     overrides: [energy=masked, "experiment.pretraining=['data=file','data.path=tints.npz']"]
 seeds: {{smoke: 2}}
 """,
-    "mortal": f"""{HEAD}
+    "mortal": f"""{STUDY_START}
   - {{name: dies, overrides: [loss=replay, loss._target_=mine.Replay, +loss.dies=true]}}
 seeds: {{smoke: 1}}
 """,
@@ -86,6 +87,7 @@ def output(*command: str) -> str:
 
 
 def until(condition: Callable[[], Any], what: str, seconds: float = 600) -> None:
+    """Wait for a condition, and fail the check if it does not come about in time."""
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
@@ -94,6 +96,7 @@ def until(condition: Callable[[], Any], what: str, seconds: float = 600) -> None
 
 
 def check(holds: bool, what: str) -> None:
+    """Print whether something holds, and end the script if it does not."""
     print(f"{'ok' if holds else 'FAILED'}: {what}", flush=True)
     if not holds:
         sys.exit(1)
@@ -101,6 +104,7 @@ def check(holds: bool, what: str) -> None:
 
 @contextmanager
 def running(*command: str, **options: Any) -> Iterator[subprocess.Popen]:
+    """Start a process, and terminate it when the block ends."""
     with subprocess.Popen(command, **options) as process:
         try:
             yield process
@@ -110,6 +114,7 @@ def running(*command: str, **options: Any) -> Iterator[subprocess.Popen]:
 
 @contextmanager
 def cluster(folder: Path) -> Iterator[None]:
+    """Run Slurm's daemons for as long as the block lasts, with their files in `folder`."""
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     # Without a second address, getaddrinfo takes the machine to have no IPv4.
     subprocess.run(["ip", "address", "add", "127.0.0.2/8", "dev", "lo"], check=True)
@@ -136,12 +141,13 @@ def queue_is_empty() -> bool:
 
 
 def reproduce(study: str, runs_dir: str, *words: str, **options: Any) -> Any:
+    """Return a context in which `ebmlab reproduce` runs the study at the smoke budget."""
     command = ["reproduce", study, "-cd", ".", "budget=smoke", "logger=csv", f"runs_dir={runs_dir}", *words]
     return running(sys.executable, "-m", "ebmlab", *command, stdout=subprocess.DEVNULL, **options)
 
 
 def steps(seed: int) -> list[list[str]]:
-    """Each step that the user's class has begun: its number, its job and its process."""
+    """Return the number, the job and the process of each step that the user's class has begun."""
     notes = Path(f"steps{seed}")
     return [line.split() for line in notes.read_text().splitlines()] if notes.exists() else []
 
@@ -151,8 +157,9 @@ def records(runs_dir: str) -> dict[str, Record]:
 
 
 def check_requeueing() -> None:
+    """Check that requeued jobs resume, and that the study then equals a local run of it."""
     for seed in (0, 1):
-        Path(f"dawdle{seed}").touch()
+        Path(f"slow{seed}").touch()
     # The second is the signal that Slurm sends shortly before a job's time is up.
     disturbances = (("scontrol", "requeue"), ("scancel", "--signal=USR2"))
     with reproduce("sound", "cluster", *ON_SLURM) as study:
@@ -161,7 +168,7 @@ def check_requeueing() -> None:
             subprocess.run([*disturbance, steps(seed)[0][1]], check=True)
         for seed in (0, 1):
             until(lambda seed=seed: len({process for *_, process in steps(seed)}) > 1, "the requeued job")
-            Path(f"dawdle{seed}").unlink()
+            Path(f"slow{seed}").unlink()
         check(study.wait() == 0, "the study finished on Slurm")
     for seed, disturbance in enumerate(disturbances):
         numbers, jobs, processes = zip(*steps(seed), strict=True)
@@ -176,7 +183,7 @@ def check_requeueing() -> None:
     check(starts[0].config["experiment"]["name"] == "pretraining", "the needed run went first")
     check(len(arrays) == 1 and len(starts) == 5, "the other four were one job array")
 
-    one_core = {min(os.sched_getaffinity(0))}  # as a job has
+    one_core = {min(os.sched_getaffinity(0))}  # A job has one core too.
     with reproduce("sound", "local", preexec_fn=lambda: os.sched_setaffinity(0, one_core)) as study:
         check(study.wait() == 0, "the study finished locally")
     tables = {Path(runs_dir, "reports/sound.csv").read_text() for runs_dir in ("cluster", "local")}
@@ -187,11 +194,12 @@ def check_requeueing() -> None:
     check(curves[0] == curves[1], "so are all curves")
 
 
-def check_losses() -> None:
+def check_failures() -> None:
+    """Check a wrong partition, a killed command, an interrupted command and a job that dies."""
     with reproduce("mortal", "lost", ON_SLURM[0], "hydra.launcher.partition=absent") as study:
         check(study.wait() == 2, "a wrong partition is bad input")
     Path("steps0").unlink(missing_ok=True)
-    Path("dawdle0").touch()
+    Path("slow0").touch()
     with reproduce("mortal", "lost", *ON_SLURM) as study:
         until(lambda: steps(0), "training")
         study.kill()
@@ -201,7 +209,7 @@ def check_losses() -> None:
         check(study.wait() == 130, "it can be interrupted")
     until(queue_is_empty, "an empty queue", 60)
     check(0 < len(steps(0)) < STEPS, f"that cancelled the job, after {len(steps(0))} steps")
-    Path("dawdle0").unlink()
+    Path("slow0").unlink()
     with reproduce("mortal", "lost", *ON_SLURM) as study:
         check(study.wait() == 1, "a job that dies gives exit code 1")
     statuses = sorted(record.status for record in records("lost").values())
@@ -209,6 +217,7 @@ def check_losses() -> None:
 
 
 def check_sweep() -> None:
+    """Check a plain sweep, in a folder whose name is hard on Hydra's parser and on shells."""
     folder = "lr=0.1 (é)"
     words = ("train", "-m", "seed=0,1", "experiment=bounds", "budget=smoke", f"runs_dir={folder}", *ON_SLURM)
     with running(sys.executable, "-m", "ebmlab", *words) as sweep:
@@ -217,7 +226,9 @@ def check_sweep() -> None:
 
 
 def write_inputs() -> None:
-    chance, labels = np.random.default_rng(0), np.arange(240) % 6
+    """Write the data, the user's module and the studies into the working folder."""
+    chance = np.random.default_rng(0)
+    labels = np.arange(240) % 6
     images = chance.integers(40, size=(6, 16, 16, 3))[labels] + chance.integers(200, size=(240, 16, 16, 3))
     x_train, x_test = np.split(images.astype("u1"), [180])
     np.savez("tints.npz", x_train=x_train, y_train=labels[:180], x_test=x_test, y_test=labels[180:])
@@ -231,12 +242,12 @@ def main() -> None:
     if "--inside" not in sys.argv:
         os.execvp("unshare", ["unshare", "--net", sys.executable, __file__, "--inside"])
     if output("ip", "-oneline", "link", "show", "up"):
-        sys.exit("this is no fresh network namespace")
+        sys.exit("This is not a fresh network namespace. Run the script without --inside.")
     os.environ["EBMLAB_OFFLINE"] = "1"
     with tempfile.TemporaryDirectory() as folder, chdir(folder), cluster(Path(folder)):
         write_inputs()
         check_requeueing()
-        check_losses()
+        check_failures()
         check_sweep()
 
 

@@ -1,3 +1,5 @@
+"""How scripts/check_gpu.py stops, resumes and reports, with made-up stages."""
+
 import pytest
 
 from scripts import check_gpu
