@@ -12,7 +12,7 @@ from rich.filesize import decimal
 
 from ebmlab.errors import InputError
 from ebmlab.reports.console import make_console
-from ebmlab.store.index import IndexedRun, folder_and_filters, index_runs
+from ebmlab.store.index import IndexedRun, entries, folder_and_filters
 from ebmlab.store.listing import aligned, printable
 from ebmlab.store.records import RunFolder
 from ebmlab.store.reservations import remove_stale_reservations, reserved_folders
@@ -29,7 +29,7 @@ def clean(words: Sequence[str], delete: bool, replaced: bool = False, in_studies
         raise InputError(f"{runs_dir} is not a folder")
     if in_studies and not filters:
         raise InputError("--in-studies needs a filter that selects the runs, such as study=NAME")
-    everything = [run for run in index_runs(runs_dir) if not run.folder.name.startswith(DELETING)]
+    everything = [run for run in entries(runs_dir) if not run.folder.name.startswith(DELETING)]
     decisions = decide(everything, runs_dir, Selection(filters, replaced, in_studies))
     runs = [run for run in everything if run.folder in decisions]
     sizes = {run.folder: _size(run.folder) for run in runs}

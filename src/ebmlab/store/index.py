@@ -107,7 +107,7 @@ def id_in(folder_name: str) -> str:
     return folder_name.rpartition("_")[2]
 
 
-def index_runs(runs_dir: Path) -> list[IndexedRun]:
+def entries(runs_dir: Path) -> list[IndexedRun]:
     """Return the runs that lie directly in a runs folder, in the order of their names. Nothing is written."""
     if runs_dir.exists() and not runs_dir.is_dir():
         raise InputError(f"{runs_dir} is not a folder")
@@ -226,7 +226,7 @@ def runs_table(runs_dir: str | Path = "runs", *, pilots: bool = False) -> "panda
     folder = Path(runs_dir).expanduser()
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
-    runs = [run for run in index_runs(folder) if pilots or not run.is_pilot]
+    runs = [run for run in entries(folder) if pilots or not run.is_pilot]
     other_keys = sorted({key for run in runs for key in run.facts} - set(MAIN_KEYS))
     taken = {*MAIN_KEYS, *other_keys, "loss", "message", "folder"}
     column_of = {name: f"metrics.{name}" if name in taken else name for run in runs for name in run.metrics}

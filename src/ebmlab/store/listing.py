@@ -9,7 +9,7 @@ from typing import Any
 
 from ebmlab.errors import InputError
 from ebmlab.reports.console import make_console
-from ebmlab.store.index import MAIN_KEYS, Filter, IndexedRun, folder_and_filters, index_runs, matching
+from ebmlab.store.index import MAIN_KEYS, Filter, IndexedRun, entries, folder_and_filters, matching
 from ebmlab.store.varying import value_order, varying_settings
 
 GROUPS = (
@@ -59,7 +59,7 @@ def _options_in(folder: Path) -> list[str]:
 
 def _describe_runs(runs_dir: Path, filters: Sequence[Filter]) -> Iterator[str]:
     """Yield a summary, and then a table for each experiment and budget."""
-    everything = index_runs(runs_dir)
+    everything = entries(runs_dir)
     matched = matching(everything, filters)
     asks_for_pilots = any(key == "pilot" for key, _ in filters)
     # A pilot that has no result is shown, because it is the reason why other runs have not started.
