@@ -1,4 +1,4 @@
-# Any experiment will do: ebmlab reproduce beta experiment=multilabel
+# This study works with any experiment, as in: ebmlab reproduce beta experiment=multilabel
 title: "Does diversity help? Five regularisers on experiment=${experiment.name}, from no effect to harm"
 base: [experiment=toy]
 seeds: {smoke: 1, quick: 3, standard: 10, paper: 10}
@@ -10,7 +10,7 @@ rows:
   - {name: Decorrelation, overrides: [regulariser=decorrelation], by_column: *plain}
   - {name: Variance-covariance, overrides: [regulariser=variance_covariance], by_column: *plain}
 
-# With no metric named, a column shows the experiment's first.
+# A column that names no metric shows the experiment's first.
 columns:
   - {name: Negative β (ratio 0.1), gradient_ratio: -0.1}
   - {name: β = 0, overrides: [beta=0]}

@@ -20,7 +20,7 @@ published:
     SPEN: {yeast: 79.99, scene: 91.24, mediamill: 96.68, birds: 91.41, emotions: 79.35, cal500: 86.25}
     Input-concave SPEN: {yeast: 80.00, scene: 90.64, mediamill: 96.95, birds: 91.77, emotions: 79.73, cal500: 86.35}
 
-# One for each published difference that is positive.
+# There is a claim for each published difference that is positive.
 claims:
   - {row: Pairwise, baseline: "Unary, ReLU network", column: yeast, by: 0.16}
   - {row: Pairwise, baseline: "Unary, ReLU network", column: scene, by: 0.23}

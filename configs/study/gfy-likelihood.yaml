@@ -17,7 +17,7 @@ columns:
   - {name: emotions, metric: accuracy, overrides: *emotions}
   - {name: synthetic Bayes exact, metric: bayes_subset_accuracy, overrides: *count}
 
-# Ours, not the paper's.
+# What is claimed here is ours, and not the paper's.
 claims:
   - {row: "Pairwise, likelihood", baseline: "Unary, likelihood", column: synthetic exact, by: 0}
   - {row: "Pairwise, likelihood", baseline: "Unary, likelihood", column: scene exact, by: 0}

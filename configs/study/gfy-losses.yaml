@@ -18,7 +18,7 @@ published:
     Generalized perceptron: {yeast: 68.36, scene: 89.33, mediamill: 93.24, birds: 88.92, emotions: 66.34, cal500: 80.11}
     Generalized Fenchel-Young: {yeast: 80.19, scene: 91.58, mediamill: 96.95, birds: 91.55, emotions: 80.56, cal500: 85.73}
 
-# One for each published difference that is positive.
+# There is a claim for each published difference that is positive.
 claims:
   - {row: Generalized Fenchel-Young, baseline: Energy, column: yeast, by: 37.84}
   - {row: Generalized Fenchel-Young, baseline: Energy, column: scene, by: 58.56}

@@ -36,9 +36,9 @@ published:
   values:
     Unary: {yeast: 80.03, scene: 91.35, emotions: 79.79}
     Pairwise: {yeast: 80.19, scene: 91.58, emotions: 80.56}
-  metrics: {yeast: [], scene: [], emotions: []}  # they are of a fixed split, with fewer training rows
+  metrics: {yeast: [], scene: [], emotions: []}  # The paper's figures are for a fixed split, with fewer training rows.
 
-# The published gains on the sets that we have, and the positive control.
+# The claims are the published gains on the data sets that we have, and a positive control.
 claims:
   - {row: Pairwise, baseline: Unary, column: yeast, by: 0.16}
   - {row: Pairwise, baseline: Unary, column: scene, by: 0.23}

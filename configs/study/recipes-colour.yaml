@@ -11,12 +11,12 @@ rows:
     overrides:
       - recipe=fast
       - experiment.steps='${by_budget:180000,{standard:45000,quick:8000,smoke:12}}'
-      - experiment.epoch_steps='${by_budget:1872,{standard:468,quick:468,smoke:6}}'  # or the rate would decay to nothing
+      - experiment.epoch_steps='${by_budget:1872,{standard:468,quick:468,smoke:6}}'  # Otherwise the learning rate would decay to nothing.
       - evaluation.step_choices='${by_budget:[24,28,32,36,40,48,64],{smoke:[2,4]}}'
   - name: recipe=stable_colour
     overrides:
       - recipe=stable_colour
-      - energy.blur='${by_budget:${loss.blur},{smoke:10.0}}'  # or an untrained energy draws one image
+      - energy.blur='${by_budget:${loss.blur},{smoke:10.0}}'  # Otherwise an untrained energy draws only one image.
       - evaluation.step_choices='${by_budget:[44,48,56],{smoke:[2,4]}}'
 
 columns:

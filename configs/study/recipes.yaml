@@ -4,7 +4,7 @@ base:
   - experiment.snapshots='${by_budget:6,{smoke:2}}'
   - evaluation.snapshot_samples='${by_budget:1000,{quick:256,smoke:80}}'
   - evaluation.long_samples='${by_budget:1000,{quick:256,smoke:80}}'
-  # The shorter budgets spare the download.
+  # The shorter budgets leave CIFAR-10 out, to spare its download.
   - evaluation.ood='${by_budget:cifar10,{quick:null,smoke:null}}'
 seeds: {smoke: 1, quick: 3, standard: 3, paper: 3}
 
@@ -12,7 +12,7 @@ rows:
   - name: The paper's recipe
     overrides:
       - experiment.steps='${by_budget:2808,{quick:468,smoke:4}}'
-      # Spelt out, as `quick` would change them.
+      # These are spelt out, because budget=quick would change them.
       - experiment.batch_size=128
       - experiment.learning_rate=1e-4
       - experiment.restart_rate=0.05

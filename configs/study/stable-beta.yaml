@@ -3,7 +3,7 @@ base:
   - experiment=mnist
   - recipe=stable
   - experiment.steps='${by_budget:12000,{quick:800,smoke:12}}'
-  - energy.blur='${by_budget:${loss.blur},{smoke:10.0}}'  # or an untrained energy draws one image
+  - energy.blur='${by_budget:${loss.blur},{smoke:10.0}}'  # Otherwise an untrained energy draws only one image.
   - evaluation.long_samples='${by_budget:1000,{quick:128,smoke:80}}'
 seeds: {smoke: 1, quick: 3, standard: 3, paper: 3}
 
@@ -22,7 +22,7 @@ columns:
   - {name: Diversity ϑ, metric: diversity}
   - {name: Gradient ratio, metric: gradient_ratio}
 
-# Ours, not the paper's.
+# What is claimed here is ours, and not the paper's.
 claims:
   - {row: β = 1e-9, baseline: EBM, column: FID, by: 0}
 

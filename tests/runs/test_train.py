@@ -1,12 +1,40 @@
 import json
+from pathlib import Path
 
 import pytest
 import wandb
+import yaml
 
 import ebmlab
 from ebmlab.runs.provenance import source_state
 
 SMOKE = "train budget=smoke data=digits"
+TOY = "train experiment=toy budget=smoke logger=csv"
+EXPERIMENTS = sorted(path.stem for path in (Path(__file__).parents[2] / "configs/experiment").glob("*.yaml"))
+LISTENER = """
+    from hydra.experimental.callback import Callback
+
+    heard = []
+
+    class Listener(Callback):
+        def on_run_start(self, config, **_):
+            heard.append("run")
+
+        def on_multirun_start(self, config, **_):
+            heard.append("sweep")
+
+        def on_job_start(self, config, *, task_function, **_):
+            heard.append(config.seed)
+
+        def on_job_end(self, config, job_return, **_):
+            heard.append(job_return.return_value.partition(":")[0])
+
+        def on_run_end(self, config, **_):
+            heard.append("end of run")
+
+        def on_multirun_end(self, config, **_):
+            heard.append("end of sweep")
+"""
 
 
 def records(workspace):
@@ -101,6 +129,124 @@ def test_cfg_shows_the_config_and_trains_nothing(command, workspace):
     result = command("train budget=paper --cfg job --resolve -p sampler")
     assert (result.code, "steps: 60" in result.out) == (0, True)
     assert not list(workspace.iterdir())
+
+
+@pytest.mark.parametrize("experiment", EXPERIMENTS)
+def test_cfg_resolves_every_experiment(command, experiment):
+    result = command(f"train experiment={experiment} budget=paper --cfg job --resolve")
+    assert (result.code, "${" in result.out) == (0, False)
+    config = yaml.safe_load(result.out)
+    assert (config["budget"], "hydra" in config, "choices" in config) == ("paper", False, False)
+    if experiment in ("multilabel", "imitation"):  # A resolver gives these as lists.
+        assert len(config["experiment"]["l2_penalties"]) == 5
+
+
+@pytest.mark.parametrize("resolve", ["", "--resolve"])
+def test_cfg_shows_hydras_part_or_both(command, resolve):
+    assert list(yaml.safe_load(command(TOY, "--cfg hydra", resolve).out)) == ["hydra"]
+    both = yaml.safe_load(command(TOY, "-m beta=1,2 --cfg all", resolve).out)
+    assert (both["beta"], both["hydra"]["run"]["dir"]) == (1, ".")
+    assert (both["experiment"]["steps"] == 8) == bool(resolve)
+
+
+@pytest.mark.parametrize(
+    ("words", "value"),
+    [
+        ("--cfg job --resolve -p experiment.adam_betas", [0.5, 0.99]),
+        ("--cfg job --resolve -p experiment.steps", 8),
+        ("--cfg job -p init_from", None),
+        ("--cfg job -p tag tag=1e3", "1e3"),
+        ("--cfg job -p data_dir", "${default_data_dir:}"),
+        ("--cfg job -p experiment.steps", "${by_budget:3000,{quick:700,smoke:8}}"),
+        ("--cfg hydra -p hydra.run", {"dir": "."}),
+    ],
+)
+def test_cfg_shows_one_package(command, words, value):
+    result = command(TOY, words)
+    assert (result.code, yaml.safe_load(result.out)) == (0, value)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--cfg job -p nope", "no package nope"),
+        ("--resolve", "go with --cfg"),
+        ("--info nope", "invalid choice"),
+    ],
+)
+def test_what_cannot_be_shown_is_refused(command, words, cause):
+    result = command(TOY, words)
+    assert (result.code, cause in result.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("topic", "text"),
+    [
+        ("", "Installed Hydra Plugins"),
+        ("config", "name: toy"),
+        ("defaults", "energy/small_mlp"),
+        ("defaults-tree", "experiment: toy"),
+        ("plugins", "BasicLauncher"),
+        ("searchpath", "pkg://ebmlab.configs"),
+    ],
+)
+def test_info_shows_what_hydra_knows(command, workspace, topic, text):
+    result = command(TOY, "--info", topic)
+    assert (result.code, text in result.out) == (0, True)
+    assert not list(workspace.iterdir())
+
+
+@pytest.fixture
+def unreported(monkeypatch):
+    """Drawing would take most of the time."""
+    monkeypatch.setattr("ebmlab.reports.report.report_sweep", lambda *_: [])
+
+
+def test_a_sweep_in_yaml_runs_and_the_command_line_wins_over_it(command, workspace, unreported):
+    Path("experiment").mkdir()
+    Path("experiment/swept.yaml").write_text(
+        "# @package _global_\ndefaults: [toy]\nhydra:\n  mode: MULTIRUN\n"
+        "  sweeper: {params: {seed: '0,1', beta: '1e-9', tag: '1e3', experiment.clip_norm: null}}\n"
+    )
+
+    def configs(more):
+        assert command("train -cd . experiment=swept budget=smoke logger=csv", more).code == 0
+        return {(r["config"]["seed"], r["config"]["beta"], r["config"]["tag"]) for r in records(workspace)}
+
+    first = configs("")
+    assert first == {(0, 1e-9, "1e3"), (1, 1e-9, "1e3")}
+    assert configs("seed=2 gradient_ratio=0") - first == {(2, 0, "1e3")}
+
+
+def test_hydras_callbacks_hear_of_a_run_and_of_each_job_of_a_sweep(command, user_module, unreported):
+    user_module(LISTENER)
+    listening = f"{TOY} +hydra.callbacks.mine._target_=mine.Listener"
+    assert command(listening).code == command(listening, "-m seed=1,2").code == 0
+    from mine import heard
+
+    assert heard == [
+        "run",
+        0,
+        "finished",
+        "end of run",
+        "sweep",
+        1,
+        "finished",
+        2,
+        "finished",
+        "end of sweep",
+    ]
+
+
+def test_a_key_given_twice_is_noted_and_a_failed_report_leaves_the_exit_code(command, workspace, monkeypatch):
+    def fail(*_):
+        raise OSError("the disk is full")
+
+    monkeypatch.setattr("ebmlab.reports.report.report_sweep", fail)
+    result = command(TOY, "-m seed=1 seed=2")
+    assert (result.code, [record["config"]["seed"] for record in records(workspace)]) == (0, [2])
+    assert "note: seed=2 replaces the earlier seed=1" in result.err
+    assert "warning: the sweep's report failed: OSError: the disk is full" in result.err
 
 
 def test_a_copy_installed_from_git_records_its_commit(tmp_path, monkeypatch):

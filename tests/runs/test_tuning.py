@@ -1,5 +1,6 @@
 import csv
 import importlib.util
+import json
 import math
 import shlex
 import signal
@@ -291,3 +292,47 @@ def test_a_trial_is_the_same_whatever_the_test_data(plan, small_files, experimen
         found.append(execute(plan(*words, base=())))
     assert found[0].id != found[1].id
     assert found[0].metrics == found[1].metrics != {}
+
+
+@pytest.mark.slow
+def test_a_search_over_the_gradient_ratio_has_one_pilot_and_resumes(command, unreported):
+    words = f"{TOY} gradient_ratio=tag(log,interval(1e-5,1e-3))"
+    assert command(words, "hydra.sweeper.n_trials=1").code == 0
+    assert "2 trials, 1 done" in command(words, "hydra.sweeper.n_trials=2").err
+    (search,) = searches()
+    assert (len(search.pilots), len(list(Path("runs").glob("*/record.json")))) == (1, 3)
+    for cell, settings in zip(search.cells, trials(search), strict=True):
+        record = RunFolder(Path("runs", cell.runs[0].folder)).read()
+        assert record.metrics["gradient_ratio"] == pytest.approx(float(settings["gradient_ratio"]), rel=0.4)
+
+    result = command(TOY, "gradient_ratio=1e-4 experiment.learning_rate=1000,0.01")
+    assert (result.code, "refused: β cannot be chosen" in result.err) == (0, True)
+
+
+@pytest.mark.slow
+def test_metrics_that_are_known_only_after_training_can_be_searched_and_studied(command, user_module):
+    late = SOURCE.replace(
+        "        def test_step(",
+        "        def on_validation_epoch_end(self):\n"
+        "            assert self.global_step == 2\n\n"
+        "        def test_step(",
+    )
+    user_module(late)
+    own = OWN.replace(
+        "max_steps=1", "max_steps=2 +trainer.num_sanity_val_steps=0 +trainer.check_val_every_n_epoch=2"
+    )
+    words = f"{own} +experiment.x=1,3"
+    assert "known only after training" in command(words).err
+    result = command(words, "hydra.sweeper.metric=val/error runs_dir=typo")
+    assert (result.code, "one of: " in result.err, len(trained())) == (2, True, 2)
+    assert command(words, "hydra.sweeper.metric=val/loss").code == 0
+    assert searches()[0].study.rows[0].overrides == ["+experiment.x=3"]
+
+    base = [*own.split()[3:], "++evaluation.split=validation", "+experiment.x=5"]
+    study = {"title": "Late", "base": base, "seeds": {"quick": 1}, "rows": [{"name": "a"}]}
+    Path("study").mkdir()
+    Path("study/late.yaml").write_text(json.dumps(study | {"columns": [{"name": "b"}]}))
+    assert "needs a metric" in command("reproduce late -cd . hydra/launcher=basic").err
+    assert command("reproduce late -cd . hydra/launcher=basic +study.columns.0.metric=closeness").code == 0
+    (cell,) = csv.DictReader(Path("runs/reports/late.csv").read_text().splitlines())
+    assert float(cell["mean"]) == -2

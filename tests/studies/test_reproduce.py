@@ -81,6 +81,7 @@ def test_table1_goes_on_after_an_interruption_and_then_trains_nothing(command, w
     for expected in (title, "FID (digits)", "Placebo", "No verdict", "The effect is"):
         assert expected in " ".join(result.out.split())
     assert "0.01085" not in result.out
+    assert "finished: Placebo, seed 1 (mnist_smoke_beta0_seed1_" in result.err
     assert max(len(line) for line in result.out.splitlines()) <= 100
     page = (workspace / "runs/reports/index.html").read_text("utf-8")
     assert all(expected in page for expected in ("0.01085 ± 0.00037", "ln 2", "sampler.steps=4 (60)"))

@@ -6,6 +6,7 @@ from ebmlab.cli.arguments import add_overrides
 from ebmlab.errors import InputError
 
 HELP = "train one run, or a sweep with -m"
+INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -13,7 +14,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-c", "--cfg", choices=["job", "hydra", "all"], help="show the config, and stop")
     parser.add_argument("--resolve", action="store_true", help="with --cfg: resolve interpolations")
     parser.add_argument("-p", "--package", help="with --cfg: show only this package")
-    parser.add_argument("-i", "--info", nargs="?", const="all", help="show Hydra's information, and stop")
+    parser.add_argument(
+        "-i", "--info", nargs="?", const="all", choices=INFO_TOPICS, help="show Hydra's information, and stop"
+    )
     add_overrides(parser)
 
 

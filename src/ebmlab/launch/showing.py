@@ -1,6 +1,7 @@
 """`ebmlab train --cfg` and `--info`, which show a config and train nothing."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
@@ -24,13 +25,17 @@ def show_config(
     del values["choices"]
     if part == "job":
         del values["hydra"]
-    selected = OmegaConf.create({"hydra": values["hydra"]} if part == "hydra" else values)
+    selected: Any = {"hydra": values["hydra"]} if part == "hydra" else values
     if package and package != "_global_":
-        selected = OmegaConf.select(selected, package)
-        if selected is None:
-            raise InputError(f"the config has no package {package}")
+        for name in package.split("."):
+            if not isinstance(selected, dict) or name not in selected:
+                raise InputError(f"the config has no package {package}")
+            selected = selected[name]
         print(f"# @package {package}")
-    print(OmegaConf.to_yaml(selected) if OmegaConf.is_config(selected) else f"{selected}\n", end="")
+    if isinstance(selected, dict | list):
+        print(OmegaConf.to_yaml(selected), end="")
+    else:
+        print(OmegaConf.to_yaml([selected]).removeprefix("- "), end="")  # It takes only containers.
     return 0
 
 
@@ -39,5 +44,6 @@ def show_info(overrides: Sequence[str], config_dir: str | None, topic: str) -> i
     with search_path(config_dir), explained():
         hydra = GlobalHydra.instance().hydra
         assert hydra
-        hydra.show_info(topic, config_name="config", overrides=as_typed(first_job(overrides, multirun=True)))
+        job = as_typed(["hydra.job.name=ebmlab", *first_job(overrides, multirun=True)])
+        hydra.show_info(topic, config_name="config", overrides=job)
     return 0

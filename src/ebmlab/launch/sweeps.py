@@ -186,15 +186,16 @@ def _data_of(run: Run) -> str:
 
 
 def _report(runs: Sequence[Run], console: Console) -> None:
-    """Show the sweep's tables. The runs' records are safe by now, so a failure here is only a warning."""
+    """Print and log the sweep's tables. The records are safe by now, so a failure is only a warning."""
     run_ids: dict[Path, list[str]] = defaultdict(list)
     for run in runs:
         run_ids[run.runs_dir].append(run.id)
     for runs_dir, ids in run_ids.items():
         try:
             from ebmlab.reports.report import report_sweep  # It imports Matplotlib, which takes a while.
+            from ebmlab.tracking.studies import log_sweep
 
-            report_sweep(runs_dir, ids)
+            log_sweep(report_sweep(runs_dir, ids), runs_dir, runs[0].config["logger"])
         except Exception as error:
             console.print(f"warning: the sweep's report failed: {type(error).__name__}: {error}")
 

@@ -19,6 +19,7 @@ from ebmlab.store.manifests import Manifest
 from ebmlab.studies.auto_seeds import with_more_seeds
 from ebmlab.studies.definition import StudyRequest, load_study
 from ebmlab.studies.expansion import expand
+from ebmlab.studies.power import out_of_reach
 
 
 def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs: int | None) -> int:
@@ -49,7 +50,7 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
             manifest, runs = _expand_after_pilots(this_round, config_dir, command, engine, console)
             _store(manifest, runs_dir, console)
             if this_round is request:
-                _introduce(request, manifest, console)
+                _introduce(request, manifest, runs_dir, console)
             engine.run([run for run in runs if run.key not in tried], console)
             tried |= {run.key for run in runs}
             this_round = with_more_seeds(this_round, manifest, runs_dir, console)
@@ -82,10 +83,12 @@ def _store(manifest: Manifest, runs_dir: Path, console: Console) -> None:
     manifest.write(manifest.path(runs_dir))
 
 
-def _introduce(request: StudyRequest, manifest: Manifest, console: Console) -> None:
+def _introduce(request: StudyRequest, manifest: Manifest, runs_dir: Path, console: Console) -> None:
     """Say what the user should know before spending time on training."""
     for note in request.notes:
         console.print(note)
     data_dir = request.first_config["data_dir"]
     for stand_in in manifest.stand_ins:
         console.print(f"warning: using {stand_in}, which is neither in {data_dir} nor downloadable")
+    for line in out_of_reach(manifest, runs_dir):
+        console.print(line)

@@ -1,4 +1,4 @@
-"""The settings that a search may try, from Hydra's sweep syntax, and Optuna's choice of the next ones."""
+"""Reading a search space from Hydra's sweep syntax, and asking Optuna for the next settings to try."""
 
 import itertools
 import math
@@ -17,7 +17,7 @@ try:
     from optuna.distributions import (
         BaseDistribution,
         CategoricalDistribution,
-        FloatDistribution,  # which Optuna 2, the one that Hydra's own plugin installs, lacks
+        FloatDistribution,  # Optuna 2, which Hydra's own plugin installs, lacks this.
         IntDistribution,
     )
 except ImportError:
@@ -27,29 +27,35 @@ except ImportError:
 
 Settings = tuple[str, ...]  # an override for each dimension
 MAX_VALUES = 10_000
-RESOLUTION = 1e-3  # of an interval: a value keeps only the digits that this needs
-EDGE = 0.05  # the share of an interval that counts as its end
-GUIDED_DRAWS, MAX_DRAWS = 3, 1000  # for settings that have not been tried
+RESOLUTION = 1e-3  # A drawn value is rounded by at most this share of its interval.
+EDGE = 0.05  # A value is near an end if it lies within this share of the interval.
+# A draw that repeats a trial is made again. After the first few, it is random and no longer guided.
+GUIDED_DRAWS = 3
+MAX_DRAWS = 1000
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
 @dataclass(frozen=True)
 class Dimension:
-    """One swept key. It has either `values`, or an interval from `low` to `high`."""
+    """Describes one swept key, which has either `values` or an interval from `low` to `high`."""
 
-    head: str  # the key, with any +
+    head: str  # the key, with any + before it
     values: tuple[str, ...] = ()
-    ordered: bool = True
-    low: float = 0  # an int, if only whole numbers are meant
+    ordered: bool = True  # It is false for a choice, and true for a range or an interval.
+    low: float = 0  # The ends are ints if only whole numbers are meant.
     high: float = 0
     log: bool = False
 
     @classmethod
     def of(cls, override: Override) -> "Dimension":
-        head, line, sweep = override.get_key_element(), override.input_line, override.value()
+        """Read a sweep such as `a,b,c`, `range(1,9)` or `tag(log,interval(1e-5,1))`."""
+        head = override.get_key_element()
+        line = override.input_line
+        sweep = override.value()
         tags = set(getattr(sweep, "tags", ()))
-        if tags - ({"log"} if isinstance(sweep, IntervalSweep) else set()):
+        allowed_tags = {"log"} if isinstance(sweep, IntervalSweep) else set()
+        if tags - allowed_tags:
             raise InputError(f"{line}: the only tag is log, on an interval, as in tag(log,interval(1e-5,1))")
         if not isinstance(sweep, IntervalSweep):
             values = list(itertools.islice(override.sweep_string_iterator(), MAX_VALUES + 1))
@@ -71,11 +77,14 @@ class Dimension:
 
     @property
     def size(self) -> float:
-        return len(self.values) or (self.high - self.low + 1 if isinstance(self.low, int) else math.inf)
+        """Return how many values it has, which is infinite for an interval of real numbers."""
+        if self.values:
+            return len(self.values)
+        return self.high - self.low + 1 if isinstance(self.low, int) else math.inf
 
     @property
     def distribution(self) -> BaseDistribution:
-        """Over the number itself, or else over the places in `values`."""
+        """Return what Optuna draws from: the indices of `values`, or else the interval itself."""
         if not self.ordered:
             return CategoricalDistribution(range(len(self.values)))
         if self.values:
@@ -85,23 +94,38 @@ class Dimension:
         return FloatDistribution(self.low, self.high, self.log)
 
     def line(self, drawn: float) -> str:
-        """The override for a draw of `distribution`."""
-        if self.values or isinstance(drawn, int):
-            return f"{self.head}={self.values[int(drawn)] if self.values else drawn}"
-        slack = RESOLUTION * min(self.high - self.low, 5 * drawn if self.log else math.inf)
-        rounded = (float(f"{drawn:.{digits}g}") for digits in range(3, 17))
-        fitting = (x for x in rounded if self.low < x < self.high and abs(x - drawn) <= slack)
-        return f"{self.head}={next(fitting, drawn)!r}"
+        """Return the override for a draw from `distribution`."""
+        if self.values:
+            return f"{self.head}={self.values[int(drawn)]}"
+        if isinstance(drawn, int):
+            return f"{self.head}={drawn}"
+        return f"{self.head}={self._rounded(drawn)!r}"
+
+    def _rounded(self, drawn: float) -> float:
+        """Round to the fewest digits, from three up, that keep the value close and inside the interval."""
+        slack = RESOLUTION * (self.high - self.low)
+        if self.log:  # Three digits change a number by at most five thousandths of itself.
+            slack = min(slack, RESOLUTION * (5 * drawn))
+        for digits in range(3, 17):
+            rounded = float(f"{drawn:.{digits}g}")
+            if self.low < rounded < self.high and abs(rounded - drawn) <= slack:
+                return rounded
+        return drawn
 
     def drawn(self, line: str) -> float:
+        """Return the draw that an override stands for. This is the inverse of `line`."""
         text = line.partition("=")[2]
         return self.values.index(text) if self.values else type(self.low)(text)
 
     def extremes(self) -> list[str]:
-        """What to check in advance: each choice, or both ends. A real interval's own ends are never drawn."""
+        """Return the overrides to check before the search: every choice, or both ends.
+
+        The very ends of an interval of real numbers are never drawn, so values just inside stand for them.
+        """
+        if not self.ordered:
+            return [self.line(index) for index in range(len(self.values))]
         if self.values:
-            places = range(len(self.values))
-            return list(map(self.line, sorted({0, places[-1]}) if self.ordered else places))
+            return [self.line(index) for index in sorted({0, len(self.values) - 1})]
         if isinstance(self.low, int):
             return [self.line(self.low), self.line(self.high)]
         low, high = np.log([self.low, self.high]) if self.log else (self.low, self.high)
@@ -109,6 +133,7 @@ class Dimension:
         return [self.line(math.exp(place) if self.log else place) for place in inside]
 
     def at_an_end(self, line: str) -> bool:
+        """Return whether the override's value is near an end of the interval."""
         if self.values:
             return False
         numbers = [self.low, self.drawn(line), self.high]
@@ -117,20 +142,30 @@ class Dimension:
 
 
 def extremes(space: Sequence[Dimension]) -> list[Settings]:
-    """Each dimension's extremes, while the others stay at their first."""
+    """Return settings that take each dimension to its extremes, while the others keep their first value."""
     lines = [dimension.extremes() for dimension in space]
     first = tuple(own[0] for own in lines)
-    return list(dict.fromkeys((*first[:i], x, *first[i + 1 :]) for i, own in enumerate(lines) for x in own))
+    found = [(*first[:index], line, *first[index + 1 :]) for index, own in enumerate(lines) for line in own]
+    return list(dict.fromkeys(found))
 
 
 def suggest(
     space: Sequence[Dimension], losses: Mapping[Settings, float], count: int, seed: int, random_trials: int
 ) -> list[Settings]:
-    """Up to `count` new settings. They are a function of the arguments, so a search needs no other state.
+    """Return up to `count` settings that have not been tried.
 
-    A lost trial has an infinite loss: Optuna would pass over a failed one, and come back to its region.
+    They depend only on the arguments, so a search needs to store nothing but its trials.
+
+    Args:
+        space: The swept keys.
+        losses: The loss of each earlier trial. It is infinite for one that has no score, because Optuna
+            would ignore a trial that is marked as failed, and so come back to its region.
+        count: How many settings are wanted.
+        seed: The seed of the draws.
+        random_trials: How many trials are drawn at random, before the losses guide the draws.
     """
-    study, distributions = optuna.create_study(), {d.head: d.distribution for d in space}
+    study = optuna.create_study()
+    distributions = {d.head: d.distribution for d in space}
     for settings, loss in losses.items():
         params = {d.head: d.drawn(line) for d, line in zip(space, settings, strict=True)}
         study.add_trial(optuna.create_trial(params=params, distributions=distributions, value=loss))
@@ -138,13 +173,7 @@ def suggest(
     for number in range(len(losses), len(losses) + count):
         for draw in range(MAX_DRAWS):
             state = int(np.random.SeedSequence([seed, number, draw]).generate_state(1)[0])
-            # With constant_liar, the trials of one batch keep apart. Optuna 4 calls it experimental.
-            with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-                study.sampler = (
-                    optuna.samplers.TPESampler(seed=state, n_startup_trials=random_trials, constant_liar=True)
-                    if draw < GUIDED_DRAWS
-                    else optuna.samplers.RandomSampler(state)
-                )
+            study.sampler = _sampler(state, random_trials, guided=draw < GUIDED_DRAWS)
             trial = study.ask(distributions)
             settings = tuple(d.line(trial.params[d.head]) for d in space)
             if settings not in losses and settings not in found:
@@ -152,3 +181,11 @@ def suggest(
                 break
             study.tell(trial, state=optuna.trial.TrialState.FAIL)
     return found
+
+
+def _sampler(seed: int, random_trials: int, guided: bool) -> optuna.samplers.BaseSampler:
+    if not guided:
+        return optuna.samplers.RandomSampler(seed)
+    # With constant_liar, the trials of one batch keep apart. Optuna 4 warns that it is experimental.
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        return optuna.samplers.TPESampler(seed=seed, n_startup_trials=random_trials, constant_liar=True)
