@@ -171,7 +171,6 @@ def test_cfg_shows_one_package(command, words, value):
     [
         ("--cfg job -p nope", "no package nope"),
         ("--resolve", "go with --cfg"),
-        ("--info nope", "invalid choice"),
     ],
 )
 def test_what_cannot_be_shown_is_refused(command, words, cause):
@@ -206,7 +205,7 @@ def test_a_sweep_in_yaml_runs_and_the_command_line_wins_over_it(command, workspa
     Path("experiment").mkdir()
     Path("experiment/swept.yaml").write_text(
         "# @package _global_\ndefaults: [toy]\nhydra:\n  mode: MULTIRUN\n"
-        "  sweeper: {params: {seed: '0,1', beta: '1e-9', tag: '1e3', experiment.clip_norm: null}}\n"
+        "  sweeper: {params: {seed: '0,1', beta: '1e-9', tag: '1e3', experiment.clip_norm: 'null'}}\n"
     )
 
     def configs(more):

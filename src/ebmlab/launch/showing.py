@@ -1,6 +1,8 @@
 """`ebmlab train --cfg` and `--info`, which show a config and train nothing."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from hydra.core.global_hydra import GlobalHydra
@@ -41,9 +43,22 @@ def show_config(
 
 def show_info(overrides: Sequence[str], config_dir: str | None, topic: str) -> int:
     """Print what Hydra knows about its plugins, its search path or the first job's defaults."""
-    with search_path(config_dir), explained():
+    with search_path(config_dir), explained(), _logging_restored():
         hydra = GlobalHydra.instance().hydra
         assert hydra
         job = as_typed(["hydra.job.name=ebmlab", *first_job(overrides, multirun=True)])
         hydra.show_info(topic, config_name="config", overrides=job)
     return 0
+
+
+@contextmanager
+def _logging_restored() -> Iterator[None]:
+    """Undo Hydra's way of printing, which sends every library's debug messages to standard output."""
+    root = logging.getLogger()
+    level = root.level
+    handlers = list(root.handlers)
+    try:
+        yield
+    finally:
+        root.setLevel(level)
+        root.handlers = handlers

@@ -13,7 +13,7 @@ from ebmlab.runs.calibration import run_config
 from ebmlab.runs.config import OptunaSweeper, compose, plain, search_path
 from ebmlab.runs.run import Run
 from ebmlab.store.records import Config, Metric, RunFolder, dotted
-from ebmlab.studies.search_request import NEVER_TEST, SearchRequest
+from ebmlab.studies.search_request import NEVER_TEST, SPLIT_KEYS, SearchRequest
 from ebmlab.studies.search_space import Settings, extremes
 
 _DIRECTIONS: dict[str | None, Better] = {"minimize": "lower", "maximize": "higher"}
@@ -65,7 +65,7 @@ def check_search(request: SearchRequest, elsewhere: bool) -> CheckedSearch:
     _require_unseen_validation_data(probes[0], split_key)
     if len({run.key for run in probes}) < len(probes):
         raise InputError("a swept setting has no effect on the result: some of its values give the same run")
-    to_test = [f"++{split_key}=test"] if dotted(first).get(split_key) == "validation" else []
+    to_test = [f"++{key}=test" for key in SPLIT_KEYS if dotted(first).get(key) == "validation"]
     metric = _metric(request.sweeper, probes)
     better = _direction(request.sweeper, probes[0], metric)
     return CheckedSearch(request, split_key, to_test, probes, metric, better)

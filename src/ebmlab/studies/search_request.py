@@ -12,7 +12,7 @@ from ebmlab.studies.search_space import Dimension, Settings, extremes
 
 NEVER_TEST = "A search never sees test data, as the best of many test scores is no honest estimate"
 COMMAND_WIDTH = 100
-_SPLIT_KEYS = ("evaluation.split", "experiment.split")
+SPLIT_KEYS = ("evaluation.split", "experiment.split")
 _WHY_NOT_TUNED = {
     **dict.fromkeys(("experiment", "data", "data.path", "budget"), "the trials' scores would not compare"),
     **dict.fromkeys(("tag", "device", "runs_dir", "data_dir", "logger"), "it is no setting of the model"),
@@ -44,7 +44,7 @@ class SearchRequest:
             line = str(override.input_line)
             if override.is_hydra_override():
                 launching.append(line)
-            elif key in _SPLIT_KEYS and "test" in line:
+            elif key in SPLIT_KEYS and "test" in line:
                 raise InputError(f"{line} cannot be tuned on. {NEVER_TEST}.")
             elif not override.is_sweep_override():
                 fixed.append(line)
@@ -73,11 +73,11 @@ class SearchRequest:
         folder = ["-cd", self.config_dir] if self.config_dir else []
         return ["ebmlab", "train", *words, *folder]
 
-    def test_command(self, settings: Settings, split_key: str, to_test: Sequence[str]) -> str:
+    def test_command(self, settings: Settings, to_test: Sequence[str]) -> str:
         """Return the command that scores these settings on test data, which `to_test` selects."""
         launching = [line for line in self.launching if not re.match(r"[+~]*hydra[./]sweeper", line)]
         words = ["-m"] if self.seeds or launching else []
-        words += [line for line in self.fixed if key_of(line) != split_key]
+        words += [line for line in self.fixed if key_of(line) not in SPLIT_KEYS]
         words += [*settings, *to_test, *launching]
         if self.seeds:
             words.append("seed=" + ",".join(line.partition("=")[2] for line in self.seeds))

@@ -97,7 +97,7 @@ def search_manifest(search: CheckedSearch, name: str, command: str, trials: Sequ
         metrics=metrics,
         cells=cells,
         stand_ins=[f"{first.data_name} in place of {first.stands_in_for}"] if first.stands_in_for else [],
-        best=request.test_command(best.settings, search.split_key, search.to_test) if best else "",
+        best=request.test_command(best.settings, search.to_test) if best else "",
     )
 
 
