@@ -324,7 +324,8 @@ def test_metrics_that_are_known_only_after_training_can_be_searched_and_studied(
     words = f"{own} +experiment.x=1,3"
     assert "known only after training" in command(words).err
     result = command(words, "hydra.sweeper.metric=val/error runs_dir=typo")
-    assert (result.code, "one of: " in result.err, len(trained())) == (2, True, 2)
+    assert (result.code, "one of: " in result.err) == (2, True)
+    assert len(list(Path("typo").glob("*/record.json"))) == 1  # It stopped after the first trial.
     assert command(words, "hydra.sweeper.metric=val/loss").code == 0
     assert searches()[0].study.rows[0].overrides == ["+experiment.x=3"]
 
