@@ -6,7 +6,9 @@
 - A hybrid loss is called like a sampler-free loss, but also takes `sampled`, the output of as many chains as
   its attribute `chains` asks for. Its last call of the energy is the one on `x`.
 
-Each returns a scalar to minimise.
+Each returns a scalar to minimise. For E(x | c), give the last two kinds `condition=c`, with a row for each
+example, and they call `energy(x, c)` with the rows aligned. A contrastive loss sees only energies, so it
+needs no condition.
 """
 
 import math
@@ -17,6 +19,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
+from ebmlab.conditions import AnyEnergy, check_batch, conditioned
 from ebmlab.energies import Energy, energy_values, one_per_row
 from ebmlab.errors import InputError, require_non_negative, require_positive
 from ebmlab.randomness import on_device
@@ -96,21 +99,32 @@ class DenoisingScoreMatching:
     def __post_init__(self) -> None:
         require_positive(noise=self.noise)
 
-    def __call__(self, energy: Energy, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
+    def __call__(
+        self,
+        energy: AnyEnergy,
+        x: Tensor,
+        generator: torch.Generator | None = None,
+        *,
+        condition: Tensor | None = None,
+    ) -> Tensor:
         """Estimate the loss on one batch.
 
         Args:
             energy: The energy to train. It is called once, on 2 B noisy examples.
             x: The training examples, with shape `(B, ...)`.
             generator: The source of the noise. By default it is PyTorch's global generator.
+            condition: A tensor of shape `(B, ...)`. With it, the energy is called as `energy(x, condition)`.
 
         Returns:
             The loss, as a scalar.
         """
+        check_batch(x, condition)
         # Pairing each z with its negative cancels the largest part of the gradient's variance.
         z = _standard_normal(x.shape, x, generator)
         z = torch.cat([z, -z])
-        gradient = _input_gradient(energy, torch.cat([x, x]) + self.noise * z)
+        gradient = _input_gradient(
+            conditioned(energy, condition, condition), torch.cat([x, x]) + self.noise * z
+        )
         return (self.noise * gradient - z).square().sum() / (2 * len(z))
 
 
@@ -164,10 +178,13 @@ class MultiscaleMatching:
 
     def __call__(
         self,
-        energy: Energy,
+        energy: AnyEnergy,
         x: Tensor,
         generator: torch.Generator | None = None,
         sampled: Tensor | None = None,
+        *,
+        condition: Tensor | None = None,
+        sampled_condition: Tensor | None = None,
     ) -> Tensor:
         """Estimate the loss on one batch.
 
@@ -177,18 +194,27 @@ class MultiscaleMatching:
             generator: The source of the noise. By default it is PyTorch's global generator.
             sampled: Samples from exp(-E), with shape `(N, ...)`. No gradient flows into them. If this is
                 None, the contrastive term is left out.
+            condition: A tensor of shape `(B, ...)`. With it, the energy is called as `energy(x, condition)`.
+            sampled_condition: The conditions under which `sampled` was drawn, with shape `(N, ...)`.
 
         Returns:
             The loss, as a scalar.
         """
+        check_batch(x, condition)
+        if sampled is not None:
+            check_batch(sampled, sampled_condition, "sampled")
+            if (condition is None) != (sampled_condition is None):
+                raise InputError("with sampled, give both condition and sampled_condition, or neither")
         generator = on_device(generator, x.device)
         levels = self._noise_levels(x, generator)
         noise = levels * _standard_normal(x.shape, x, generator)
         if sampled is not None and self.contrast:
-            gap = self._energy_gap(energy, x, sampled, generator)
+            real_condition = None if condition is None else condition[: len(sampled)]
+            of_both = conditioned(energy, real_condition, sampled_condition)
+            gap = self._energy_gap(of_both, x[: len(sampled)], sampled, generator)
         else:
             gap = x.new_zeros(())
-        errors = self.blur**2 * _input_gradient(energy, x + noise) - noise
+        errors = self.blur**2 * _input_gradient(conditioned(energy, condition), x + noise) - noise
         # The weight is the inverse of a Gaussian model's squared error, so that every level counts alike.
         weights = levels**-2 + DATA_STD**-2
         loss = (errors.square() * weights).mean() + self.contrast * gap
@@ -224,7 +250,7 @@ class MultiscaleMatching:
     ) -> Tensor:
         """Compute the mean energy of blurred data minus that of the samples, per coordinate."""
         coordinates = x[0].numel()
-        real = self.blurred(x[: len(sampled)], generator)
+        real = self.blurred(x, generator)
         energies = energy_values(energy, torch.cat([real, sampled.detach()]))
         real_mean = energies[: len(real)].mean()
         sampled_energies = energies[len(real) :]
@@ -275,19 +301,29 @@ class EnergyDiscrepancy:
     def __post_init__(self) -> None:
         require_positive(noise=self.noise, contrasts=self.contrasts, stabiliser=self.stabiliser)
 
-    def __call__(self, energy: Energy, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
+    def __call__(
+        self,
+        energy: AnyEnergy,
+        x: Tensor,
+        generator: torch.Generator | None = None,
+        *,
+        condition: Tensor | None = None,
+    ) -> Tensor:
         """Estimate the loss on one batch.
 
         Args:
             energy: The energy to train. It is called once, on (1 + M) B rows, of which `x` is the first B.
             x: The training examples, with shape `(B, ...)`.
             generator: The source of the noise. By default it is PyTorch's global generator.
+            condition: A tensor of shape `(B, ...)`. With it, the energy is called as `energy(x, condition)`.
 
         Returns:
             The loss, as a scalar.
         """
+        check_batch(x, condition)
         perturbations = self.noise * _standard_normal((1 + self.contrasts, *x.shape), x, generator)
         contrast_points = x + perturbations[0] + perturbations[1:]
+        energy = conditioned(energy, *[condition] * (1 + self.contrasts))
         # Row 0 has the energies of x, and row j those of the j-th contrast points.
         energies = energy_values(energy, torch.cat([x, *contrast_points])).view(1 + self.contrasts, len(x))
         log_stabiliser = torch.full_like(energies[:1], math.log(self.stabiliser))

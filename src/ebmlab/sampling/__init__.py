@@ -1,7 +1,8 @@
 """Samplers for exp(-E), a replay buffer that starts their chains, and an estimator of the partition function.
 
 A sampler is called as `sampler(energy, x, generator=None)`. It runs one chain from each row of `x`, and
-returns the chains' final states in a new tensor of the same shape, through which no gradient flows.
+returns the chains' final states in a new tensor of the same shape, through which no gradient flows. With
+`condition=c`, which has a row for each chain, it samples E(x | c) by calling `energy(x, c)`.
 """
 
 from ebmlab.sampling.annealed import AnnealedLangevin

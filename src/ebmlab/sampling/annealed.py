@@ -9,10 +9,12 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from ebmlab.conditions import AnyEnergy, check_batch, conditioned
 from ebmlab.energies import Energy
 from ebmlab.errors import InputError, require_non_negative, require_positive
 from ebmlab.randomness import on_device
 from ebmlab.sampling.langevin_step import value_and_gradient
+from ebmlab.sampling.limits import Bounds, checked_bounds, walls_for
 
 BOUNDS_MARGIN = 6  # how far a chain may go beyond the bounds, in standard deviations of the noise
 
@@ -40,8 +42,8 @@ class AnnealedLangevin:
             those final values.
         first_blur: The standard deviation of the noise in the starting points. Only annealing uses it.
         denoising: The number of steps that `denoise` takes.
-        bounds: The (low, high) limits of the clean data. Chains are clamped to within 6 noise levels of
-            them, which only affects a chain that diverges.
+        bounds: The (low, high) limits of the clean data, each a number or one for each column. Chains are
+            clamped to within 6 noise levels of them, which only affects a chain that diverges.
 
     Example:
         >>> def energy(x):  # that of data at the origin, blurred by 0.5
@@ -62,37 +64,57 @@ class AnnealedLangevin:
     annealing: int = 0
     first_blur: float = 4.0
     denoising: int = 1
-    bounds: tuple[float, float] | None = None
+    bounds: Bounds | None = None
 
     def __post_init__(self) -> None:
         require_positive(
             step_size=self.step_size, blur=self.blur, first_blur=self.first_blur, denoising=self.denoising
         )
         require_non_negative(steps=self.steps, annealing=self.annealing)
+        if self.bounds is not None:
+            object.__setattr__(self, "bounds", checked_bounds(self.bounds))
         if self.step_size >= 2 * self.blur**2:
             raise InputError(
                 f"chains run away unless step_size is under 2 × blur² = {2 * self.blur**2:.3g}, "
                 f"but it is {self.step_size:g}. Lower step_size, or raise blur."
             )
 
-    def __call__(self, energy: Energy, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
+    def __call__(
+        self,
+        energy: AnyEnergy,
+        x: Tensor,
+        generator: torch.Generator | None = None,
+        *,
+        condition: Tensor | None = None,
+    ) -> Tensor:
         """Run one chain from each row of `x`.
 
         Args:
             energy: A function from a batch of shape `(B, ...)` to energies of shape `(B,)` or `(B, 1)`.
             x: The starting points, with shape `(B, ...)`.
             generator: The source of the noise. By default it is PyTorch's global generator.
+            condition: A tensor of shape `(B, ...)`. With it, the energy is called as `energy(x, condition)`.
 
         Returns:
             The chains' final states, with the shape of `x` and no gradient. They are still blurred.
         """
-        return next(islice(self.states(energy, x, generator), self.steps, None))
+        return next(islice(self.states(energy, x, generator, condition=condition), self.steps, None))
 
-    def states(self, energy: Energy, x: Tensor, generator: torch.Generator | None = None) -> Iterator[Tensor]:
+    def states(
+        self,
+        energy: AnyEnergy,
+        x: Tensor,
+        generator: torch.Generator | None = None,
+        *,
+        condition: Tensor | None = None,
+    ) -> Iterator[Tensor]:
         """Yield `x` and then the chains' states after each step, without ever stopping.
 
         The arguments are those of calling the sampler. The setting `steps` is ignored.
         """
+        check_batch(x, condition)
+        energy = conditioned(energy, condition)
+        walls = None if self.bounds is None else walls_for(self.bounds, x)
         x = x.detach()
         generator = on_device(generator, x.device)
         previous_noise = None
@@ -109,11 +131,11 @@ class AnnealedLangevin:
             noise = torch.empty_like(x).normal_(generator=generator)
             x = x - step_size * _gradient(energy, x) + noise_scale * (previous_noise + noise)
             previous_noise = noise
-            if self.bounds:
+            if walls is not None:
                 margin = BOUNDS_MARGIN * noise_level
-                x = x.clamp(self.bounds[0] - margin, self.bounds[1] + margin)
+                x = x.clamp(walls[0] - margin, walls[1] + margin)
 
-    def denoise(self, energy: Energy, x: Tensor) -> Tensor:
+    def denoise(self, energy: AnyEnergy, x: Tensor, *, condition: Tensor | None = None) -> Tensor:
         """Remove the blur from samples, by `denoising` steps of x ← x - blur² × ∇E(x).
 
         One step gives the expected clean example, given `x` (Tweedie's formula). More steps sharpen it.
@@ -121,10 +143,13 @@ class AnnealedLangevin:
         Args:
             energy: The energy from which the samples came.
             x: Blurred samples, with shape `(B, ...)`.
+            condition: A tensor of shape `(B, ...)`. With it, the energy is called as `energy(x, condition)`.
 
         Returns:
             The denoised samples, with the shape of `x`.
         """
+        check_batch(x, condition)
+        energy = conditioned(energy, condition)
         for _ in range(self.denoising):
             x = x - self.blur**2 * _gradient(energy, x)
         return x

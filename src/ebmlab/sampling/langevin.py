@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ebmlab.accel.graphs import Graphs, can_record, has_hooks, signature
+from ebmlab.conditions import AnyEnergy, check_batch, conditioned
 from ebmlab.energies import Energy
 from ebmlab.errors import InputError, require_non_negative
 from ebmlab.randomness import draw_seed, on_device
@@ -23,6 +24,7 @@ from ebmlab.sampling.langevin_step import (
     eager_step,
     value_and_gradient,
 )
+from ebmlab.sampling.limits import Bounds, checked_bounds, differ_by_column, walls_for, widths
 from ebmlab.sampling.native import library
 from ebmlab.sampling.native.kernel import kernel_is_faster, run_chains
 from ebmlab.sampling.native.tracing import Network, UnsupportedEnergyError, trace
@@ -54,7 +56,7 @@ class Langevin:
         step_size: The factor on the gradient of the energy.
         noise: The noise's standard deviation, or "tied" for √(2 × step_size), which gives T = 1.
         grad_clip: The largest absolute value of each entry of the gradient, or None for no clipping.
-        bounds: The (low, high) limits of each coordinate, or None for no limits.
+        bounds: The (low, high) limits, each a number or one for each column, or None for no limits.
         backend: What runs the chain.
 
             - "torch" is eager PyTorch, which runs any energy on any device.
@@ -63,6 +65,8 @@ class Langevin:
             - "compiled" passes each step to `torch.compile`.
             - "auto" takes the C kernel where it applies and should be faster. On a GPU, it replays the
               whole chain as a CUDA graph if it can, with the results of "torch". Otherwise it is "torch".
+
+            A condition, or bounds for each column, needs "torch" or "auto", and runs in eager PyTorch.
         walls: What happens at `bounds`. "clamp" stops a coordinate there. "reflect" folds it back, so that no
             mass piles up on the walls, and tied noise samples exp(-E) restricted to the box.
         schedule: How the step size falls along the chain: "constant", "linear" or "geometric". Tied noise
@@ -85,7 +89,7 @@ class Langevin:
     step_size: float
     noise: float | Literal["tied"]
     grad_clip: float | None = None
-    bounds: tuple[float, float] | None = None
+    bounds: Bounds | None = None
     backend: Literal["auto", "torch", "native", "compiled"] = "auto"
     walls: Literal["clamp", "reflect"] = "clamp"
     schedule: Schedule = "constant"
@@ -98,13 +102,13 @@ class Langevin:
         require_non_negative(noise=self.noise_scale)
         if self.grad_clip is not None and not self.grad_clip > 0:
             raise InputError(f"grad_clip must be positive, not {self.grad_clip}")
-        if self.bounds is not None and not (len(self.bounds) == 2 and self.bounds[0] < self.bounds[1]):
-            raise InputError(f"bounds must be (low, high) with low < high, not {self.bounds}")
+        if self.bounds is not None:
+            object.__setattr__(self, "bounds", checked_bounds(self.bounds))
         if self.backend not in ("auto", "torch", "native", "compiled"):
             raise InputError(f"backend must be auto, torch, native or compiled, not {self.backend!r}")
         if self.walls not in ("clamp", "reflect"):
             raise InputError(f"walls must be clamp or reflect, not {self.walls!r}")
-        if self.walls == "reflect" and not (self.bounds and math.isfinite(self.bounds[1] - self.bounds[0])):
+        if self.walls == "reflect" and (self.bounds is None or math.inf in widths(self.bounds)):
             raise InputError(f"walls=reflect needs finite bounds, not {self.bounds}")
         check_schedule(self.schedule, self.final_share)
 
@@ -131,7 +135,14 @@ class Langevin:
             limits=Limits(self.grad_clip, self.bounds, reflect=self.walls == "reflect"),
         )
 
-    def __call__(self, energy: Energy, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
+    def __call__(
+        self,
+        energy: AnyEnergy,
+        x: Tensor,
+        generator: torch.Generator | None = None,
+        *,
+        condition: Tensor | None = None,
+    ) -> Tensor:
         """Run one chain from each row of `x`.
 
         This also works under `torch.no_grad()` and in inference mode.
@@ -140,10 +151,14 @@ class Langevin:
             energy: A function from a batch of shape `(B, ...)` to energies of shape `(B,)` or `(B, 1)`.
             x: The starting points, with shape `(B, ...)`. They are not changed.
             generator: The source of the noise. By default it is PyTorch's global generator.
+            condition: A tensor of shape `(B, ...)`. With it, the energy is called as `energy(x, condition)`.
 
         Returns:
             The chains' final states, with the shape of `x` and no gradient.
         """
+        check_batch(x, condition)
+        if self._needs_eager_mode(condition):
+            return self._run_in_torch(conditioned(energy, condition), x, generator)
         graph_key = self._graph_key(energy, x)
         if graph_key is not None:
             return self._run_as_graph(graph_key, energy, x, generator)
@@ -152,16 +167,20 @@ class Langevin:
             return run_chains(network, self.plan, x, draw_seed(generator), library.best_instruction_set())
         return self._run_in_torch(energy, x, generator)
 
-    def backend_for(self, energy: Energy, x: Tensor) -> str:
+    def backend_for(self, energy: AnyEnergy, x: Tensor, *, condition: Tensor | None = None) -> str:
         """Name the backend that a call with these arguments would use, without running a chain.
 
         Args:
             energy: The energy to sample from.
             x: Starting points of shape `(B, ...)`. Their size, dtype and device affect the choice.
+            condition: The condition of each chain, if the energy takes one.
 
         Returns:
             "torch", "graph", "compiled", or "native" with its instruction set, as in "native (avx2)".
         """
+        check_batch(x, condition)
+        if self._needs_eager_mode(condition):
+            return "torch"
         graph_key = self._graph_key(energy, x)
         if graph_key is not None:
             first_piece = next(self._graph_pieces(x))
@@ -169,6 +188,17 @@ class Langevin:
         if self._native_network(energy, x) is not None:
             return f"native ({library.best_instruction_set()})"
         return "compiled" if self._compiles(energy) else "torch"
+
+    def _needs_eager_mode(self, condition: Tensor | None) -> bool:
+        """Tell whether only eager PyTorch can run the call. If so, refuse a backend that forbids it."""
+        if condition is None and not differ_by_column(self.bounds):
+            return False
+        if self.backend in ("native", "compiled"):
+            feature = "bounds for each column" if condition is None else "a condition"
+            raise InputError(
+                f"backend={self.backend} cannot take {feature}. Use backend=auto or backend=torch."
+            )
+        return True
 
     def _compiles(self, energy: Energy) -> bool:
         # A compiled step would miss a hook that was added after it was compiled.
@@ -214,11 +244,14 @@ class Langevin:
     ) -> tuple[Tensor]:
         """Take one step for each share of the step size. The result is a tuple, as `Graphs.run` needs."""
         plan = self.plan
+        limits = plan.limits
+        if self.bounds is not None:
+            limits = limits._replace(bounds=walls_for(self.bounds, x))
         descend = compiled_step if self._compiles(energy) else eager_step
         for share, noise in zip(shares, noises, strict=True):
             noise_scale = plan.noise * math.sqrt(share) if plan.tied else plan.noise
             x = x.add(noise, alpha=noise_scale)
-            x = descend(energy, x, plan.step_size * share, plan.limits)
+            x = descend(energy, x, plan.step_size * share, limits)
         return (x,)
 
     @torch.inference_mode(False)

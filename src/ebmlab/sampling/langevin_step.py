@@ -12,6 +12,7 @@ from torch import Tensor
 from ebmlab.accel.graphs import first_line
 from ebmlab.energies import Energy, energy_values
 from ebmlab.errors import InputError
+from ebmlab.sampling.limits import Walls
 
 Schedule = Literal["constant", "linear", "geometric"]
 
@@ -41,7 +42,7 @@ class Limits(NamedTuple):
     """The limits on a chain's gradient and on its position."""
 
     grad_clip: float | None
-    bounds: tuple[float, float] | None
+    bounds: Walls | None
     reflect: bool
 
     def clip(self, gradient: Tensor) -> Tensor:
@@ -59,7 +60,7 @@ class Limits(NamedTuple):
         return x.clamp(low, high)  # rounding can leave even a reflected value just outside
 
 
-def offset_from_upper_wall(x: Tensor, low: float, high: float) -> Tensor:
+def offset_from_upper_wall(x: Tensor, low: float | Tensor, high: float | Tensor) -> Tensor:
     """Return the signed distance from `high` of a point that bounces between two walls.
 
     Bouncing repeats with a period of twice the box's width. After any number of bounces, `x` ends up at

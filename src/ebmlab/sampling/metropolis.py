@@ -10,6 +10,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from ebmlab.conditions import AnyEnergy, check_batch, conditioned
 from ebmlab.energies import Energy, energy_values
 from ebmlab.errors import DivergenceError, InputError, require_non_negative, require_positive
 from ebmlab.randomness import on_device
@@ -21,8 +22,8 @@ from ebmlab.sampling.langevin_step import (
     step_share,
     value_and_gradient,
 )
+from ebmlab.sampling.limits import Bounds, Walls, checked_bounds, walls_for, widths
 
-Bounds = tuple[float, float]
 # Annealed importance sampling tunes its step size on a few extra chains, towards this acceptance rate.
 PILOT_CHAINS = 8
 TARGET_ACCEPTANCE = 0.65
@@ -33,23 +34,36 @@ class _MetropolisSampler(ABC):
 
     kind: ClassVar = "sampler"
 
-    def __call__(self, energy: Energy, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
+    def __call__(
+        self,
+        energy: AnyEnergy,
+        x: Tensor,
+        generator: torch.Generator | None = None,
+        *,
+        condition: Tensor | None = None,
+    ) -> Tensor:
         """Run one chain from each row of `x`.
 
         Args:
             energy: A function from a batch of shape `(B, ...)` to energies of shape `(B,)` or `(B, 1)`.
             x: The starting points, with shape `(B, ...)`. They are not changed.
             generator: The source of randomness. By default it is PyTorch's global generator.
+            condition: A tensor of shape `(B, ...)`. With it, the energy is called as `energy(x, condition)`.
 
         Returns:
             The chains' final states, with the shape of `x` and no gradient.
         """
-        samples, _ = self.run(energy, x, generator)
+        samples, _ = self.run(energy, x, generator, condition=condition)
         return samples
 
     @abstractmethod
     def run(
-        self, energy: Energy, x: Tensor, generator: torch.Generator | None = None
+        self,
+        energy: AnyEnergy,
+        x: Tensor,
+        generator: torch.Generator | None = None,
+        *,
+        condition: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Run one chain from each row of `x`, and also report how many proposals were accepted.
 
@@ -57,6 +71,7 @@ class _MetropolisSampler(ABC):
             energy: A function from a batch of shape `(B, ...)` to energies of shape `(B,)` or `(B, 1)`.
             x: The starting points, with shape `(B, ...)`. They are not changed.
             generator: The source of randomness. By default it is PyTorch's global generator.
+            condition: A tensor of shape `(B, ...)`. With it, the energy is called as `energy(x, condition)`.
 
         Returns:
             The chains' final states, with the shape of `x`, and each chain's acceptance rate, with shape
@@ -77,7 +92,8 @@ class Hmc(_MetropolisSampler):
         step_size: The length of one leapfrog step.
         leapfrog_steps: The number of leapfrog steps in a proposal. Each costs one gradient.
         jitter: The share by which each proposal's step size varies at random, so that no path is periodic.
-        bounds: The finite (low, high) limits of each coordinate, or None. A path bounces off them.
+        bounds: The finite (low, high) limits, each a number or one for each column, or None. A path bounces
+            off them.
         schedule: How the step size falls along the chain: "constant", "linear" or "geometric".
         final_share: The last step size as a share of `step_size`. A constant schedule ignores it.
 
@@ -104,12 +120,19 @@ class Hmc(_MetropolisSampler):
         require_non_negative(steps=self.steps)
         if not 0 <= self.jitter < 1:
             raise InputError(f"jitter must be in [0, 1), not {self.jitter}")
-        if self.bounds is not None and not -math.inf < self.bounds[0] < self.bounds[1] < math.inf:
-            raise InputError(f"bounds must be finite (low, high) with low < high, not {self.bounds}")
+        if self.bounds is not None:
+            object.__setattr__(self, "bounds", checked_bounds(self.bounds, finite=True))
 
     def run(
-        self, energy: Energy, x: Tensor, generator: torch.Generator | None = None
+        self,
+        energy: AnyEnergy,
+        x: Tensor,
+        generator: torch.Generator | None = None,
+        *,
+        condition: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
+        check_batch(x, condition)
+        energy = conditioned(energy, condition)
         shares = _step_shares(self.schedule, self.final_share, self.steps)
         return self.run_with(energy, x, [self.step_size * share for share in shares], generator)
 
@@ -120,7 +143,8 @@ class Hmc(_MetropolisSampler):
     ) -> tuple[Tensor, Tensor]:
         """Do what `run` does, but make one proposal for each of the given leapfrog step sizes."""
         generator = on_device(generator, x.device)
-        x = x.detach().clone() if self.bounds is None else x.detach().clamp(*self.bounds)
+        walls = None if self.bounds is None else walls_for(self.bounds, x)
+        x = x.detach().clone() if walls is None else x.detach().clamp(*walls)
         per_chain = (len(x), *[1] * (x.ndim - 1))  # a number for each chain broadcasts over x in this shape
         value, gradient = value_and_gradient(energy, x)
         accepted_count = torch.zeros_like(value)
@@ -129,7 +153,7 @@ class Hmc(_MetropolisSampler):
             jitter_draw, acceptance_draw = x.new_empty(2, len(x)).uniform_(generator=generator)
             jittered_size = (step_size * (1 + self.jitter * (2 * jitter_draw - 1))).view(per_chain)
             proposal, new_momentum, new_value, new_gradient = self._leapfrog(
-                energy, x, momentum, gradient, jittered_size
+                energy, x, momentum, gradient, jittered_size, walls
             )
             # The extra axis lets this flatten chains of a single number too.
             kinetic_drop = (momentum.square() - new_momentum.square()).unsqueeze(-1).flatten(1).sum(1) / 2
@@ -141,14 +165,20 @@ class Hmc(_MetropolisSampler):
         return x, accepted_count / max(len(step_sizes), 1)
 
     def _leapfrog(
-        self, energy: Energy, x: Tensor, momentum: Tensor, gradient: Tensor, step_size: Tensor
+        self,
+        energy: Energy,
+        x: Tensor,
+        momentum: Tensor,
+        gradient: Tensor,
+        step_size: Tensor,
+        walls: Walls | None,
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Integrate one path, and return the position, momentum, energy and gradient at its end."""
         for _ in range(self.leapfrog_steps):
             momentum = momentum - step_size / 2 * gradient
             x = x + step_size * momentum
-            if self.bounds is not None:
-                low, high = self.bounds
+            if walls is not None:
+                low, high = walls
                 offset = offset_from_upper_wall(x, low, high)
                 x = high - offset.abs()
                 momentum = torch.where(offset > 0, -momentum, momentum)  # each bounce reverses it
@@ -167,7 +197,8 @@ class Mala(_MetropolisSampler):
     Args:
         steps: The number of proposals in a chain.
         step_size: The factor on the gradient.
-        bounds: The finite (low, high) limits of each coordinate, or None. A proposal bounces off them.
+        bounds: The finite (low, high) limits, each a number or one for each column, or None. A proposal
+            bounces off them.
         schedule: How the step size falls along the chain: "constant", "linear" or "geometric".
         final_share: The last step size as a share of `step_size`. A constant schedule ignores it.
 
@@ -187,11 +218,18 @@ class Mala(_MetropolisSampler):
     final_share: float = 0.1
 
     def __post_init__(self) -> None:
-        self._as_hmc()  # its constructor checks the settings
+        object.__setattr__(self, "bounds", self._as_hmc().bounds)  # Its constructor checks the settings.
 
     def run(
-        self, energy: Energy, x: Tensor, generator: torch.Generator | None = None
+        self,
+        energy: AnyEnergy,
+        x: Tensor,
+        generator: torch.Generator | None = None,
+        *,
+        condition: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
+        check_batch(x, condition)
+        energy = conditioned(energy, condition)
         shares = _step_shares(self.schedule, self.final_share, self.steps)
         leapfrog_sizes = [math.sqrt(2 * self.step_size * share) for share in shares]
         return self._as_hmc().run_with(energy, x, leapfrog_sizes, generator)
@@ -266,7 +304,7 @@ def estimate_log_partition(
     Args:
         energy: A function from a batch of shape `(B, *shape)` to energies of shape `(B,)` or `(B, 1)`.
         shape: The shape of one example.
-        bounds: The finite (low, high) limits of each coordinate.
+        bounds: The finite (low, high) limits, each a number or one for each column.
         chains: The number of chains, each of which gives one importance weight.
         levels: The number of temperatures. Raise it if the effective sample size is far below `chains`.
         leapfrog_steps: The number of leapfrog steps in each HMC move.
@@ -285,13 +323,15 @@ def estimate_log_partition(
         True
     """
     require_positive(chains=chains, levels=levels)
-    width = bounds[1] - bounds[0]
+    bounds = checked_bounds(bounds, finite=True)
+    sides = widths(bounds)
+    width = min(sides)
     # `run_with` is given each step size, so the sampler's own steps and step_size are not used.
     sampler = Hmc(steps=1, step_size=1.0, leapfrog_steps=leapfrog_steps, bounds=bounds)
     step_size = width / 20
     # The first rows are pilot chains, which tune the step size. Tuning on the others would bias the weights.
     x = uniform_noise(PILOT_CHAINS + chains, shape, bounds, generator).to(device)
-    log_volume = math.prod(shape) * math.log(width)
+    log_volume = math.prod(shape) // len(sides) * sum(map(math.log, sides))
     log_weights = torch.full((chains,), log_volume, dtype=torch.float64)
     previous_inverse_temperature = 0.0
     acceptance_rate = 0.0
