@@ -162,7 +162,7 @@ def test_a_trial_that_takes_too_long_is_stopped_and_said_to_be(plan, hook, works
     hook.actions[5] = lambda: signal.raise_signal(signal.SIGALRM)
     cost = time_run(run, workspace)
     assert hook.steps == [0, 1, 2, 3, 4, 5]
-    assert cost.caveats == ("it may take much longer than is counted, as its trial was stopped after 60 s",)
+    assert cost.caveats == ("its time may be far off, as its trial was stopped after 60 s",)
     assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
 
 

@@ -12,7 +12,7 @@ from scipy import stats
 import ebmlab
 from ebmlab.reports.statistics import Effect, decide
 from ebmlab.store.archive import Archive
-from ebmlab.store.manifests import Manifest
+from ebmlab.store.manifests import Manifest, RunReference
 from ebmlab.store.records import RunFolder
 from ebmlab.studies import spreads
 from ebmlab.studies.power import Design, detectable_effect, out_of_reach, power, seeds_needed
@@ -137,6 +137,19 @@ def test_only_a_claim_that_is_out_of_reach_and_still_to_be_run_gets_a_warning(ci
     assert out_of_reach(cifar, RECORDS) == []
     cifar.study.claims[0].by = 20
     assert out_of_reach(cifar, tmp_path) == []
+
+
+def test_an_earlier_version_of_a_study_gives_its_spread_under_other_names_and_seeds(cifar):
+    renamed = Manifest.model_validate_json(cifar.model_dump_json().replace('"EBM"', '"Baseline"'))
+    for cell in renamed.cells:
+        cell.runs = [RunReference(seed=seed, folder=f"new_{seed}", evaluation="") for seed in (50, 51)]
+    spread = best_spread(renamed, renamed.study.claims[0], Archive(RECORDS))
+    assert (spread.pairs, spread.source) == (6, spreads.OWN_RUNS)
+
+
+def test_a_beta_that_cannot_act_is_out_of_reach_although_its_rows_hardly_differ(tmp_path):
+    (line,) = out_of_reach(Manifest.read(RECORDS / "studies" / "table1-standard.json"), tmp_path)
+    assert "β cannot act for β = 1e-13 against EBM" in line
 
 
 def test_power_imports_no_torch():

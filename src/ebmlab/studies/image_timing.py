@@ -45,7 +45,7 @@ class ImageScoringTime:
         self.scoring = scoring
         self.module = module
         self.images: ImageSet = without_labels(dataset)
-        self.held_out = min(len(getattr(self.images, scoring.split)), scoring.held_out or 2**62)
+        self.held_out = len(getattr(self.images, scoring.split)[: scoring.held_out])
         self.followed = min(scoring.samples, scoring.long_samples or scoring.samples)
         weights = scoring.weights and scoring.weights.expanduser()
         self.extractor = load_extractor(scoring.extractor, weights, scoring.weights_url)

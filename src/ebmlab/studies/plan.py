@@ -188,7 +188,7 @@ class _Planner:
         once = max((cost.once for cost in costs.values()), default=0.0)
         # Hydra's other launchers start a process for each run, which takes about as long as the checks did.
         keeps_processes = self.engine.in_process or self.engine.launcher.kind == "JoblibLauncher"
-        left = {}
+        left: dict[object, float] = {}
         for run in pending:
             state = states[run.key]
             seconds = costs[kind_of(run.config)].left(

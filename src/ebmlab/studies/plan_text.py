@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 from scipy.special import chdtri
 
+from ebmlab.reports.claims import CANNOT_ACT
 from ebmlab.reports.console import make_console
 from ebmlab.reports.statistics import FIRM_PAIRS, MAX_SEEDS
 from ebmlab.studies.comparisons import Comparison
@@ -124,6 +125,12 @@ def _power_lines(comparison: Comparison, effect: float) -> Iterator[str]:
         yield "It has fewer than two pairs, and so gets no interval. Add seeds."
     if spread is None:
         yield "No stored runs with these settings show the spread between seeds, so its power is not known."
+        return
+    if spread.cannot_act:
+        yield (
+            f"No number of seeds can support it. In {spread.pairs} pairs of {spread.source}, "
+            f"β's gradient is below rounding error, so the verdict is `{CANNOT_ACT}`."
+        )
         return
     if design.seeds > 1:
         smallest = _number(detectable_effect(spread, design))

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ebmlab.reports.claims import CANNOT_ACT
 from ebmlab.reports.results import Results
 from ebmlab.reports.statistics import MAX_SEEDS, Effect
 from ebmlab.store.archive import Archive, first_plan
@@ -99,6 +100,7 @@ def plan_is_fixed(manifest: Manifest, archive: Archive) -> bool:
 def out_of_reach(manifest: Manifest, runs_dir: Path) -> list[str]:
     """Return a line of warning if the seeds are more likely to miss a true claim than to support it.
 
+    A claim whose β is known to be too small to act is out of reach of any seeds.
     The list has one line at most, however many claims are affected. It is empty if nothing is known of the
     spread. Claims whose runs have all ended are left out, as their verdicts are about to be shown.
     """
@@ -109,11 +111,13 @@ def out_of_reach(manifest: Manifest, runs_dir: Path) -> list[str]:
     weak: list[tuple[Claim, Spread, Design]] = []
     for claim in manifest.study.claims:
         runs = results.cells[claim.row, claim.column] + results.cells[claim.baseline, claim.column]
-        if not claim.by or not any(run.status == "unfinished" for run in runs):
+        if not any(run.status == "unfinished" for run in runs):
             continue
         spread = best_spread(manifest, claim, archive)
         design = design_of(manifest, claim, archive)
-        if spread and power(claim.by, spread, design) < OUT_OF_REACH_POWER:
+        if spread is None:
+            continue
+        if spread.cannot_act or (claim.by and power(claim.by, spread, design) < OUT_OF_REACH_POWER):
             weak.append((claim, spread, design))
     if not weak:
         return []
@@ -122,11 +126,14 @@ def out_of_reach(manifest: Manifest, runs_dir: Path) -> list[str]:
     subject = "a claim is out of reach"
     if len(weak) > 1:
         subject = f"{len(weak)} of {len(manifest.study.claims)} claims are out of reach, such as this one"
+    evidence = f"going by {spread.pairs} pairs of {spread.source}"
+    if spread.cannot_act:
+        return [f"warning: {subject}: {CANNOT_ACT} for {claim_name(claim)}, {evidence}. No seeds would help."]
     seeds = "1 seed has" if design.seeds == 1 else f"{design.seeds} seeds have"
     return [
         f"warning: {subject}: {seeds} a {power(claim.by, spread, design):.0%} chance of detecting a gain of "
-        f"{claim.by:g}{'%' if claim.relative else ''} for {claim_name(claim)}, going by {spread.pairs} pairs "
-        f"of {spread.source}. `ebmlab plan` says how many seeds are needed."
+        f"{claim.by:g}{'%' if claim.relative else ''} for {claim_name(claim)}, {evidence}. "
+        "`ebmlab plan` says how many seeds are needed."
     ]
 
 

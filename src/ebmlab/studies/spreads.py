@@ -10,6 +10,7 @@ from statistics import fmean
 
 from pydantic import BaseModel, TypeAdapter
 
+from ebmlab.reports.claims import CANNOT_ACT
 from ebmlab.reports.results import Results
 from ebmlab.reports.statistics import Effect
 from ebmlab.store.archive import Archive
@@ -31,6 +32,7 @@ class Spread:
     rows: int = 0
     folds: int = 0
     source: str = OWN_RUNS
+    cannot_act: bool = False  # whether β's gradient is below rounding error, so that no seeds would help
 
     @classmethod
     def of(cls, effect: Effect, scale: float = 1.0) -> "Spread":
@@ -51,6 +53,7 @@ class PublishedSpread(BaseModel):
     row_error: float
     rows: int
     folds: int
+    cannot_act: bool
 
 
 _TABLE = TypeAdapter(list[PublishedSpread])
@@ -62,11 +65,11 @@ def best_spread(manifest: Manifest, claim: Claim, archive: Archive) -> Spread | 
     The candidates are the study's own runs, those of its earlier versions, and the published ones.
     """
     key = claim_key(manifest, claim)
-    versions = [manifest]
+    candidates = [_claims_spread(manifest, claim, archive)]
     for stored in archive.manifests:
-        if stored.name == manifest.name and key in (claim_key(stored, one) for one in stored.study.claims):
-            versions.append(stored)
-    candidates = [measured_spread(version, claim, archive) for version in versions]
+        for earlier in stored.study.claims:
+            if claim_key(stored, earlier) == key:
+                candidates.append(_claims_spread(stored, earlier, archive))
     candidates.append(_published().get(key))
     return max(filter(None, candidates), key=lambda spread: spread.pairs, default=None)
 
@@ -118,7 +121,7 @@ def published_table(manifests: Iterable[Manifest], archive: Archive) -> str:
     entries = []
     for manifest in manifests:
         for claim in manifest.study.claims:
-            if spread := measured_spread(manifest, claim, archive):
+            if spread := _claims_spread(manifest, claim, archive):
                 entry = PublishedSpread(
                     key=claim_key(manifest, claim),
                     study=manifest.name,
@@ -129,9 +132,19 @@ def published_table(manifests: Iterable[Manifest], archive: Archive) -> str:
                     row_error=float(f"{spread.row_error:.4g}"),
                     rows=spread.rows,
                     folds=spread.folds,
+                    cannot_act=spread.cannot_act,
                 )
                 entries.append(entry.model_dump_json())
     return "[\n" + ",\n".join(entries) + "\n]\n"
+
+
+def _claims_spread(manifest: Manifest, claim: Claim, archive: Archive) -> Spread | None:
+    """Return the measured spread, marked if the runs so far show that the claim's β cannot act."""
+    results = Results(manifest, archive)
+    if results.judge(claim).verdict.verdict != CANNOT_ACT:
+        return measured_spread(manifest, claim, archive)
+    pairs = min(len(results.values(row, claim.column)) for row in (claim.row, claim.baseline))
+    return Spread(pairs, sd=0.0, cannot_act=True)
 
 
 def _comparison(manifest: Manifest, claim: Claim, archive: Archive) -> Results:
@@ -150,6 +163,8 @@ def _comparison(manifest: Manifest, claim: Claim, archive: Archive) -> Results:
 @cache
 def _published() -> dict[str, Spread]:
     return {
-        entry.key: Spread(entry.pairs, entry.sd, entry.row_error, entry.rows, entry.folds, PUBLISHED_RUNS)
+        entry.key: Spread(
+            **entry.model_dump(exclude={"key", "study", "budget", "claim"}), source=PUBLISHED_RUNS
+        )
         for entry in _TABLE.validate_json(PUBLISHED.read_bytes())
     }

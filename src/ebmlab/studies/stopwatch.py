@@ -141,16 +141,17 @@ class ShorteningStopwatch(Stopwatch):
 
     def on_validation_batch_end(
         self,
-        _: Trainer,
+        trainer: Trainer,
         module: LightningModule,
         outputs: Any,
         batch: Any,
-        index: int,
+        batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
         self._batch_ends.setdefault(dataloader_idx, []).append(now(module.device))
 
-    on_test_batch_end = on_validation_batch_end
+    def on_test_batch_end(self, *arguments: Any, **options: Any) -> None:
+        self.on_validation_batch_end(*arguments, **options)
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         super().on_validation_end(trainer, module)

@@ -6,6 +6,7 @@ chains that start halfway, or a grid search and its refit, are each timed. A use
 
 import signal
 import statistics
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -43,7 +44,7 @@ STEP_SETTINGS = ("steps", "aware_steps", "agnostic_steps")
 NEIGHBOURS = 5  # A step's usual time is the median of this many.
 ONE_OFF_FACTOR = 3  # A step that takes this many times the usual did something that most steps do not.
 
-_warm_processes: list[bool] = []  # It is empty until this process has made a run, with its late imports.
+_has_made_a_run = threading.Event()  # A process's first run is slower, as it imports more.
 
 
 class _OutOfTimeError(Exception):
@@ -57,8 +58,8 @@ class _Trial(NamedTuple):
 
 def time_run(run: Run, scratch: Path) -> Cost:
     """Estimate what the whole run costs in this process, and write nothing outside `scratch`."""
-    is_cold = not _warm_processes
-    _warm_processes.append(True)
+    is_cold = not _has_made_a_run.is_set()
+    _has_made_a_run.set()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They are about the shortened run. The checks have given the rest.
         if isinstance(runner_for(run.config), ExperimentRunner):
@@ -96,13 +97,13 @@ def _time_experiment(run: Run, scratch: Path, is_cold: bool) -> Cost:
     module = make_experiment(config, dataset).to(device_of(config))
     module.datamodule(dataset, {})
 
-    first = trial = _trial(run, _shortened(config, TIMED_STEPS), stopwatch.Stopwatch, scratch)
+    first = trial = _trial(run, _shortened(config, module, TIMED_STEPS), stopwatch.Stopwatch, scratch)
     if _can_repeat(first):
         seconds = sum(_usual_times(first.laps.steps))
         wants_more = seconds < TIMED_SECONDS / 2 and len(first.laps.steps) < module.total_steps
         if wants_more or is_cold:
             steps = round(TIMED_STEPS * TIMED_SECONDS / seconds) if wants_more else TIMED_STEPS
-            trial = _trial(run, _shortened(config, steps), stopwatch.Stopwatch, scratch)
+            trial = _trial(run, _shortened(config, module, steps), stopwatch.Stopwatch, scratch)
     if trial.problem:
         return _unfinished_cost(trial, module.total_steps)
 
@@ -117,12 +118,12 @@ def _time_experiment(run: Run, scratch: Path, is_cold: bool) -> Cost:
     return _with_skipped_scoring(cost, run, module, dataset, laps)
 
 
-def _shortened(config: Config, steps: int) -> Config:
+def _shortened(config: Config, module: Experiment[Any], steps: int) -> Config:
     """Return the config with at most this many steps in each stage, and with little to score."""
     experiment = dict(config["experiment"])
     for key in STEP_SETTINGS:
-        if isinstance(experiment.get(key), int):
-            experiment[key] = min(experiment[key], steps)
+        if isinstance(module.hparams.get(key), int):
+            experiment[key] = min(module.hparams[key], steps)
     short = config | {"experiment": experiment}
     if isinstance(interval := config["trainer"].get("val_check_interval"), int):
         short["trainer"] = config["trainer"] | {"val_check_interval": min(interval, steps)}
@@ -149,9 +150,9 @@ def _trial(run: Run, config: Config, callback: type, scratch: Path) -> _Trial:
         record = execute(trial)
     if record and record.status == "finished":
         return _Trial(laps, "")
-    if expired or record is None:
+    if expired.is_set() or record is None:
         return _Trial(laps, f"its trial was stopped after {MAX_TRIAL_SECONDS} s")
-    return _Trial(laps, f"its trial {record.status}: {record.message}")
+    return _Trial(laps, f"its trial at beta={config['beta']:g} {record.status}: {record.message}")
 
 
 def _private_logger(node: Config) -> Config:
@@ -162,12 +163,12 @@ def _private_logger(node: Config) -> Config:
 
 
 @contextmanager
-def _time_limit() -> Iterator[list[bool]]:
-    """Raise `_OutOfTimeError` once time is up. `execute` catches it, so the yielded list tells of it too."""
-    expired: list[bool] = []
+def _time_limit() -> Iterator[threading.Event]:
+    """Raise `_OutOfTimeError` once time is up. `execute` catches it, so the yielded event is set too."""
+    expired = threading.Event()
 
     def expire(*_: object) -> None:
-        expired.append(True)
+        expired.set()
         raise _OutOfTimeError
 
     handler = signal.signal(signal.SIGALRM, expire)
@@ -189,7 +190,7 @@ def _unfinished_cost(trial: _Trial, steps: int) -> Cost:
     seconds = laps.ended - laps.started
     if laps.steps:
         seconds += statistics.fmean(_usual_times(laps.steps)) * (steps - len(laps.steps))
-    caveat = f"it may take much longer than is counted, as {trial.problem}"
+    caveat = f"its time may be far off, as {trial.problem}"
     return Cost(start=0.0, training=(seconds,), scoring=0.0, steps=steps, caveats=(caveat,))
 
 
