@@ -4,3 +4,5 @@ experiment:
   _target_: ???
 data:
   _target_: null  # null uses the module's own loaders
+evaluation:
+  split: null  # test or validation; null means test if the module has a test_step

@@ -1,13 +1,14 @@
 # @package _global_
 experiment:
   _target_: ebmlab.experiments.Imitation
-  # Every pair is trained, as one batched model, and the best on the validation episodes is kept.
+  # Every pair of a learning rate and a penalty is trained, as one batched model.
+  # The pair that is best on the validation episodes is kept.
   learning_rates: ${by_budget:[1e-3,3e-3,1e-2,3e-2],{quick:[1e-2],smoke:[1e-2]}}
   l2_penalties: ${by_budget:[1e-6,1e-5,1e-4,1e-3,1e-2],{quick:[1e-6,1e-4,3e-3],smoke:[1e-3,1e-1]}}
   steps: ${by_budget:10000,{quick:2500,smoke:10}}
   batch_size: 128
   decay: true  # the learning rate falls linearly to zero
-  hidden: 128  # the width that our energies take here, as a third of a few observations is too narrow
+  hidden: 128  # the width of our energies; their default is too narrow for a few observations
   placebo: false  # true moves each initial weight by one ulp, to show what rounding alone does
   log_every: 100
 

@@ -1,5 +1,5 @@
 # @package _global_
-# The run that the CIFAR-100 networks take their frozen trunk from.
+# This run trains the trunk that the CIFAR-100 networks freeze.
 experiment:
   _target_: ebmlab.experiments.TrunkPretraining
   steps: ${by_budget:19500,{standard:2438,quick:1000,smoke:2}}
@@ -8,6 +8,10 @@ experiment:
   channels: 16
   width: ${by_budget:2000,{quick:256,smoke:16}}
   augment: ${by_budget:true,{quick:false}}
-  split: test  # validation scores on a tenth of the training images instead, for tuning
+  split: null  # another spelling of evaluation.split
   placebo: false  # true moves each initial weight by one ulp, to show what rounding alone does
   log_every: 50
+
+evaluation:
+  # The default is test. With validation, a tenth of the training images is held out and scored instead, for tuning.
+  split: null

@@ -1,5 +1,5 @@
 # @package _global_
-# Our recipe for experiment=mnist, chosen on validation images. See docs/mnist.md.
+# This is our recipe for experiment=mnist. It was chosen on validation images. See docs/mnist.md.
 defaults:
   - override /sampler: short_langevin
 

@@ -1,5 +1,6 @@
 # @package _global_
-# An energy whose long chains stay on the data, chosen on validation images. See docs/stable.md.
+# This trains an energy whose long chains stay on the data. It was chosen on validation images.
+# See docs/stable.md.
 defaults:
   - override /energy: unet
   - override /loss: multiscale

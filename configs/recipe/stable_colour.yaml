@@ -1,6 +1,6 @@
 # @package _global_
-# For photographs, whose detail is finer than a digit's and whose overall colour varies far more.
-# Chosen on CIFAR-10's validation images.
+# This adapts recipe=stable to photographs, whose detail is finer than a digit's and whose overall colour
+# varies far more. It was chosen on CIFAR-10's validation images.
 defaults:
   - stable
 

@@ -1,5 +1,5 @@
 # @package _global_
-# stable_colour, scaled up for a GPU. Not measured: neither its samples nor its time.
+# This scales stable_colour up for a GPU. Neither its samples nor its time have been measured.
 defaults:
   - stable_colour
 

@@ -10,6 +10,7 @@ import pytest
 import torch
 from PIL import Image
 
+import ebmlab
 from ebmlab.continual import Backbone, QuadraticEnergy, TaskSplit
 from ebmlab.errors import InputError, MissingDataError
 from ebmlab.experiments import Continual
@@ -148,6 +149,31 @@ def test_further_classes_keep_the_first_runs_scaling_and_need_its_backbone(plan,
     assert torch.equal(before["centre"], after["centre"])
     with pytest.raises(InputError, match=r"backbone_size=16, and here is .*backbone_size=8"):
         plan(*further, "experiment.backbone_size=8", base=OWN)
+
+
+@pytest.mark.usefixtures("small_files")
+def test_a_project_folder_can_be_renamed(save, command, workspace, monkeypatch):
+    save()
+    Path("before").mkdir()
+    for name in ("trunk", "tints.npz"):
+        shutil.move(name, "before")
+    monkeypatch.chdir("before")
+    train = ("train budget=smoke logger=csv energy=gated_mlp", *OWN)
+    assert command(*train).code == 0
+    (first,) = Path("runs").glob("continual*")
+    assert command(*train, f"init_from={first} seed=1").code == 0
+    (second,) = Path("runs").glob("continual*seed1*")
+    images = np.load("tints.npz")["x_test"]
+    expected = ebmlab.load(second).energy(images)
+
+    monkeypatch.chdir(workspace)
+    Path("before").rename("after")
+    model = ebmlab.load("after" / second)
+    np.testing.assert_array_equal(model.energy(images), expected)
+    assert Path(model.config["init_from"]) == workspace / "after" / first
+    monkeypatch.chdir("after")
+    assert command(f"evaluate {second}").code == 0
+    assert command(*train, f"init_from={second} seed=2").code == 0
 
 
 @pytest.mark.usefixtures("small_files")

@@ -82,13 +82,6 @@ def test_a_plain_trainer_gives_the_same_weights_and_can_validate(built, plan):
     assert trainer.validate(module, module.datamodule(points, {}), verbose=False)[0]["validation_gap"] != 0
 
 
-def test_a_folder_of_presets_is_not_passed_over(command, workspace):
-    (workspace / "conf/preset").mkdir(parents=True)
-    (workspace / "conf/preset/mine_smoke.yaml").touch()
-    result = command("train budget=smoke -cd conf")
-    assert (result.code, "by_budget" in result.err) == (2, True)
-
-
 def test_an_experiment_that_only_extends_another_has_its_settings(plan, workspace, small_files):
     (workspace / "experiment").mkdir()
     (workspace / "experiment/same.yaml").write_text("defaults: [mnist]")

@@ -93,20 +93,15 @@ def test_a_replay_memory_goes_on_protecting_earlier_classes(trained, test_set):
 
 
 @pytest.mark.slow
-def test_testing_on_images_that_the_earlier_run_trained_on_is_flagged(trained):
+def test_a_task_whose_test_images_were_all_trained_on_is_refused(trained):
     data = dict(np.load("all.npz"))
     np.savez(
         "swapped.npz",
         **{f"{v}_{a}": data[f"{v}_{b}"] for v in "xy" for a, b in [("train", "test"), ("test", "train")]},
     )
-    second = trained(
-        "energy=quadratic",
-        "data.path=swapped.npz",
-        "experiment.tasks=3",
-        start=trained("energy=quadratic", *FIRST),
-    )
-    assert evaluation(second).caveats == ["some images that it was trained on"]
-    assert "trained on 120 of these" in evaluation(second).notes[-1]
+    first = trained("energy=quadratic", *FIRST)
+    with pytest.raises(InputError, match="every held-out image of the task with the classes cat, dog"):
+        trained("energy=quadratic", "data.path=swapped.npz", "experiment.tasks=3", start=first)
 
 
 @pytest.mark.slow

@@ -101,7 +101,7 @@ def test_what_shows_through_is_what_did_in_training(plan):
         Image.fromarray(pixels).save(f"drawn/{i}.png")
     base = ("data=file", "data.path=drawn", "data.background=grey", "data.split_by=position")
     choices = ("drawn", "{path:drawn,background:grey}", "{path:drawn,background:white}")
-    left, grey, white = (plan(f"evaluation.ood={choice}", base=base).weights for choice in choices)
+    left, grey, white = (plan(f"evaluation.ood={choice}", base=base).extractor_digest for choice in choices)
     assert left == grey != white
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -100,7 +101,7 @@ def test_rows_are_read_alike_from_every_format(train, shop, command):
     assert command(f"predict {run} excel.csv -o out/labels.csv").code == 0
     with Path("out/labels.csv").open() as file:
         lines = list(csv.reader(file))
-    assert lines[:2] == [["id", "cheap", "'=red"], ["'+150", *(str(int(p > 0.5)) for p in expected[0])]]
+    assert lines[:2] == [["id", "cheap", "'=red"], ["+150", *(str(int(p > 0.5)) for p in expected[0])]]
 
 
 def test_rows_that_do_not_fit_are_refused_with_the_cause(train, shop, command):
@@ -172,6 +173,67 @@ def test_an_image_energy_takes_pixels_in_the_scale_that_they_are_in(train, works
 
     assert command(f"sample {run} evaluation.samples=3 evaluation.seed=4").code == 0
     np.testing.assert_array_equal(model.sample(3, seed=4), np.load(run / "samples/samples.npz")["images"])
+
+
+@pytest.fixture
+def tiny_stable(train, workspace):
+    images = np.random.default_rng(0).integers(256, size=(60, 8, 8), dtype=np.uint8)
+    np.savez("noise.npz", images=images)
+    return train("recipe=stable data=file data.path=noise.npz energy.width=2 experiment.steps=2")[0]
+
+
+def test_images_are_read_in_chunks_with_one_row_for_each(tiny_stable, command, monkeypatch):
+    # The images are larger than the model's, so that reading them all at once would show.
+    images = np.random.default_rng(1).integers(256, size=(700, 8, 8), dtype=np.uint8)
+    large = images.repeat(16, 1).repeat(16, 2)
+    np.save("many.npy", large)
+    np.savez_compressed("many.npz", x=large)
+    model = ebmlab.load(tiny_stable)
+    expected = model.energy(large)
+    denoised = model.denoise(large[:40])
+
+    monkeypatch.setattr("ebmlab.data.images.MAX_BYTES", 20_000)
+    monkeypatch.setattr("ebmlab.data.pixels.KEPT_BYTES", 1000)
+    monkeypatch.setattr("ebmlab.data.image_stacks.SLICE_IMAGES", 16)
+    monkeypatch.setattr("ebmlab.data.new_images.CHUNK_IMAGES", 16)
+    tracemalloc.start()
+    energies = model.energy("many.npz")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < large.nbytes / 4
+    np.testing.assert_allclose(energies, expected, rtol=1e-5)
+
+    assert command(f"predict {tiny_stable} many.npy -o out.csv").code == 0
+    table = pd.read_csv("out.csv")
+    assert list(table.image) == [f"many.npy[{i}]" for i in range(700)]
+    np.testing.assert_allclose(table.energy, expected, rtol=1e-5)
+    np.save("some.npy", np.asfortranarray(large[:40]))
+    assert command(f"sample {tiny_stable} --denoise some.npy -o clean").code == 0
+    np.testing.assert_array_equal(np.load("clean/denoised.npz")["images"], denoised)
+
+
+def test_an_images_scale_does_not_depend_on_its_chunk(tiny_stable, command, monkeypatch):
+    images = np.random.default_rng(1).integers(256, size=(6, 8, 8), dtype=np.uint8)
+    Path("mixed").mkdir()
+    for i, image in enumerate(images):
+        Image.fromarray(image if i < 4 else image * np.uint16(16)).save(f"mixed/{i}.png")
+    monkeypatch.setattr("ebmlab.data.pixels.KEPT_BYTES", 100)
+    monkeypatch.setattr("ebmlab.data.new_images.CHUNK_IMAGES", 2)
+    table = written(command, tiny_stable, "mixed --pixel-range 0 4080")
+    np.testing.assert_allclose(table.energy, ebmlab.load(tiny_stable).energy(images), rtol=1e-5)
+
+    Path("mixed/9.png").write_text("not an image")
+    result = command(f"predict {tiny_stable} mixed --pixel-range 0 4080")
+    assert (result.code, result.out, "9.png" in result.err) == (2, "", True)
+
+
+def test_every_input_row_gets_an_output_row(train, shop, command):
+    run, _ = train(SHOP, "energy=logistic_regression")
+    rows = ["-122.4,4000,red,Yes,1", ",,,,", "b,6000,blue,No,", "-122.4,4000,red,Yes,1", ",,,,"]
+    Path("new.csv").write_text("\n".join(["id,price,colour,sale,weight", *rows, ""]))
+    table = written(command, run, "new.csv")
+    assert list(table.id.fillna("")) == ["-122.4", "", "b", "-122.4", ""]
+    assert table[["cheap", "'=red"]].to_numpy()[[0, 2, 3]].tolist() == [[1, 1], [0, 0], [1, 1]]
 
 
 def test_a_run_of_format_1_loads_and_can_be_started_from(train, workspace):

@@ -67,7 +67,13 @@ def mine(user_module, small_files):
     [
         (TAGS, "experiment", "right", "accuracy"),
         ((*TAGS, "energy=extra_trees"), "experiment", "right", "accuracy"),
-        (("experiment=continual", *TINTS, "experiment.tasks=2"), "experiment", "right", "accuracy"),
+        # Our accuracy is a mean over tasks, which equals that over images only if the shares are exact.
+        (
+            ("experiment=continual", *TINTS, "experiment.tasks=2", "data.split_by=position"),
+            "experiment",
+            "right",
+            "accuracy",
+        ),
         (("experiment=pretraining", *TINTS), "experiment", "right", "accuracy"),
         (
             ("experiment=imitation", "data=file", "data.path=walks.npz"),

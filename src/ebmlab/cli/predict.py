@@ -13,10 +13,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("input", type=Path, help="a table, an image, a folder of images, or an array file")
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as device=cpu")
     parser.add_argument("-o", "--output", type=Path, help="a CSV file (default: standard output)")
-    parser.add_argument("--scores", action="store_true", help="labels' probabilities, or classes' energies")
+    parser.add_argument("--scores", action="store_true", help="write probabilities or classes' energies")
     add_pixel_range(parser)
-    parser.add_argument("--frames", choices=["first", "all"], help="of files with several images")
-    parser.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="where a CSV does not show it")
+    parser.add_argument(
+        "--frames", choices=["first", "all"], help="which frames of a multi-frame file to read"
+    )
+    parser.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="a CSV file's decimal mark")
 
 
 def run(given: Namespace) -> int:

@@ -11,11 +11,17 @@ HELP = "draw a grid of samples and the chains' strips from a run"
 def add_arguments(parser: ArgumentParser) -> None:
     add_run_folder(parser)
     parser.add_argument("overrides", nargs="*", metavar="evaluation.key=value")
-    parser.add_argument("-o", "--output", type=Path, help="a folder (default: samples in the run's folder)")
+    parser.add_argument("-o", "--output", type=Path, help="the output folder (default: RUN/samples)")
     restoring = parser.add_mutually_exclusive_group()
-    restoring.add_argument("--denoise", type=Path, metavar="IMAGES", help="clean a file or a folder instead")
     restoring.add_argument(
-        "--inpaint", type=Path, nargs=2, metavar=("IMAGE", "MASK"), help="fill in where the mask is white"
+        "--denoise", type=Path, metavar="IMAGES", help="remove noise from these images instead"
+    )
+    restoring.add_argument(
+        "--inpaint",
+        type=Path,
+        nargs=2,
+        metavar=("IMAGE", "MASK"),
+        help="fill in the part of the image that the mask marks",
     )
     add_pixel_range(parser)
 

@@ -1,9 +1,7 @@
 """Support for continuing to train a label energy on additional classes."""
 
-import hashlib
 from collections.abc import Callable, Mapping
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +9,9 @@ from ebmlab.errors import InputError
 
 
 @torch.no_grad()
-def grown(build: Callable[[int], nn.Module], state: Mapping[str, Tensor], old: int, new: int) -> nn.Module:
+def with_more_classes(
+    build: Callable[[int], nn.Module], state: Mapping[str, Tensor], old: int, new: int
+) -> nn.Module:
     """Build an energy for more classes, and copy a trained energy's weights into it.
 
     An axis whose length changes from `old` to `new` is taken to index the classes. Its first `old`
@@ -50,9 +50,3 @@ def grown(build: Callable[[int], nn.Module], state: Mapping[str, Tensor], old: i
             )
     energy.load_state_dict(weights)
     return energy
-
-
-def marks(images: Tensor) -> Tensor:
-    """Hash each image to one int64, so that a later run can tell if a test image was trained on."""
-    hashes = b"".join(hashlib.sha256(image.tobytes()).digest()[:8] for image in images.numpy())
-    return torch.from_numpy(np.frombuffer(hashes, "<i8").astype(np.int64))

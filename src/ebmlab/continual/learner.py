@@ -270,6 +270,7 @@ class ContinualLearner(nn.Module):
         """Apply the regulariser to `(B, D)` features, or sum it over the labels of `(K, B, D)` features."""
         if features.ndim == 2:
             return self.regulariser(features)
+        # `apply_regulariser` would batch the labels, which rounds differently and so changes seeded results.
         return torch.stack([self.regulariser(label_features) for label_features in features]).sum()
 
     def _close_tasks_before(self, stop: int) -> None:

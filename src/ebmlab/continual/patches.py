@@ -253,7 +253,7 @@ class QuadraticEnergy(FrozenTrunkEnergy):
         return AccuracyMatrix(rows)
 
 
-def unpacked(triangle: Tensor) -> Tensor:
+def unpack_scatter(triangle: Tensor) -> Tensor:
     """Rebuild a `QuadraticEnergy`'s scatter matrix from its discriminant's `packed_scatter()`."""
     # A triangle of n rows has n (n + 1) / 2 entries, and twice that lies between n² and (n + 1)².
     size = isqrt(2 * len(triangle))

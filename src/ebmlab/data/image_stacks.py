@@ -1,7 +1,8 @@
 """Decode image files and arrays into stacks of pixels, still in the scale that they were saved in."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, ImageSequence
 
-from ebmlab.data.images import channels_last
+from ebmlab.data.images import channels_last, check_size
 from ebmlab.errors import InputError
 
 Frames = Literal["first", "all"] | None
@@ -22,6 +23,9 @@ DEEP_COLOUR = "16-bit colour"
 DEEP_COLOUR_MODE = re.compile(r"(RGB[AX]?|LA|CMYK);16[BLN]")
 # In these formats, frames after the first are previews or layers, and not further images.
 ONE_PICTURE_FORMATS = ("MPO", "PSD")
+# A slice of an array has at most this many images, and this many bytes unless one image is larger.
+SLICE_IMAGES = 256
+SLICE_BYTES = 2**24
 
 
 class Stack(NamedTuple):
@@ -32,12 +36,14 @@ class Stack(NamedTuple):
         kind: The dtype, with the range that an array appears to use. Stacks of one kind share a range.
         colours: The pixels, shaped `(n, height, width, 1 or 3)`.
         alpha: The opacity, shaped `(n, height, width, 1)`, or None if every pixel is opaque.
+        first_row: If this is a slice of a larger array, the index there of its first image.
     """
 
     name: str
     kind: str
     colours: NDArray
     alpha: NDArray[np.uint8] | None
+    first_row: int | None = None
 
     @classmethod
     def of(cls, name: str, kind: str, array: NDArray) -> "Stack":
@@ -54,24 +60,73 @@ class Stack(NamedTuple):
     @classmethod
     def of_array(cls, name: str, array: NDArray) -> "Stack":
         """Check a user's array of images, whose channels may come first or last."""
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"{name} must hold numbers, not {array.dtype}")
-        if array.ndim == 3:
-            count, height, width = array.shape
-            is_one_colour_image = width in (3, 4) and height > 16
-            has_images_last = count == height and width > 4 * height > 0
-            if is_one_colour_image or has_images_last:
-                raise InputError(f"{name} has shape {array.shape}, but its first axis must count the images")
+        _check_array(name, array.shape, array.dtype)
         array = channels_last(name, array, alpha=True)
-        # The range is part of the kind, because one split may have been divided by 255 and another not.
-        bounds = usual_range(array[..., :3].min(), array[..., :3].max())
-        kind = array.dtype.name if bounds == EIGHT_BITS else f"{array.dtype.name} in {bounds}"
-        return cls.of(name, kind, array)
+        return cls.of(name, _array_kind(array[..., :3].min(), array[..., :3].max()), array)
 
     def names(self) -> list[str]:
         """Return a name for each image."""
-        count = len(self.colours)
-        return [f"{self.name}[{row}]" for row in range(count)] if count > 1 else [self.name]
+        return image_names(self.name, self.first_row, len(self.colours))
+
+
+class SlicedArray:
+    """Read an array of images a slice at a time, so that it need not fit in memory.
+
+    Args:
+        name: The name of the file or the array.
+        shape: The shape of the whole array.
+        dtype: Its dtype.
+        slices: A function from a number of rows to consecutive slices of that length. It is called once for
+            each pass over the images.
+    """
+
+    def __init__(
+        self, name: str, shape: tuple[int, ...], dtype: np.dtype, slices: Callable[[int], Iterable[NDArray]]
+    ) -> None:
+        _check_array(name, shape, dtype)
+        self.name = name
+        self._slices = slices
+        image_bytes = math.prod(shape[1:]) * dtype.itemsize
+        check_size(f"each image of {name}", image_bytes)
+        self._rows = min(max(SLICE_BYTES // image_bytes, 1), SLICE_IMAGES)
+        extremes = np.array([(part[..., :3].min(), part[..., :3].max()) for part in self._parts()])
+        self._kind = _array_kind(extremes.min(), extremes.max())
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __iter__(self) -> Iterator[Stack]:
+        for number, part in enumerate(self._parts()):
+            yield Stack.of(self.name, self._kind, part)._replace(first_row=number * self._rows)
+
+    def _parts(self) -> Iterator[NDArray]:
+        return (channels_last(self.name, part, alpha=True) for part in self._slices(self._rows))
+
+
+def image_names(name: str, first_row: int | None, count: int) -> list[str]:
+    """Name the `count` images of a stack. A file's only image has no index."""
+    if first_row is None and count == 1:
+        return [name]
+    return [f"{name}[{(first_row or 0) + row}]" for row in range(count)]
+
+
+def _check_array(name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    """Refuse an array that does not hold images along its first axis."""
+    if dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold numbers, not {dtype}")
+    if len(shape) == 3:
+        count, height, width = shape
+        is_one_colour_image = width in (3, 4) and height > 16
+        has_images_last = count == height and width > 4 * height > 0
+        if is_one_colour_image or has_images_last:
+            raise InputError(f"{name} has shape {shape}, but its first axis must count the images")
+    channels_last(name, np.broadcast_to(False, shape), alpha=True)
+
+
+def _array_kind(least: np.number, most: np.number) -> str:
+    # The range is part of the kind, because one split may have been divided by 255 and another not.
+    bounds = usual_range(least, most)
+    return least.dtype.name if bounds == EIGHT_BITS else f"{least.dtype.name} in {bounds}"
 
 
 def number_type(kind: str) -> str:

@@ -5,8 +5,9 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress, islice
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +20,10 @@ from ebmlab.data.image_stacks import (
     SIXTEEN_BITS,
     Frames,
     Range,
+    SlicedArray,
     Stack,
     decode,
+    image_names,
     number_type,
     scaled_to_bytes,
     usual_range,
@@ -31,11 +34,12 @@ from ebmlab.errors import InputError
 
 Background = Literal["white", "black", "grey"]
 Size = tuple[int, int]  # (width, height), in Pillow's order
-Source = Path | Stack
+Source = Path | Stack | SlicedArray
 
 BACKGROUNDS = {"white": 255, "black": 0, "grey": 128}
 FAINT = 1 / 8  # an image that uses less than this share of the possible contrast is almost blank
 MAX_LISTED = 10
+KEPT_BYTES = 2**25  # `read_in_pieces` decodes the images again if they take more than this
 DECODING_ERRORS = (
     OSError,
     ValueError,
@@ -47,11 +51,39 @@ DECODING_ERRORS = (
 )
 
 
+class Piece(NamedTuple):
+    """Hold consecutive images of one source, as uint8 shaped `(n, height, width, 1 or 3)`."""
+
+    source: int  # its index among the sources
+    names: list[str]
+    images: NDArray[np.uint8]
+
+
+class _Names:
+    """List the names of many images, without holding a string for each image of an array."""
+
+    def __init__(self) -> None:
+        self._stacks: list[tuple[str, int | None, int]] = []
+
+    def add(self, stack: Stack) -> None:
+        self._stacks.append((stack.name, stack.first_row, len(stack.colours)))
+
+    def __iter__(self) -> Iterator[str]:
+        for name, first_row, count in self._stacks:
+            yield from image_names(name, first_row, count)
+
+    def __getitem__(self, mask: NDArray[np.bool_]) -> Iterable[str]:
+        return compress(self, mask) if mask.any() else ()
+
+
 @dataclass
 class _Findings:
     """Collect what one pass over the images shows.
 
     Attributes:
+        ranges: The pixel range in which the pass converts each kind of stack.
+        background: The colour that it puts behind transparent pixels.
+        count: How many images there are.
         extremes: For each kind of stack, the least and the greatest value of each image.
         names: For each kind of stack, the names of those images.
         transparent: How many images are partly transparent.
@@ -60,8 +92,11 @@ class _Findings:
         hashes: The hash of each image, or None if they are not wanted.
     """
 
+    ranges: dict[str, Range]
+    background: Background
+    count: int = 0
     extremes: dict[str, list[NDArray]] = field(default_factory=lambda: defaultdict(list))
-    names: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    names: dict[str, _Names] = field(default_factory=lambda: defaultdict(_Names))
     transparent: int = 0
     hidden: list[str] = field(default_factory=list)
     faded: list[str] = field(default_factory=list)
@@ -107,7 +142,23 @@ class PixelReader:
 
     def read(self, sources: Sequence[Source]) -> list[NDArray[np.uint8]]:
         """Return each source's images, shaped `(n, height, width, 1 or 3)`."""
-        return self._read(sources, with_hashes=False)[0]
+        pieces, _ = self._read(sources, with_hashes=False)
+        return _by_source(pieces)
+
+    def read_in_pieces(self, sources: Sequence[Source]) -> tuple[int, Iterator[Piece]]:
+        """Read any number of images in bounded memory. The pixels are the same as those of `read`.
+
+        Every image is checked before the first is returned, because all of them decide the pixel ranges and
+        the background. So many images are decoded twice.
+
+        Returns:
+            The number of images, and an iterator over them in order.
+        """
+        pieces, found = self._read(sources, with_hashes=False, kept_bytes=KEPT_BYTES)
+        if pieces:
+            return found.count, iter(pieces)
+        reader = replace(self, background=found.background)
+        return found.count, reader._convert(sources, _Findings(found.ranges, found.background))
 
     def read_with_hashes(self, sources: Sequence[Source]) -> tuple[list[NDArray[np.uint8]], list[Hashes]]:
         """Return each source's images, and their hashes.
@@ -115,14 +166,18 @@ class PixelReader:
         An image is hashed once it is opaque and has 8 bits, but before it is resized. So neither its file's
         format matters, nor the size that the other images lead to.
         """
-        images, found = self._read(sources, with_hashes=True)
+        pieces, found = self._read(sources, with_hashes=True)
+        images = _by_source(pieces)
         ends = np.cumsum([len(part) for part in images])
         return images, np.split(np.array(found.hashes, np.uint64), ends[:-1])
 
-    def _read(self, sources: Sequence[Source], with_hashes: bool) -> tuple[list[NDArray], _Findings]:
+    def _read(
+        self, sources: Sequence[Source], with_hashes: bool, kept_bytes: int | None = None
+    ) -> tuple[list[Piece], _Findings]:
+        """Convert the images. If they take more than `kept_bytes`, only the findings are returned."""
         # The ranges are known only once every image is decoded. Most data has 8 bits and needs one pass.
         assumed: dict[str, Range] = {"uint8": EIGHT_BITS}
-        images, found = self._render(sources, assumed, with_hashes)
+        pieces, found = self._render(sources, assumed, with_hashes, kept_bytes)
         ranges = {kind: self._range(kind, found) for kind in found.names}
         self._store_ranges(ranges)
         if (0, 1) in ranges.values() and (-1, 1) in ranges.values():
@@ -130,18 +185,20 @@ class PixelReader:
                 f"{self.path}: only some splits reach -1. If all share a scale, set pixel_range."
             )
         if ranges != assumed:
-            images, found = self._render(sources, ranges, with_hashes)
+            pieces, found = self._render(sources, ranges, with_hashes, kept_bytes)
         if self.background == "white" and len(found.hidden) > found.transparent / 2:
             finding = "transparent pixels are black, because most drawings are white, such as"
             warn_about(self.path, finding, found.hidden[:1])
-            images, found = replace(self, background="black")._render(sources, ranges, with_hashes)
+            pieces, found = replace(self, background="black")._render(
+                sources, ranges, with_hashes, kept_bytes
+            )
         if found.hidden:
             raise InputError(
                 f"{self.path}: these images would vanish into what shows through their transparent pixels: "
                 f"{_listed(found.hidden)}. Set background to white, black or grey, whichever shows them all."
             )
         warn_about(self.path, "these are almost blank once scaled and cropped to size", found.faded)
-        return images, found
+        return pieces, found
 
     def stacks(self, sources: Iterable[Source]) -> Iterator[tuple[int, Stack]]:
         """Yield each stack with the index of its source. One error at the end names all unreadable files."""
@@ -149,7 +206,12 @@ class PixelReader:
         failures = []
         for index, source in enumerate(sources):
             try:
-                for stack in [source] if isinstance(source, Stack) else decode(source, self.frames, min_side):
+                stacks: Iterable[Stack]
+                if isinstance(source, Path):
+                    stacks = decode(source, self.frames, min_side)
+                else:
+                    stacks = [source] if isinstance(source, Stack) else source
+                for stack in stacks:
                     yield index, stack
             except DECODING_ERRORS as error:
                 failures.append(f"{source} ({error})")
@@ -166,26 +228,35 @@ class PixelReader:
                 self.ranges[dtype] = used[0]
 
     def _render(
-        self, sources: Sequence[Source], ranges: dict[str, Range], with_hashes: bool
-    ) -> tuple[list[NDArray], _Findings]:
-        """Make one pass over the images, and convert those whose kind has a range in `ranges`."""
-        parts: list[list[NDArray]] = [[] for _ in sources]
-        found = _Findings(hashes=[] if with_hashes else None)
-        count = 0
+        self, sources: Sequence[Source], ranges: dict[str, Range], with_hashes: bool, kept_bytes: int | None
+    ) -> tuple[list[Piece], _Findings]:
+        """Make one pass over the images, and keep them unless they take more than `kept_bytes`."""
+        found = _Findings(ranges, self.background, hashes=[] if with_hashes else None)
+        pieces = []
+        size = 0
+        for piece in self._convert(sources, found, limited=kept_bytes is None):
+            size += piece.images.nbytes
+            pieces.append(piece)
+            if kept_bytes is not None and size > kept_bytes:
+                pieces.clear()
+        return pieces, found
+
+    def _convert(self, sources: Sequence[Source], found: _Findings, limited: bool = False) -> Iterator[Piece]:
+        """Yield the images whose kind has a range in `found`. If `limited`, all must fit in memory."""
+        ranges = found.ranges
         for index, stack in self.stacks(sources):
-            count += len(stack.colours)
-            if self.size:
-                check_size(str(self.path), count * self.size[0] * self.size[1] * stack.colours.shape[3])
+            found.count += len(stack.colours)
+            if limited and self.size:
+                check_size(str(self.path), found.count * self.size[0] * self.size[1] * stack.colours.shape[3])
             extremes = np.stack([stack.colours.min((1, 2, 3)), stack.colours.max((1, 2, 3))], 1)
             if stack.alpha is not None and stack.kind in ("uint8", DEEP_COLOUR):
                 # The colours of a drawing on a transparent layer say nothing about the range.
                 extremes[:] = 0, np.iinfo(extremes.dtype).max
             found.extremes[stack.kind].append(extremes)
-            found.names[stack.kind] += stack.names()
+            found.names[stack.kind].add(stack)
             if stack.kind in ranges:
                 stack = stack._replace(colours=scaled_to_bytes(stack.colours, ranges[stack.kind]))
-                parts[index].append(self._fit(stack, found))
-        return [joined(part) for part in parts if part], found
+                yield Piece(index, stack.names(), self._fit(stack, found))
 
     def _fit(self, stack: Stack, found: _Findings) -> NDArray[np.uint8]:
         """Put an 8-bit stack on the background, and scale and crop it to size."""
@@ -230,7 +301,7 @@ class PixelReader:
     def _range(self, kind: str, found: _Findings) -> Range:
         """Choose the range of one kind of stack: the user's, the trained model's, or else a usual one."""
         extremes = np.concatenate(found.extremes[kind])
-        names = np.array(found.names[kind], object)
+        names = found.names[kind]
         finite = np.isfinite(extremes).all(1)
         if not finite.all():
             raise InputError(f"{self.path}: there are NaN or infinite pixels in {_listed(names[~finite])}")
@@ -242,7 +313,7 @@ class PixelReader:
             return self._trained_range(kind, extremes)
         return self._checked_range(kind, usual_range(extremes.min(), extremes.max()), extremes, names)
 
-    def _checked_range(self, kind: str, bounds: Range | None, extremes: NDArray, names: NDArray) -> Range:
+    def _checked_range(self, kind: str, bounds: Range | None, extremes: NDArray, names: _Names) -> Range:
         """Return `bounds` if the images show in that range, and warn of those that are clipped or faint."""
         low, high = bounds or SIXTEEN_BITS
         least, most = extremes.astype(float).T
@@ -300,6 +371,14 @@ def joined(parts: Sequence[NDArray]) -> NDArray:
     return np.concatenate([np.broadcast_to(part, (*part.shape[:3], channels)) for part in parts])
 
 
+def _by_source(pieces: Iterable[Piece]) -> list[NDArray]:
+    """Join the pieces of each source."""
+    parts = defaultdict(list)
+    for piece in pieces:
+        parts[piece.source].append(piece.images)
+    return [joined(images) for images in parts.values()]
+
+
 def warn_about(path: Path, finding: str, names: Iterable[object]) -> None:
     """Warn of a finding that applies to these names, unless there are none."""
     if text := _listed(names):
@@ -307,10 +386,10 @@ def warn_about(path: Path, finding: str, names: Iterable[object]) -> None:
 
 
 def _listed(names: Iterable[object]) -> str:
-    texts = list(map(str, names))
-    listed = ", ".join(texts[:MAX_LISTED])
-    if len(texts) > MAX_LISTED:
-        listed += f" and {len(texts) - MAX_LISTED:,} more"
+    remaining = iter(names)
+    listed = ", ".join(map(str, islice(remaining, MAX_LISTED)))
+    if more := sum(1 for _ in remaining):
+        listed += f" and {more:,} more"
     return listed
 
 

@@ -1,4 +1,4 @@
-"""The experiments: LightningModules that assemble library parts. They write no records and know no wandb."""
+"""The experiments are LightningModules made of library parts. They write no records and never use wandb."""
 
 from ebmlab.experiments.base import Experiment
 from ebmlab.experiments.bounds import Bounds

@@ -1,4 +1,4 @@
-"""Projected descent on a joint energy, whose generalisation gap is then set beside Laakom et al.'s bounds."""
+"""Training a joint energy, so that its generalisation gap can be compared with Laakom et al.'s bounds."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
-from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from ebmlab.accel.deferred_checks import require_finite_weights
@@ -23,7 +22,7 @@ from ebmlab.training.steps import Data
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Bounds(Experiment[TaskData]):
-    """configs/module/bounds.yaml explains each setting."""
+    """Trains a joint energy by projected gradient descent. configs/module/bounds.yaml has the settings."""
 
     kinds: ClassVar = {"data": ("joint data",), "energy": ("joint energy",), "regulariser": ("regulariser",)}
     scoring: ClassVar = "ebmlab.scoring.bounds.BoundsScoring"
@@ -59,7 +58,7 @@ class Bounds(Experiment[TaskData]):
     def training_step(self, batch: Sequence[Tensor], step: int) -> Tensor:
         loss, features = self._loss_and_features(*batch)
         diagnosed = self.energy.parameters() if self.logs_at(step) else None
-        # The inner models are a leading axis, so the term is the mean over them.
+        # The inner models are a leading axis, so the regulariser is averaged over them.
         losses = loss.expand(len(features))
         total, diagnosis = regularise(losses, features, self.regulariser, self.beta, diagnosed)
         if diagnosis:
@@ -71,9 +70,6 @@ class Bounds(Experiment[TaskData]):
         require_finite_weights(self.parameters())
         for model in self.energy.inner:
             model.project()
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        return self.optimise(self.energy.parameters(), lr=self.learning_rate)
 
     def rate_at(self, initial: float, step: int) -> float:
         return initial * (1 - step / self.steps)
@@ -92,6 +88,7 @@ class Bounds(Experiment[TaskData]):
         return {"energy": self.energy.state_dict(), "gradient_ratio": ratio}
 
     def _loss_and_features(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the loss, and the features of the inner models, shaped `(models, B, D)`."""
         with ExitStack() as stack:
             captured = [stack.enter_context(capture_features(model)) for model in self.energy.inner]
             loss = self.energy.loss(x, y)

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from ebmlab.continual.backbones import Backbone
 from ebmlab.continual.energies import ConvClassifier, GatedConvEnergy
-from ebmlab.continual.growth import grown, marks
+from ebmlab.continual.growth import with_more_classes
 from ebmlab.continual.inputs import IMAGE_BATCH, AccuracyMatrix, caches_features
 from ebmlab.continual.learner import ContinualLearner
 from ebmlab.continual.methods import ExperienceReplay, Method, OneNegative, OnlineEwc
-from ebmlab.continual.patches import QuadraticEnergy, SinglePass, unpacked
+from ebmlab.continual.patches import QuadraticEnergy, SinglePass, unpack_scatter
 from ebmlab.continual.replayed import ReplayedLoss
 from ebmlab.continual.tasks import BoundaryAgnostic, BoundaryAware, TaskSplit
 from ebmlab.continual.trunks import BackboneEnergy, FrozenTrunkEnergy, PretrainedTrunkEnergy, to_unit_range
@@ -31,21 +31,23 @@ from ebmlab.training.checkpoints import State
 from ebmlab.training.parts import Node, target
 from ebmlab.training.steps import Data
 
-# Predicting needs only its solution. For further classes, model.pt has half of it, apart from the weights.
+# The quadratic energy needs its scatter matrix only to learn further classes. The matrix is large and
+# symmetric, so model.pt keeps one triangle of it, apart from the weights.
 SCATTER = "discriminant.scatter"
 
 
-def _located(backbone: str) -> str:
-    """A folder by its whole path, so that the run opens from anywhere."""
+def _absolute_if_folder(backbone: str) -> str:
+    """Make the path of a backbone's folder absolute, so that the run opens from any working directory."""
     folder = Path(backbone).expanduser()
     return str(folder.absolute()) if backbone and folder.is_dir() else backbone
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Continual(Experiment[LabelledImages]):
-    """The defaults are the CIFAR-10 protocol. configs/module/continual.yaml explains each setting.
+    """Trains a label energy on one task after another, and tests it on all tasks so far after each.
 
-    A closed-form energy has no optimiser: each of its steps takes in one batch of the stream.
+    The defaults are the CIFAR-10 protocol. configs/module/continual.yaml explains each setting.
+    A closed-form energy has no optimiser: each of its steps absorbs one batch of the stream.
     """
 
     kinds: ClassVar = {
@@ -69,18 +71,18 @@ class Continual(Experiment[LabelledImages]):
     pretraining: tuple[str, ...] = ()
     feature_layer: str | None = None
     feature_labels: Literal["own", "all"] = "own"
-    backbone: Annotated[str, AfterValidator(_located)] | None = None
+    backbone: Annotated[str, AfterValidator(_absolute_if_folder)] | None = None
     backbone_size: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(learning_rate=self.learning_rate)
-        # In a list, or it would be a part of this module twice.
+        # The list hides the backbone from torch, which would otherwise register it here and in the energy.
         self._backbones = [self._load_backbone(self.backbone)] if self.backbone is not None else []
         if self.backbone_size is not None and not self._backbones:
             raise InputError("there is no backbone, so experiment.backbone_size would be ignored")
         self.energy: nn.Module = self._energy_for(self.sizes["classes"])
-        self._start: State = {}
+        self._start: State = {}  # the model.pt of `init_from`
         self.closed_form = isinstance(self.energy, QuadraticEnergy)
         self.automatic_optimization = not self.closed_form
         self.notes: list[str] = []
@@ -95,27 +97,42 @@ class Continual(Experiment[LabelledImages]):
 
     @classmethod
     def input_digests(cls, settings: Node) -> dict[str, str]:
-        if (backbone := settings.get("backbone")) is None:
+        backbone = settings.get("backbone")
+        if backbone is None:
             return {}
         return {"backbone": hub.model_digest(hub.model_folder(backbone, "backbone"))}
 
+    def splits(self, dataset: LabelledImages) -> LabelledImages:
+        if self.split == "test":
+            return dataset
+        return replace(dataset.for_validation(), pixel_ranges=dataset.pixel_ranges)
+
     def datamodule(self, dataset: LabelledImages, needed: Mapping[str, State]) -> Data:
-        """A batch is only its number: making it changes the learner, which must follow any checkpoint."""
-        if (trunk := needed.get("pretraining")) and isinstance(self.energy, PretrainedTrunkEnergy):
+        """Set up the stream of tasks.
+
+        A batch is only its step's number. Drawing the images changes the learner, so that has to wait until
+        the step, when any checkpoint has been restored.
+        """
+        trunk = needed.get("pretraining")
+        if trunk and isinstance(self.energy, PretrainedTrunkEnergy):
             self.energy.load_trunk(trunk["classifier"])
             self.notes = [f"{dataset.name}: the frozen trunk was pretrained on {trunk['recipe']}."]
-        images = dataset.for_validation() if self.split == "validation" else dataset
-        split, method = TaskSplit(images, self.tasks, self.class_order, self.seed), self.build("loss")
+        split = TaskSplit(dataset, self.tasks, self.class_order, self.seed)
+        method = self.build("loss")
         if self._start:
             _require_same_ranges(dataset, self._start["coding"])
-            split = self._go_on(split, method)
+            _require_test_images(split)
+            split = self._add_classes(split, method)
         self.task_split = split
         if isinstance(self.energy, QuadraticEnergy):
             if self.beta or self.boundaries != "aware" or not isinstance(method, OneNegative):
-                ignored = "your loss, beta or boundaries would be ignored"
-                raise InputError(f"the quadratic energy sees each image once, in closed form: {ignored}")
+                raise InputError(
+                    "the quadratic energy sees each image once, in closed form, so your loss, beta or "
+                    "boundaries would be ignored"
+                )
             self.single_pass = SinglePass(self.energy, split, self.seed)
-            self.steps, self.task_ends = self.single_pass.steps, []
+            self.steps = self.single_pass.steps
+            self.task_ends: list[int] = []
             return Data(self.steps, lambda step: step)
         stream = (
             BoundaryAware(self.aware_steps, self.batch_size)
@@ -129,15 +146,17 @@ class Continual(Experiment[LabelledImages]):
             stream,
             self.seed,
             augment=self.augment,
-            beta=self.beta,  # it returns loss + β * regulariser(features)
-            regulariser=self.build("regulariser", dataset_size=len(images.y_train) // split.tasks),
+            beta=self.beta,  # The learner adds β * regulariser(features) to the loss.
+            regulariser=self.build("regulariser", dataset_size=len(dataset.y_train) // split.tasks),
             feature_layer=self.feature_layer,
             feature_labels=self.feature_labels,
         )
         if memory := self._memory_for(method):
             method.load_state_dict(memory)
-        self.loss = ReplayedLoss(self.continual)  # its `loss`, as a CUDA graph where it can be
-        self.steps, self.task_ends = self.continual.steps, self.continual.task_ends
+        self.loss = ReplayedLoss(self.continual)  # This replays the loss as a CUDA graph where it can.
+        self.steps = self.continual.steps
+        self.task_ends = self.continual.task_ends
+        # The learner holds the test images, so Lightning needs only a placeholder batch.
         return Data(self.steps, lambda step: step, ["the tasks seen so far"])
 
     def cache_in(self, folder: Path) -> None:
@@ -158,9 +177,11 @@ class Continual(Experiment[LabelledImages]):
         return self.task_ends
 
     def validation_step(self, _: object) -> None:
-        """Close the task that has just ended, with the accuracy on every task so far."""
-        if (done := self.trainer.fit_loop.batch_idx + 1) in self.task_ends:
-            self.log_dict(_task_row(self.continual.close_task(self.task_ends.index(done))), batch_size=1)
+        """Close the task that has just ended, and log the accuracy on every task so far."""
+        steps_done = self.trainer.fit_loop.batch_idx + 1
+        if steps_done in self.task_ends:
+            accuracies = self.continual.close_task(self.task_ends.index(steps_done))
+            self.log_dict(_task_row(accuracies), batch_size=1)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         if self.closed_form:
@@ -175,10 +196,10 @@ class Continual(Experiment[LabelledImages]):
         return {"pretraining": [*trunk, *self.pretraining]}
 
     def refusals(self) -> dict[str, str]:
+        if not self.closed_form:
+            return {}
         keys = ("optimizer", "scheduler", "trainer.precision", "trainer.gradient_clip_val")
-        return (
-            dict.fromkeys(keys, "the quadratic energy is solved in closed form") if self.closed_form else {}
-        )
+        return dict.fromkeys(keys, "the quadratic energy is solved in closed form")
 
     def check(self, data: Data) -> str:
         if not self.closed_form:
@@ -188,8 +209,7 @@ class Continual(Experiment[LabelledImages]):
     def model(self, curves: Sequence[CurveRow]) -> State:
         if isinstance(self.energy, QuadraticEnergy):
             kept: State = {"scatter": self.energy.discriminant.packed_scatter()}
-            ends = (row for row in curves if "tasks_seen" in row)
-            matrix = [[row[f"accuracy_task_{k + 1}"] for k in range(int(row["tasks_seen"]))] for row in ends]
+            matrix = [_accuracies_in(row) for row in curves if "tasks_seen" in row]
             metrics = {}
         else:
             method = self.continual.method
@@ -198,15 +218,8 @@ class Continual(Experiment[LabelledImages]):
             metrics = {
                 name: statistics.median(logged(curves, name)) for name in ("diversity", "gradient_ratio")
             }
-        data, earlier = (
-            self.task_split.data,
-            self._start.get("trained_images", torch.zeros(0, dtype=torch.int64)),
-        )
-        if self._start:
-            kept["test_images_trained_on"] = int(torch.isin(marks(data.x_test), earlier).sum())
         return kept | {
-            "classes": list(data.class_names),
-            "trained_images": torch.cat([earlier, marks(data.x_train)]).unique(),
+            "classes": list(self.task_split.data.class_names),
             "backbone": self._backbone_facts(),
             "class_order": self.task_split.class_order,
             "metrics": metrics,
@@ -217,65 +230,77 @@ class Continual(Experiment[LabelledImages]):
 
     def load_model(self, model: State) -> Self:
         self._require_backbone_of(model)
-        if "classes" in model and len(model["classes"]) != self.sizes["classes"]:  # it went on from another
-            self._take(self._energy_for(len(model["classes"])), len(model["classes"]))
-        unkept = {name: value for name, value in self.energy.state_dict().items() if name == SCATTER}
-        return super().load_model(model | {"energy": model["energy"] | unkept})
+        classes = len(model["classes"]) if "classes" in model else self.sizes["classes"]
+        if classes != self.sizes["classes"]:  # It also knows the classes of its `init_from`.
+            self._replace_energy(self._energy_for(classes), classes)
+        not_saved = {name: value for name, value in self.energy.state_dict().items() if name == SCATTER}
+        return super().load_model(model | {"energy": model["energy"] | not_saved})
 
     @torch.no_grad()
     def label_energies(self, pixels: Tensor) -> Tensor:
-        """The `(N, classes)` energies of uint8 `(N, C, H, W)` images, on the CPU."""
+        """Return the energies of uint8 `(N, C, H, W)` images, as an `(N, classes)` tensor on the CPU."""
         if pixels.dtype != torch.uint8 or pixels.shape[1:] != tuple(self.sizes["image_shape"]):
             raise InputError(
                 f"images must be uint8, each of shape {tuple(self.sizes['image_shape'])}, "
                 f"not {pixels.dtype} of shape {tuple(pixels.shape[1:])}"
             )
-        labels, training = torch.arange(self.sizes["classes"], device=self.device), self.energy.training
+        labels = torch.arange(self.sizes["classes"], device=self.device)
+        was_training = self.energy.training
         energies = torch.empty(len(pixels), len(labels))
         self.energy.eval()
         try:
             for start in range(0, len(pixels), IMAGE_BATCH):
-                x = pixels[start : start + IMAGE_BATCH].to(self.device).permute(0, 2, 3, 1).contiguous()
-                energies[start : start + IMAGE_BATCH] = self.energy(
-                    to_unit_range(x), labels.expand(len(x), -1)
-                )
+                rows = slice(start, start + IMAGE_BATCH)
+                x = pixels[rows].to(self.device).permute(0, 2, 3, 1).contiguous()
+                energies[rows] = self.energy(to_unit_range(x), labels.expand(len(x), -1))
         finally:
-            self.energy.train(training)
+            self.energy.train(was_training)
         return energies
 
-    # Going on from a trained model, to further classes.
+    # Continuing from a trained model, with further classes.
 
     def start_from(self, model: State) -> None:
-        """The weights follow in `datamodule`, once the further classes are known."""
+        """Check the earlier model. `datamodule` loads its weights, once the further classes are known."""
         if "accuracy_matrix" not in model:
-            raise InputError("it is no continual run")
-        earlier, ours = model["hyper_parameters"], self.parts["energy"]
-        if (shape := tuple(earlier["sizes"]["image_shape"])) != tuple(self.sizes["image_shape"]):
+            raise InputError("it is not a continual run")
+        earlier = model["hyper_parameters"]
+        shape = tuple(earlier["sizes"]["image_shape"])
+        if shape != tuple(self.sizes["image_shape"]):
             raise InputError(f"its images had the shape {shape}, and these have {self.sizes['image_shape']}")
         self._require_backbone_of(model)
-        theirs = earlier.get("parts", self.parts)["energy"]
-        # Of our energies' settings, all but the ridge say what the weights mean.
-        binding = ours["_target_"].startswith("ebmlab.") and not (self.closed_form and self._backbones)
-        for key in ("_target_", *(sorted(ours.keys() & theirs.keys() - {"ridge"}) if binding else ())):
-            if theirs[key] != ours[key]:
-                raise InputError(f"it has energy.{key}={theirs[key]}, and this run has {ours[key]}")
+        self._require_same_energy(earlier.get("parts", self.parts)["energy"])
         weights = dict(model["energy"])
         if self.closed_form:
             if "scatter" not in model:
                 raise InputError("an earlier ebmlab left the covariance out of its model.pt: train it again")
-            weights[SCATTER] = unpacked(model["scatter"])
-        self._energy_for(len(model["coding"]["classes"])).load_state_dict(weights)  # to refuse other sizes
+            weights[SCATTER] = unpack_scatter(model["scatter"])
+        # Loading into a spare energy refuses weights of other sizes.
+        self._energy_for(len(model["coding"]["classes"])).load_state_dict(weights)
         self._start = model | {"energy": weights, "scatter": None}
         self.notes = list(model["notes"])
 
     def preprocessing(self, dataset: LabelledImages) -> Preprocessing:
-        preprocessing, earlier = super().preprocessing(dataset).copy(), self._start.get("coding", {})
+        """Add the classes and the pixel ranges of `init_from` to those of the data."""
+        preprocessing = super().preprocessing(dataset).copy()
+        earlier = self._start.get("coding", {})
         preprocessing["classes"] = list(dict.fromkeys([*earlier.get("classes", ()), *dataset.class_names]))
         if ranges := preprocessing.get("pixel_ranges", {}) | earlier.get("pixel_ranges", {}):
             preprocessing["pixel_ranges"] = ranges
         return preprocessing
 
-    def _go_on(self, split: TaskSplit, method: Method) -> TaskSplit:
+    def _require_same_energy(self, earlier: Node) -> None:
+        """Refuse an earlier energy whose weights would mean something else under this run's settings."""
+        ours = self.parts["energy"]
+        keys = ["_target_"]
+        # On a backbone, the quadratic energy ignores the settings of its patches.
+        if ours["_target_"].startswith("ebmlab.") and not (self.closed_form and self._backbones):
+            keys += sorted((ours.keys() & earlier.keys()) - {"ridge"})
+        for key in keys:
+            if earlier[key] != ours[key]:
+                raise InputError(f"it has energy.{key}={earlier[key]}, and this run has {ours[key]}")
+
+    def _add_classes(self, split: TaskSplit, method: Method) -> TaskSplit:
+        """Extend the earlier energy to this data's classes, and return the tasks with its labels."""
         learnt = self._start["coding"]["classes"]
         if set(learnt) - set(split.data.class_names):
             if isinstance(method, OnlineEwc):
@@ -288,41 +313,44 @@ class Continual(Experiment[LabelledImages]):
                     "same loss.capacity and experiment.augment."
                 )
         split = split.after(learnt)
-        energy = grown(self._energy_for, self._start.pop("energy"), len(learnt), split.data.classes)
-        self._take(self.initialise(energy), split.data.classes)
+        energy = with_more_classes(
+            self._energy_for, self._start.pop("energy"), len(learnt), split.data.classes
+        )
+        self._replace_energy(self.initialise(energy), split.data.classes)
         return split
 
     def _memory_for(self, method: Method) -> State:
-        """The earlier run's replay memory, if this method can go on with it."""
-        if not (isinstance(method, ExperienceReplay) and (kept := self._start.get("replay"))):
+        """Return the earlier run's replay memory, or nothing if this method cannot continue with it."""
+        kept = self._start.get("replay")
+        if not (kept and isinstance(method, ExperienceReplay)):
             return {}
         holds_features = caches_features(self.energy, self.augment)
         fits = len(kept["memory"]) == method.capacity and kept["memory"].is_floating_point() == holds_features
         return kept if fits else {}
 
-    def _take(self, energy: nn.Module, classes: int) -> None:
+    def _replace_energy(self, energy: nn.Module, classes: int) -> None:
         self.energy = energy.to(self.device).train(self.training)
         self.sizes = self.hparams["sizes"] = self.sizes | {"classes": classes}
 
-    # The energy, on a backbone or not.
+    # Building the energy, with or without a backbone.
 
     def _energy_for(self, classes: int) -> nn.Module:
         sizes = self.sizes | {"classes": classes}
-        for backbone in self._backbones:
-            if self._energy_is(QuadraticEnergy):
-                return self.build_energy(**sizes, backbone=backbone)
-            return BackboneEnergy(
-                backbone, self.build_energy(**sizes | {"image_shape": (backbone.size, 1, 1)})
-            )
-        return self.build_energy(**sizes)
+        if not self._backbones:
+            return self.build_energy(**sizes)
+        backbone = self._backbones[0]
+        if self._energy_is(QuadraticEnergy):
+            return self.build_energy(**sizes, backbone=backbone)
+        head = self.build_energy(**sizes | {"image_shape": (backbone.size, 1, 1)})
+        return BackboneEnergy(backbone, head)
 
     def _energy_is(self, *kinds: type) -> bool:
-        return isinstance(kind := target(self.parts["energy"], "energy"), type) and issubclass(kind, kinds)
+        selected = target(self.parts["energy"], "energy")
+        return isinstance(selected, type) and issubclass(selected, kinds)
 
     def _load_backbone(self, source: str) -> Backbone:
-        if self._energy_is(GatedConvEnergy, ConvClassifier, FrozenTrunkEnergy) and not self._energy_is(
-            QuadraticEnergy
-        ):
+        has_trunk = self._energy_is(GatedConvEnergy, ConvClassifier, FrozenTrunkEnergy)
+        if has_trunk and not self._energy_is(QuadraticEnergy):
             raise InputError(
                 f"{self.parts['energy']['_target_']} has a trunk of its own. "
                 "With a backbone, choose energy=quadratic, gated_mlp or softmax_mlp."
@@ -330,27 +358,55 @@ class Continual(Experiment[LabelledImages]):
         return Backbone(source, self.backbone_size)
 
     def _backbone_facts(self) -> State:
-        return {key: getattr(one, key) for one in self._backbones for key in ("source", "side", "digest")}
+        """Return what identifies the backbone in model.pt, or nothing if there is no backbone."""
+        if not self._backbones:
+            return {}
+        backbone = self._backbones[0]
+        return {"source": backbone.source, "side": backbone.side, "digest": backbone.digest}
 
     def _require_backbone_of(self, model: State) -> None:
-        both = model.get("backbone", {}), self._backbone_facts()
-        if any(both[0].get(key) != both[1].get(key) for key in ("side", "digest")):
-            text = "{source} (weights {digest}) at experiment.backbone_size={side}"
-            theirs, ours = (text.format(**facts) if facts else "no backbone" for facts in both)
-            raise InputError(f"it was trained on {theirs}, and here is {ours}")
+        stored = model.get("backbone", {})
+        ours = self._backbone_facts()
+        if any(stored.get(key) != ours.get(key) for key in ("side", "digest")):
+            raise InputError(
+                f"it was trained on {_describe_backbone(stored)}, and here is {_describe_backbone(ours)}"
+            )
+
+
+def _describe_backbone(facts: State) -> str:
+    if not facts:
+        return "no backbone"
+    return f"{facts['source']} (weights {facts['digest']}) at experiment.backbone_size={facts['side']}"
+
+
+def _require_test_images(split: TaskSplit) -> None:
+    """Refuse a task whose held-out images were all left out, because `init_from` was trained on them."""
+    for labels, rows in zip(split.classes.tolist(), split.test_rows, strict=True):
+        if not len(rows):
+            names = ", ".join(split.data.class_names[label] for label in labels)
+            raise InputError(
+                f"init_from was trained on every held-out image of the task with the classes {names}, "
+                "which leaves too few to score on. Add new images of those classes."
+            )
 
 
 def _require_same_ranges(dataset: LabelledImages, earlier: Preprocessing) -> None:
+    """Refuse images whose pixels are read in another range than the earlier run used for their dtype."""
     ranges = {"uint8": [0.0, 255.0]} | earlier.get("pixel_ranges", {})
-    for kind, ends in dataset.pixel_ranges.items():
-        if ranges.get(kind, [*ends]) != [*ends]:
-            black, white = ranges[kind]
+    for dtype, ends in dataset.pixel_ranges.items():
+        if ranges.get(dtype, [*ends]) != [*ends]:
+            black, white = ranges[dtype]
             raise InputError(
-                f"init_from read {kind} pixels in another range: set data.pixel_range=[{black:g},{white:g}]"
+                f"init_from read {dtype} pixels in another range: set data.pixel_range=[{black:g},{white:g}]"
             )
 
 
 def _task_row(accuracies: list[float]) -> dict[str, float]:
-    """A row of the accuracy matrix, as values for the curves."""
+    """Turn a row of the accuracy matrix into values for the curves."""
     by_task = {f"accuracy_task_{task}": value for task, value in enumerate(accuracies, 1)}
     return {"tasks_seen": float(len(accuracies)), "accuracy": AccuracyMatrix([accuracies]).final, **by_task}
+
+
+def _accuracies_in(row: CurveRow) -> list[float]:
+    """Invert `_task_row`."""
+    return [row[f"accuracy_task_{task}"] for task in range(1, int(row["tasks_seen"]) + 1)]

@@ -1,4 +1,4 @@
-"""The training step that the plane and image experiments share: it fits a density exp(-E)."""
+"""The base class of the plane and image experiments, which fit a density proportional to exp(-E)."""
 
 import copy
 import statistics
@@ -23,7 +23,7 @@ from ebmlab.store.records import CurveRow
 from ebmlab.training.checkpoints import State
 from ebmlab.training.steps import Data
 
-SKETCHES = 40
+SKETCHES = 40  # how many times the weights are sketched, to plot the distance between paired runs
 VALIDATION_BATCH = 256
 DENSITY_KINDS = {
     "energy": ("energy",),
@@ -35,7 +35,15 @@ DENSITY_KINDS = {
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Density(Experiment[Dataset]):
-    """Contrastive divergence, a sampler-free loss, or a hybrid. configs/module/ explains each setting."""
+    """Trains an energy by contrastive divergence, by a sampler-free loss, or by a hybrid of the two.
+
+    configs/module/images.yaml explains each setting.
+
+    Attributes:
+        bounds: The least and the greatest value of an input.
+        averaged: A moving average of `energy`. It is the one that is validated and saved.
+        history: The sketches and snapshots of the weights so far, by step.
+    """
 
     bounds: ClassVar[tuple[float, float]]
 
@@ -64,35 +72,44 @@ class Density(Experiment[Dataset]):
         if not 0 <= self.cooldown <= 1:
             raise InputError(f"cooldown must be in [0, 1], not {self.cooldown}")
 
-        shape, generator = self.sizes["input_shape"], stream(self.seed, "buffer")
+        shape = self.sizes["input_shape"]
         self.energy: nn.Module = self.build_energy(input_shape=shape)
-        self.loss, self.sampler = self.build("loss"), self.build("sampler", bounds=self.bounds)
+        self.loss = self.build("loss")
+        self.sampler = self.build("sampler", bounds=self.bounds)
         kind = getattr(self.loss, "kind", None)
-        self.contrastive, self.hybrid = kind not in (SAMPLER_FREE, HYBRID), kind == HYBRID
+        self.contrastive = kind not in (SAMPLER_FREE, HYBRID)
+        self.hybrid = kind == HYBRID
         if self.chains_from and not self.hybrid:
-            raise InputError("chains_from needs a loss that can train with chains or without: multiscale")
+            raise InputError(
+                "chains_from needs a loss that trains both with and without chains, such as multiscale"
+            )
         if self.hybrid and self.loss.chains > min(self.batch_size, self.buffer_size):
             raise InputError(f"loss.chains, {self.loss.chains}, is more than batch_size or buffer_size")
         self.regulariser = self.build("regulariser", dataset_size=self.sizes["dataset_size"])
         self.buffer = ReplayBuffer(
-            shape, self.buffer_size, self.restart_rate, self.batch_size, self.bounds, generator
+            shape,
+            self.buffer_size,
+            self.restart_rate,
+            self.batch_size,
+            self.bounds,
+            stream(self.seed, "buffer"),
         )
-        self._unsketched: dict[int, Tensor] = {}  # on the device, until a step may wait for it
-        self._follow_energy()
+        # These weights stay on the device until a step that has to wait for the device anyway.
+        self._unsketched: dict[int, Tensor] = {}
+        self._restart_averaging()
 
     def start_from(self, model: State) -> None:
         super().start_from(model)
-        self._follow_energy()
+        self._restart_averaging()
 
-    def _follow_energy(self) -> None:
+    def _restart_averaging(self) -> None:
+        """Start the moving average and the history from the present weights."""
         self.averaged = copy.deepcopy(self.energy).eval()
         self.history: State = {"sketches": {0: sketch_weights(flat_weights(self.energy))}}
 
     def training_step(self, real: Tensor, step: int) -> Tensor:
         logs = self.logs_at(step)
-        # A sampler-free loss runs chains only to show them.
-        wanted = step >= int(self.chains_from * self.steps) if self.hybrid else self.contrastive or logs
-        sampled = self._advance_chains(real, step) if wanted else None
+        sampled = self._advance_chains(real, step) if self._runs_chains(step) else None
         with capture_features(self.energy.train(), self.feature_layer) as captured:
             loss, energies = self._loss(real, sampled, stream(self.seed, "loss", step))
         features = captured[-1][: len(real)].flatten(1).float()
@@ -100,7 +117,7 @@ class Density(Experiment[Dataset]):
         if sampled is not None:
             self.buffer.add(sampled)
 
-        # Where β meets the loss: total = loss + β * regulariser(features).
+        # This is where β meets the loss: total = loss + β * regulariser(features).
         diagnosed = self.energy.parameters() if logs else None
         total, diagnosis = regularise(loss, features, self.regulariser, self.beta, diagnosed)
         if logs:
@@ -117,17 +134,18 @@ class Density(Experiment[Dataset]):
         super().on_train_batch_end(outputs, batch, step)
 
     def on_validation_epoch_start(self) -> None:
-        self._noise, self._examples = stream(self.seed, "validation", device=self.device), 0
+        self._noise = stream(self.seed, "validation", device=self.device)
+        self._examples = 0
         self._gaps: list[Tensor] = []
 
     def validation_step(self, real: Tensor) -> None:
-        """The gap is the mean energy of uniform noise less that of the validation examples."""
+        """Add to the validation gap, the mean energy of uniform noise minus that of real examples."""
         noise = uniform_noise(len(real), real.shape[1:], self.bounds, self._noise)
         self._gaps.append(self.averaged(noise).float().sum() - self.averaged(real).float().sum())
         self._examples += len(real)
 
     def on_validation_epoch_end(self) -> None:
-        # Not `sum`, whose rounding depends on the version of Python.
+        # The built-in `sum` rounds differently from one version of Python to the next.
         self._gap = reduce(add, torch.stack(self._gaps).tolist()) / self._examples
         self.log("validation_gap", self._gap)
 
@@ -145,25 +163,28 @@ class Density(Experiment[Dataset]):
         return spectrally_normalise(energy, float(self.spectral_norm)) if self.spectral_norm else energy
 
     def rows_of(self, train: Tensor) -> Callable[[int], Tensor]:
+        """Return a function from a step to its batch of training examples."""
         if self.batch_size > len(train):
             raise InputError(f"experiment.batch_size is more than the {len(train)} training examples")
         batch = self.batches(self.batch_size, train)
         return lambda step: batch(step)[0]
 
     def ends_a_part(self, step: int, parts: int) -> bool:
-        """Whether `step` is the last of one of that many equal parts of training."""
+        """Divide training into equal `parts`, and return whether `step` is the last of one of them."""
         return (step + 1) * parts // self.steps > step * parts // self.steps
 
     def check(self, data: Data) -> str:
-        x, generator = data.batch(0)[:2].to(self.device), stream(self.seed, "trial")
+        x = data.batch(0)[:2].to(self.device)
+        generator = stream(self.seed, "trial")
         with capture_features(self.energy.eval(), self.feature_layer) as captured:
             energy_values(self.energy, x)
         if not captured:
             raise InputError("the energy never calls its feature layer: set experiment.feature_layer")
         self.regulariser(captured[-1].flatten(1))
         self._loss(x, self.sampler(self.energy, x, generator), generator)
-        starts = self.buffer.starts(self.batch_size, generator)
-        return getattr(self.sampler, "backend_for", lambda *_: "torch")(self.energy, starts)
+        if not hasattr(self.sampler, "backend_for"):
+            return "torch"
+        return self.sampler.backend_for(self.energy, self.buffer.starts(self.batch_size, generator))
 
     def model(self, curves: Sequence[CurveRow]) -> State:
         ratio = statistics.median(logged(curves, "gradient_ratio"))
@@ -174,7 +195,8 @@ class Density(Experiment[Dataset]):
         return self.history
 
     def set_extra_state(self, state: State) -> None:
-        self.history, self._unsketched = state, {}
+        self.history = state
+        self._unsketched = {}
 
     def _sketch(self) -> None:
         self.history["sketches"] |= {step: sketch_weights(flat) for step, flat in self._unsketched.items()}
@@ -182,20 +204,29 @@ class Density(Experiment[Dataset]):
 
     @torch.no_grad()
     def _mean_energies(self, real: Tensor, sampled: Tensor, energies: Tensor | None, step: int) -> CurveRow:
+        """Return the mean energies to log. They are computed here unless the loss has done that."""
         if self.hybrid:
             real = self.loss.blurred(real[: len(sampled)], stream(self.seed, "logged energies", step))
-        energies = self.energy.eval()(torch.cat([real, sampled])) if energies is None else energies
-        low, high = energies.reshape(2, -1).mean(1).tolist()
-        return {"energy_real": low, "energy_sampled": high}
+        if energies is None:
+            energies = self.energy.eval()(torch.cat([real, sampled]))
+        of_real, of_sampled = energies.reshape(2, -1).mean(1).tolist()
+        return {"energy_real": of_real, "energy_sampled": of_sampled}
+
+    def _runs_chains(self, step: int) -> bool:
+        if self.hybrid:
+            return step >= int(self.chains_from * self.steps)
+        # A sampler-free loss runs chains only in order to show them.
+        return self.contrastive or self.logs_at(step)
 
     def _advance_chains(self, real: Tensor, step: int) -> Tensor:
+        """Run the sampler from starts in the replay buffer, and return the chains' ends."""
         generator = stream(self.seed, "starts", step)
         if self.hybrid:
             fresh = self.loss.blurred(real[-self.loss.chains :], generator)
             starts = self.buffer.take_turns(fresh, generator)
         else:
             starts = self.buffer.starts(self.batch_size, generator)
-        # In evaluation mode, so that layers such as batch norm learn nothing from half-run chains.
+        # Evaluation mode keeps layers such as batch norm from learning from half-run chains.
         arguments = (self.energy.eval(), starts, stream(self.seed, "chains", step))
         if not (self.logs_at(step) and hasattr(self.sampler, "run")):
             return self.sampler(*arguments)
@@ -206,7 +237,7 @@ class Density(Experiment[Dataset]):
     def _loss(
         self, real: Tensor, sampled: Tensor | None, generator: torch.Generator
     ) -> tuple[Tensor, Tensor | None]:
-        """The loss, and the energies of the real and the sampled rows if it needed them."""
+        """Return the loss, and for a contrastive one the energies of the real and the sampled rows."""
         if self.hybrid:
             return self.loss(self.energy, real, generator, sampled), None
         if not self.contrastive or sampled is None:

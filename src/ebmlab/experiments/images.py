@@ -1,9 +1,9 @@
-"""Image generation by contrastive divergence: Laakom et al.'s MNIST experiment. density.py has its step."""
+"""Image generation, as in Laakom et al.'s MNIST experiment. Its training step is in density.py."""
 
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -18,13 +18,18 @@ from ebmlab.store.records import CurveRow
 from ebmlab.training.checkpoints import State
 from ebmlab.training.steps import Data
 
-MAX_SNAPSHOTS, AVERAGED_IMAGES, MAX_COMPONENTS = 100, 4096, 64
+MAX_SNAPSHOTS = 100
+AVERAGED_IMAGES = 4096  # at most this many give the mean image and the principal components
+MAX_COMPONENTS = 64
 Images = ImageSet | LabelledImages
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Generation(Density[Images]):
-    """The defaults are the paper's protocol. configs/module/images.yaml explains each setting."""
+    """Trains an energy on images, and keeps the weights of the epoch that validation selects.
+
+    The defaults are the paper's protocol. configs/module/images.yaml explains each setting.
+    """
 
     kinds: ClassVar = {"data": ("image data", "labelled images"), **DENSITY_KINDS}
     scoring: ClassVar = "ebmlab.scoring.images.ImageScoring"
@@ -44,7 +49,8 @@ class Generation(Density[Images]):
         if not 0 <= self.snapshots <= MAX_SNAPSHOTS:
             raise InputError(f"snapshots must be from 0 to {MAX_SNAPSHOTS}, not {self.snapshots}")
         self.selected = copy.deepcopy(self.energy)
-        self.selected_step, self.best_gap = nn.Buffer(torch.tensor(0)), nn.Buffer(torch.tensor(-math.inf))
+        self.selected_step = nn.Buffer(torch.tensor(0))
+        self.best_gap = nn.Buffer(torch.tensor(-math.inf))
         self._epoch_ends = {*range(self.epoch_steps, self.steps, self.epoch_steps), self.steps}
 
     @classmethod
@@ -53,6 +59,9 @@ class Generation(Density[Images]):
         # The paper sums over its whole training set, from which we hold out the validation split.
         examples = len(images.train) + len(images.validation)
         return {"input_shape": tuple(images.train.shape[1:]), "dataset_size": examples}
+
+    def splits(self, dataset: Images) -> ImageSet:
+        return without_labels(dataset)
 
     def datamodule(self, dataset: Images, needed: Mapping[str, State]) -> Data:
         images = without_labels(dataset)
@@ -92,17 +101,18 @@ class Generation(Density[Images]):
             self.selected_step.fill_(self.trainer.fit_loop.batch_idx + 1)
         if hasattr(self.sampler, "temperature"):
             self.log("temperature", self.sampler.temperature)
-        self.log_image("buffer", tile(self._newest(64), 8))
+        self.log_image("buffer", tile(self._newest_samples(64), 8))
 
     def model(self, curves: Sequence[CurveRow]) -> State:
         return super().model(curves) | {
             "energy": self.selected.state_dict(),
-            "buffer": self._newest(self.buffer_size),
+            "buffer": self._newest_samples(self.buffer_size),
             **self._chain_start,
             "selected_step": int(self.selected_step),
         }
 
-    def _newest(self, count: int) -> Tensor:
+    def _newest_samples(self, count: int) -> Tensor:
+        """Return the replay buffer's latest samples as uint8 images, denoised if the sampler can do that."""
         samples = self.buffer.newest(count)
         if hasattr(self.sampler, "denoise"):
             samples = torch.cat(
@@ -112,19 +122,23 @@ class Generation(Density[Images]):
 
 
 def principal_components(images: Tensor) -> Tensor:
-    """The directions in which the images vary most, each as long as their standard deviation along it."""
+    """Return the directions in which the images vary most, each scaled by the standard deviation along it."""
     rows = images.flatten(1)
     with seeded(0, "principal components"):
-        _, sizes, axes = torch.pca_lowrank(rows, min(MAX_COMPONENTS, *rows.shape), niter=4)
-    return (axes * sizes / math.sqrt(len(rows))).T.reshape(-1, *images.shape[1:])
+        _, singular_values, axes = torch.pca_lowrank(rows, min(MAX_COMPONENTS, *rows.shape), niter=4)
+    return (axes * singular_values / math.sqrt(len(rows))).T.reshape(-1, *images.shape[1:])
 
 
 def without_labels(dataset: Images) -> ImageSet:
-    return ImageSet.without_labels(dataset) if isinstance(dataset, LabelledImages) else dataset
+    """Return any images as the three unlabelled splits that generation uses."""
+    if not isinstance(dataset, LabelledImages):
+        return dataset
+    images = ImageSet.without_labels(dataset)
+    return replace(images, pixel_ranges=dataset.pixel_ranges, background=dataset.background)
 
 
 def tile(images: Tensor, columns: int) -> NDArray[Any]:
-    """`(n, channels, h, w)` uint8 images as one picture, row by row, with white gutters."""
+    """Arrange uint8 `(n, channels, height, width)` images in one RGB picture, with white gutters."""
     framed = nn.functional.pad(images, (1, 1, 1, 1, 0, 0, 0, -len(images) % columns), value=255)
     _, channels, height, width = framed.shape
     sheet = framed.view(-1, columns, channels, height, width).permute(0, 3, 1, 4, 2)

@@ -1,7 +1,7 @@
 """Imitation learning with a structured energy, from Blondel et al."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
@@ -14,11 +14,12 @@ from ebmlab.training.steps import Data
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Imitation(Structured[EpisodeData]):
-    """Behaviour cloning, with actions in [0, 1]^k."""
+    """Clones a demonstrator's actions, which are scaled to [0, 1], and chooses on validation episodes."""
 
     kinds: ClassVar = {"data": ("episode data",), "energy": ("structured energy",), **SEARCH_KINDS}
     scoring: ClassVar = "ebmlab.scoring.imitation.ImitationScoring"
 
     def datamodule(self, dataset: EpisodeData, needed: Mapping[str, State]) -> Data:
         validation = torch.from_numpy(dataset.x_validation), torch.from_numpy(dataset.y_validation)
-        return self.search_on(dataset, validation, select_by="squared_error")
+        grid = replace(self.grid(), select_by="squared_error")
+        return self.search_on(dataset, grid, validation)

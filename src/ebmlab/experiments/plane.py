@@ -1,4 +1,4 @@
-"""A density on the plane, which is Laakom et al.'s Swiss roll experiment."""
+"""Learning a density on the plane, as in Laakom et al.'s Swiss roll experiment."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from ebmlab.training.steps import Data
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class PlaneDensity(Density[PointSet]):
-    """A density on the plane, where the likelihood is exact. configs/module/plane.yaml has the protocol."""
+    """Fits a density on the plane, where the likelihood is exact. See configs/module/plane.yaml."""
 
     kinds: ClassVar = {"data": ("points",), **DENSITY_KINDS}
     scoring: ClassVar = "ebmlab.scoring.plane.PlaneScoring"
@@ -28,7 +28,8 @@ class PlaneDensity(Density[PointSet]):
         return Data(self.steps, self.rows_of(dataset.train), validation)
 
     def check(self, data: Data) -> str:
-        if (bounds := tuple(getattr(self.sampler, "bounds", BOX))) != BOX:
+        bounds = tuple(getattr(self.sampler, "bounds", BOX))
+        if bounds != BOX:
             raise InputError(
                 f"sampler.bounds is {list(bounds)}, but the points lie in {list(BOX)}. "
                 "For Langevin on the plane, use sampler=sgld"

@@ -19,7 +19,7 @@ from ebmlab.training.steps import Data
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class TrunkPretraining(Experiment[LabelledImages]):
-    """Supervised training of the trunk that the CIFAR-100 networks freeze: a run that others need."""
+    """Trains an image classifier, whose trunk a continual run then freezes. It is that run's prerequisite."""
 
     kinds: ClassVar = {"data": ("labelled images",)}
     scoring: ClassVar = "ebmlab.scoring.pretraining.PretrainingScoring"
@@ -44,14 +44,17 @@ class TrunkPretraining(Experiment[LabelledImages]):
     def sizes_of(cls, dataset: LabelledImages) -> dict[str, Any]:
         return {"image_shape": dataset.image_shape, "classes": dataset.classes}
 
+    def splits(self, dataset: LabelledImages) -> LabelledImages:
+        return dataset.for_validation() if self.split == "validation" else dataset
+
     def datamodule(self, dataset: LabelledImages, needed: Mapping[str, State]) -> Data:
-        dataset = dataset.for_validation() if self.split == "validation" else dataset
         self.data_name = dataset.name
         batches = PretrainingBatches(dataset, self.batch_size, self.augment, self.seed)
         return Data(self.steps, lambda step: batches(step, self.device))
 
     def training_step(self, batch: Sequence[Tensor], step: int) -> Tensor:
-        loss = nn.functional.cross_entropy(self.classifier(batch[0]), batch[1])
+        images, labels = batch
+        loss = nn.functional.cross_entropy(self.classifier(images), labels)
         if self.logs_at(step):
             self.log("loss", loss)
         return loss
@@ -62,11 +65,12 @@ class TrunkPretraining(Experiment[LabelledImages]):
     def refusals(self) -> dict[str, str]:
         return {
             "beta": "pretraining has no regulariser",
-            "trainer.val_check_interval": "it holds out no images",
+            "trainer.val_check_interval": "pretraining does not validate while it trains",
         }
 
     def check(self, data: Data) -> str:
-        self.classifier.eval()(data.batch(0)[0][:2])
+        images, _ = data.batch(0)
+        self.classifier.eval()(images[:2])
         return "torch"
 
     def model(self, curves: Sequence[CurveRow]) -> State:

@@ -1,4 +1,4 @@
-"""Blondel et al.'s experiments: a structured energy, with a grid search and a refit inside each run."""
+"""The base class of Blondel et al.'s experiments, which search a grid and refit within each run."""
 
 import statistics
 from collections.abc import Iterable, Sequence
@@ -20,8 +20,8 @@ from ebmlab.training.steps import Data
 SEARCH_KINDS = {"loss": ("structured loss",), "regulariser": ("regulariser",)}
 
 
-class Examples(Protocol):
-    """What the grid search needs of a data set."""
+class TrainingRows(Protocol):
+    """Describes what the grid search needs from a data set."""
 
     @property
     def x_train(self) -> NDArray[Any]: ...
@@ -30,14 +30,15 @@ class Examples(Protocol):
     def y_train(self) -> NDArray[Any]: ...
 
 
-Dataset = TypeVar("Dataset", bound=Examples)
+Dataset = TypeVar("Dataset", bound=TrainingRows)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Structured(Experiment[Dataset]):
-    """The first half of the steps trains every setting of the grid at once, and validation picks one.
+    """Trains a structured energy, with the learning rate and the L2 penalty chosen by a grid search.
 
-    The second half fits that one on all rows. configs/module/multilabel.yaml explains each setting.
+    The first half of the steps trains every setting of the grid at once, and validation picks one. The
+    second half fits that one on all training rows. configs/module/multilabel.yaml explains each setting.
     """
 
     may_stop_early: ClassVar = False
@@ -48,7 +49,7 @@ class Structured(Experiment[Dataset]):
     steps: int
     batch_size: int = 64
     decay: bool = True
-    hidden: int | Literal["auto"] | None = None  # read by the YAML of the energies that have such a width
+    hidden: int | Literal["auto"] | None = None  # Only the energies' YAML files read this.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,7 +60,14 @@ class Structured(Experiment[Dataset]):
     def sizes_of(cls, dataset: Dataset) -> dict[str, Any]:
         return {"features": dataset.x_train.shape[1], "outputs": dataset.y_train.shape[1]}
 
-    def search_on(self, dataset: Dataset, validation: tuple[Tensor, Tensor] | None, **selection: Any) -> Data:
+    def grid(self) -> Grid:
+        """Return the settings to search."""
+        return Grid(self.learning_rates, self.l2_penalties, self.steps, self.batch_size, self.decay)
+
+    def search_on(
+        self, dataset: Dataset, grid: Grid, validation: tuple[Tensor, Tensor] | None = None
+    ) -> Data:
+        """Set up the search, and return its batches. Without `validation`, it holds out training rows."""
         if not isinstance(self.energy, StructuredEnergy):
             found = type(self.energy).__name__
             raise InputError(f"the energy must subclass StructuredEnergy, and {found} does not")
@@ -68,20 +76,19 @@ class Structured(Experiment[Dataset]):
             self.build("loss"),
             torch.from_numpy(dataset.x_train),
             torch.from_numpy(dataset.y_train),
-            Grid(
-                self.learning_rates, self.l2_penalties, self.steps, self.batch_size, self.decay, **selection
-            ),
+            grid,
             seed=self.seed,
             validation=validation,
-            beta=self.beta,  # it returns loss + β * regulariser(features)
+            beta=self.beta,  # The search adds β * regulariser(features) to the loss.
             regulariser=self.build("regulariser", dataset_size=len(dataset.y_train)),
         )
+        # The search holds the validation rows, so Lightning needs only a placeholder batch.
         return Data(self.search.steps, self.search.batch, ["the held-out rows"])
 
     def training_step(self, batch: Sequence[Tensor], step: int) -> Tensor:
-        misses = self.energy.argmax.unconverged_calls
+        unconverged_before = self.energy.argmax.unconverged_calls
         loss, diagnosis = self.search.loss(step, self.logs_at(step), batch)
-        self.unconverged_steps += self.energy.argmax.unconverged_calls > misses
+        self.unconverged_steps += self.energy.argmax.unconverged_calls > unconverged_before
         if diagnosis:
             self.log_dict({"loss": loss, **diagnosis})
         return loss
@@ -101,7 +108,8 @@ class Structured(Experiment[Dataset]):
         return self.search.steps if hasattr(self, "search") else 0
 
     def kept_parameters(self) -> Iterable[Tensor]:
-        return self.energy.parameters()  # a wild setting of the grid may blow up, and then loses
+        """Leave out the grid's copies. One of them may diverge, and then it simply is not chosen."""
+        return self.energy.parameters()
 
     def refusals(self) -> dict[str, str]:
         own_adam = "the grid has its own Adam, with a rate for each setting: see experiment.learning_rates"
@@ -113,15 +121,20 @@ class Structured(Experiment[Dataset]):
         }
 
     def check(self, data: Data) -> str:
-        return "torch"  # `GridSearch` has tried each part
+        return "torch"  # The constructor of `GridSearch` has already tried each part.
+
+    def validation_errors(self) -> Tensor:
+        """Return the validation error of each setting, after training."""
+        return self.search.held_out_errors()
 
     def model(self, curves: Sequence[CurveRow]) -> State:
+        learning_rate, l2 = self.search.best
         return {
             "energy": self.energy.state_dict(),
-            "validation_errors": self.search.held_out_errors(),
+            "validation_errors": self.validation_errors(),
             "metrics": {
-                "learning_rate": self.search.best[0],
-                "l2": self.search.best[1],
+                "learning_rate": learning_rate,
+                "l2": l2,
                 "diversity": logged(curves, "diversity")[-1],
                 "gradient_ratio": statistics.median(logged(curves, "gradient_ratio")),
                 "unconverged_steps": 100 * int(self.unconverged_steps) / self.steps,

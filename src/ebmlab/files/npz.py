@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 from ebmlab.errors import InputError
 from ebmlab.files.limits import MAX_VALUES, check_file
+
+MAX_FORTRAN_BYTES = 2**30
 
 
 class Header(NamedTuple):
@@ -40,10 +42,7 @@ def npz_headers(path: Path) -> dict[str, Header]:
             if not member.endswith(".npy"):
                 continue
             with archive.open(member) as file:
-                if npy.read_magic(file) == (1, 0):
-                    shape, _, dtype = npy.read_array_header_1_0(file)
-                else:
-                    shape, _, dtype = npy.read_array_header_2_0(file)
+                shape, _, dtype = _read_header(file)
             headers[member.removesuffix(".npy")] = Header(shape, dtype)
     return headers
 
@@ -82,6 +81,52 @@ def npy_array(path: Path) -> NDArray:
         return npy.open_memmap(path, mode="r")
     except (ValueError, OSError) as error:
         raise InputError(f"{path} is not an npy file of numbers: {error}") from None
+
+
+def npz_slices(path: Path, key: str, rows: int) -> Iterator[NDArray]:
+    """Read a numeric array of an npz file `rows` rows at a time."""
+    with _opened(path) as archive, archive.open(f"{key}.npy") as file:
+        shape, is_fortran, dtype = _read_header(file)
+        if not is_fortran:
+            yield from _read_slices(file, shape, dtype, rows)
+            return
+    # In Fortran order, each row is spread over the whole array.
+    if Header(shape, dtype).nbytes > MAX_FORTRAN_BYTES:
+        raise InputError(
+            f"{path}: {key} is in Fortran order, and too large to read at once. "
+            "Save it as an npy file, or after np.ascontiguousarray."
+        )
+    (array,) = npz_arrays(path, [key])
+    yield from array_slices(array, rows)
+
+
+def npy_slices(path: Path, rows: int) -> Iterator[NDArray]:
+    """Read the numeric array of an npy file `rows` rows at a time. Check it with `npy_array` first."""
+    with path.open("rb") as file:
+        shape, is_fortran, dtype = _read_header(file)
+        if is_fortran:
+            yield from array_slices(npy_array(path), rows)
+        else:
+            # Pages that are read through a memory map would all count as this process's memory.
+            yield from _read_slices(file, shape, dtype, rows)
+
+
+def array_slices(array: NDArray, rows: int) -> Iterator[NDArray]:
+    return (array[start : start + rows] for start in range(0, len(array), rows))
+
+
+def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Read an array's shape, whether it is in Fortran order, and its dtype."""
+    if npy.read_magic(file) == (1, 0):
+        return npy.read_array_header_1_0(file)
+    return npy.read_array_header_2_0(file)
+
+
+def _read_slices(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, rows: int) -> Iterator[NDArray]:
+    for start in range(0, shape[0], rows):
+        slice_shape = (min(rows, shape[0] - start), *shape[1:])
+        content = file.read(math.prod(slice_shape) * dtype.itemsize)
+        yield np.frombuffer(content, dtype).reshape(slice_shape)
 
 
 @contextmanager

@@ -37,19 +37,20 @@ def evaluate(path: Path, overrides: Sequence[str]) -> int:
         edited = [key for key in code.changed(record.files or {}, run.files) if key != "init_from"]
         if record.files is not None and edited:
             raise InputError(f"the file that {edited[0]} names has changed or gone")
-        if run.code != record.code:  # with another id, it replaces no evaluation that a table shows
+        if run.code != record.code:
+            # The scores get another id, so that they replace no evaluation that a table shows.
             run = replace(run, evaluation=fingerprint(scoring=run.evaluation, code=run.code))
         # A run that was copied out of its runs folder should leave nothing beside itself.
         cache = cache_dir(run)
+        if not os.access(cache.parent, os.W_OK):
+            cache = Path(scratch)
         errors.print(f"{path}: on {device_of(config)}, scoring on {dataset.name}")
         try:
-            scores = runner.score(
-                dataset, folder, cache if os.access(cache.parent, os.W_OK) else Path(scratch)
-            )
+            scores = runner.score(dataset, folder, cache)
         except DivergenceError as error:
             errors.print(f"diverged: {error}. The record is as it was.")
             return EXIT_DIVERGED
-        record = folder.read() or record  # another process may have added to it
+        record = folder.read() or record  # Another process may have added to it.
         add_evaluation(run, record, scores)
         folder.write(record)
     _show(record.evaluations[run.evaluation])
@@ -61,7 +62,9 @@ def evaluate(path: Path, overrides: Sequence[str]) -> int:
 
 
 def _show(evaluation: Evaluation) -> None:
-    console, table = make_console(), Table(box=None, pad_edge=False)
+    """Print an evaluation's metrics, details, notes and caveats."""
+    console = make_console()
+    table = Table(box=None, pad_edge=False)
     for heading in ("metric", "value", "unit", "better"):
         table.add_column(heading, overflow="fold")
     for name, value in evaluation.metrics.items():
@@ -74,6 +77,7 @@ def _show(evaluation: Evaluation) -> None:
 
 
 def _brief(value: object) -> str:
+    """Format a detail on one line. Of a long list, only the length is shown."""
     if isinstance(value, dict):
         return ", ".join(f"{key} {_brief(item)}" for key, item in value.items())
     if isinstance(value, list | tuple):

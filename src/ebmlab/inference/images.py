@@ -1,67 +1,117 @@
 """A trained image energy, which scores, samples, denoises and inpaints images."""
 
-from pathlib import Path
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from typing import Any, ClassVar, cast
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ebmlab.data.image_stacks import Range
 from ebmlab.data.images import to_pixels
-from ebmlab.data.pixels import Range
+from ebmlab.data.new_images import image_sources
 from ebmlab.energies import energy_values
 from ebmlab.errors import InputError, require_positive
 from ebmlab.inference.image_inputs import ImageInputModel
-from ebmlab.inference.models import Columns
+from ebmlab.inference.masks import read_mask
 from ebmlab.runs import stored
 from ebmlab.runs.ours.score import make_scoring
 from ebmlab.scoring.chains import Chains
+from ebmlab.scoring.images import ImageScoring
 
 
 class ImageModel(ImageInputModel):
+    """Scores, draws and restores images. All of its images are uint8, at the size that it was trained on."""
+
     decodes_drafts: ClassVar = True
 
     def sample(self, count: int = 64, **settings: float) -> NDArray[np.uint8]:
-        """`(count, height, width, channels)`. Settings such as `steps` and `seed` are `evaluation.*`."""
+        """Draw new images.
+
+        Args:
+            count: The number of images.
+            settings: The `evaluation.*` settings of the chains, such as `steps` and `seed`.
+
+        Returns:
+            An array shaped `(count, height, width, channels)`.
+        """
         require_positive(count=count)
         with self.computing():
             return _channels_last(self._chains(settings).draw(self.module.energy, count))
 
     def denoise(self, images: Any, pixel_range: Range | None = None, **settings: float) -> NDArray[np.uint8]:
-        """`(n, height, width, channels)`, at the model's size."""
-        chains, (_, noisy) = self._chains(settings), self._read(images, pixel_range)
-        with self.computing():
-            return _channels_last(chains.denoise(self.module.energy, noisy))
+        """Remove noise from images. This needs an energy that was trained with `recipe=stable`.
+
+        Args:
+            images: An image file, a folder, an npz or npy file, a list of those, or an array.
+            pixel_range: The values of black and white, if they differ from those of the training images.
+            settings: The `evaluation.*` settings of the chains, such as `seed`.
+
+        Returns:
+            An array shaped `(n, height, width, channels)`.
+        """
+        count, chunks = self.denoise_in_chunks(images, pixel_range, **settings)
+        channels, height, width = self.image_shape
+        denoised = np.empty((count, height, width, channels), np.uint8)
+        start = 0
+        for chunk in chunks:
+            denoised[start : start + len(chunk)] = chunk
+            start += len(chunk)
+        return denoised
+
+    def denoise_in_chunks(
+        self, images: Any, pixel_range: Range | None = None, **settings: float
+    ) -> tuple[int, Iterator[NDArray[np.uint8]]]:
+        """Denoise as `denoise` does, but return the number of images and an iterator over the results."""
+        chains = self._chains(settings)
+        count, chunks = self._read(images, pixel_range)
+
+        def denoised(noisy: Tensor) -> NDArray[np.uint8]:
+            with self.computing():
+                return _channels_last(chains.denoise(self.module.energy, noisy))
+
+        return count, (denoised(chunk.images) for chunk in chunks)
 
     def inpaint(
         self, image: Any, mask: Any, count: int = 64, pixel_range: Range | None = None, **settings: float
     ) -> NDArray[np.uint8]:
-        """That many ways to fill the part of one image that is light in the image `mask`."""
+        """Fill in a part of one image. This needs an energy that was trained with `recipe=stable`.
+
+        Args:
+            image: An image file, or an array of one image.
+            mask: A file or an array that marks the missing part: white on black, a stroke on a transparent
+                layer, or a hole in a copy of the image. docs/stable.md lists the forms.
+            count: The number of ways to fill it.
+            pixel_range: The image's values of black and white, if the training images had others.
+            settings: The `evaluation.*` settings of the chains, such as `steps` and `seed`.
+
+        Returns:
+            An array shaped `(count, height, width, channels)`, which equals the image outside the mask.
+        """
         require_positive(count=count)
-        chains, (_, known), (_, masks) = (
-            self._chains(settings),
-            self._read(image, pixel_range),
-            self._read(mask),
-        )
-        if len(known) != 1 or len(masks) != 1:
-            raise InputError(f"inpainting takes one image and one mask, not {len(known)} and {len(masks)}")
-        if (missing := masks[0].amax(0) > 127).all() or not missing.any():
-            raise InputError("the mask must be white where the image is missing, and black elsewhere")
+        chains = self._chains(settings)
+        images, chunks = self._read(image, pixel_range)
+        if images != 1:
+            raise InputError(f"inpainting takes one image, not {images}")
+        known = next(chunks).images
+        sources, _ = image_sources(image)
+        [(_, original)] = self._reader(pixel_range).stacks(sources)
+        height, width = original.colours.shape[1:3]
+        missing = torch.from_numpy(read_mask(mask, _channels_last(known)[0], (width, height)))
         with self.computing():
             return _channels_last(chains.inpaint(self.module.energy, known[0], missing, count))
 
     def _chains(self, settings: dict[str, float]) -> Chains:
-        usable = [name for name in make_scoring(self.config).sample_settings if name != "samples"]  # type: ignore[attr-defined]
-        if unknown := settings.keys() - {*usable}:
+        """Set up the chains that the run was scored with, changed by `settings`."""
+        usable = [name for name in ImageScoring.sample_settings if name != "samples"]
+        if unknown := settings.keys() - set(usable):
             raise InputError(f"{min(unknown)} has no effect on samples. These have: {', '.join(usable)}")
         chosen = stored.chosen_length(self.config, self.record)
-        return make_scoring(stored.with_changes(self.config, chosen | settings, {})).chains(self.module)  # type: ignore[attr-defined]
+        scoring = make_scoring(stored.with_changes(self.config, chosen | settings, {}))
+        return cast(ImageScoring, scoring).chains(self.module)
 
-    def table(self, source: Path, scores: bool, **reading: Any) -> Columns:
-        names, images = self._read(source, **reading)
-        return [("image", names), ("energy", [*self._energies(images)])]
-
-    def _of_batch(self, images: Tensor) -> Tensor:
+    def _batch_energies(self, images: Tensor) -> Tensor:
         return energy_values(self.module.energy, to_pixels(images))
 
 

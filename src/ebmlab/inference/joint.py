@@ -13,17 +13,23 @@ from ebmlab.inference.models import Columns, RowModel
 
 
 class JointModel(RowModel):
+    """Predicts a target y from inputs x, by minimising E(x, y)."""
+
     def energy(self, x: Any, y: ArrayLike) -> NDArray[np.float32]:
+        """Return E(x, y), shaped `(n,)`, for rows `x` shaped `(n, inputs)` and targets `y` shaped `(n,)`."""
         with self.computing():
-            return self._on_cpu(torch.from_numpy(self.inputs(x)), torch.as_tensor(y).float()).numpy()
+            return self._energy_of_cpu_tensors(
+                torch.from_numpy(self.inputs(x)), torch.as_tensor(y).float()
+            ).numpy()
 
     def predict(self, x: Any) -> NDArray[np.float32]:
+        """Return the y of lowest energy, shaped `(n,)`, for rows `x` shaped `(n, inputs)`."""
         rows = torch.from_numpy(self.inputs(x))
         with self.computing():
-            return TaskData.minimiser(self.preprocessing["target"], self._on_cpu, rows).numpy()
+            return TaskData.minimiser(self.preprocessing["target"], self._energy_of_cpu_tensors, rows).numpy()
 
-    def _on_cpu(self, x: Tensor, y: Tensor) -> Tensor:
+    def _energy_of_cpu_tensors(self, x: Tensor, y: Tensor) -> Tensor:
         return self.module.energy(x.to(self.module.device), y.to(self.module.device)).cpu()
 
     def columns(self, rows: Rows, scores: bool) -> Columns:
-        return [("y", [*self.predict(rows.x)])]
+        return [("y", list(self.predict(rows.x)))]

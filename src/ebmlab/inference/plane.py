@@ -17,25 +17,36 @@ from ebmlab.runs.ours.score import make_scoring
 
 
 class PlaneModel(RowModel):
+    """Scores and draws points, with a density that is normalised on a grid."""
+
     def energy(self, points: Any) -> NDArray[np.float64]:
-        """Minus the log density, in the data's units. It is infinite outside the training box."""
-        x, (grid, surface) = torch.from_numpy(self.inputs(points)), self._surface()
+        """Compute minus the log density, in the data's own units.
+
+        Args:
+            points: A file, a DataFrame, or an array shaped `(n, 2)`.
+
+        Returns:
+            An array shaped `(n,)`. It is infinite for a point outside the box that the model was trained on.
+        """
+        x = torch.from_numpy(self.inputs(points))
+        grid, surface = self._surface()
         with self.computing():
             values = energies_of(self.module.energy, x.clamp(*BOX), self.module.device)
         values += grid.log_partition(surface) + np.log(self.preprocessing["scale"]).sum()
         return values.masked_fill((x != x.clamp(*BOX)).any(1), torch.inf).numpy()
 
     def sample(self, count: int = 1000, seed: int = 0) -> NDArray[np.float64]:
-        """Exact draws from the density on the `evaluation.grid`."""
+        """Draw points, shaped `(count, 2)`, exactly from the density on the grid of `evaluation.grid`."""
         require_positive(count=count)
         grid, surface = self._surface()
         points = grid.sample(surface, count, stream(seed, "grid samples")).numpy()
         return points * self.preprocessing["scale"] + self.preprocessing["shift"]
 
     def _surface(self) -> tuple[PlaneGrid, Tensor]:
+        """Return the grid, and the energy in each of its cells."""
         grid = PlaneGrid(BOX, make_scoring(self.config).grid)  # type: ignore[attr-defined]
         with self.computing():
             return grid, grid.energies(self.module.energy, self.module.device)
 
     def columns(self, rows: Rows, scores: bool) -> Columns:
-        return [("energy", [*self.energy(rows.x)])]
+        return [("energy", list(self.energy(rows.x)))]

@@ -13,15 +13,23 @@ from ebmlab.scoring.structured import predict as argmax_of
 
 
 class PolicyModel(RowModel):
+    """Chooses an action for each observation."""
+
     def predict(self, observations: Any) -> NDArray[np.float64]:
-        """Actions in the environment's units. One observation, as a vector, gives one action."""
+        """Choose actions, in the environment's units.
+
+        Args:
+            observations: A file, a DataFrame, an array shaped `(n, d)`, or one observation shaped `(d,)`.
+
+        Returns:
+            Actions shaped `(n, k)`, or `(k,)` for one observation.
+        """
         if not isinstance(observations, str | PathLike) and np.ndim(observations) == 1:
             return self.predict([observations])[0]
         with self.computing():
             actions = argmax_of(self.module, self.inputs(observations))
-        return ActionRange(self.preprocessing["action_low"], self.preprocessing["action_high"]).from_unit(
-            actions
-        )
+        action_range = ActionRange(self.preprocessing["action_low"], self.preprocessing["action_high"])
+        return action_range.from_unit(actions)
 
     def columns(self, rows: Rows, scores: bool) -> Columns:
         return [(f"action {i}", values) for i, values in enumerate(self.predict(rows.x).T)]

@@ -3,11 +3,16 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import cast
+from zipfile import ZIP_DEFLATED, ZipFile
 
+import numpy as np
+from numpy.lib import format as npy
+
+from ebmlab.data.image_stacks import Range
 from ebmlab.data.images import ImageSet
-from ebmlab.data.pixels import Range
 from ebmlab.errors import EXIT_DIVERGED, DivergenceError, InputError
-from ebmlab.files.atomic import require_writable
+from ebmlab.files.atomic import replacing, require_writable
 from ebmlab.inference.images import ImageModel
 from ebmlab.reports.console import make_console
 from ebmlab.runs.devices import computing, device_of
@@ -15,7 +20,9 @@ from ebmlab.runs.ours.fit import make_experiment
 from ebmlab.runs.ours.score import make_scoring
 from ebmlab.runs.runners import runner_for
 from ebmlab.runs.stored import chosen_length, explained, open_run, parse_changes, with_changes
-from ebmlab.scoring.images import MAX_SHOWN, ImageScoring, grid_and_array
+from ebmlab.scoring import Scores
+from ebmlab.scoring.images import MAX_SHOWN, ImageScoring, grid_and_array, square_grid
+from ebmlab.store.records import Config, Record, RunFolder
 from ebmlab.store.score_files import write_arrays, write_picture
 from ebmlab.training import checkpoints
 
@@ -34,6 +41,28 @@ def sample(
     folder, record, stored = open_run(path)
     if pixel_range and not (denoise or inpaint):
         raise InputError("--pixel-range is for the image of --denoise or --inpaint")
+    config = _sampling_config(path, stored, record, overrides)
+    output = (output or folder.path / "samples").expanduser().absolute()
+    require_writable(output, "-o ")
+    with explained(path), computing(config, training=False):
+        model = _load_without_data(folder, record, config)
+        try:
+            if denoise:
+                _denoise(model, denoise, pixel_range, output)
+            elif inpaint:
+                image, mask = inpaint
+                filled = model.inpaint(image, mask, config["evaluation"]["samples"], pixel_range)
+                _write(grid_and_array("inpainted", filled), output)
+            else:
+                _write(cast(ImageScoring, make_scoring(config)).sample(model.module), output)
+        except DivergenceError as error:
+            make_console(stderr=True).print(f"diverged: {error}")
+            return EXIT_DIVERGED
+    return 0
+
+
+def _sampling_config(path: Path, stored: Config, record: Record, overrides: Sequence[str]) -> Config:
+    """Apply the overrides, and refuse any that would not affect the samples."""
     changes = parse_changes(stored, overrides)
     if not runner_for(stored).draws_samples():
         name = stored["experiment"].get("name", "LightningModule's")
@@ -42,38 +71,54 @@ def sample(
     if ignored := [key for key in changes if key not in usable]:
         raise InputError(f"{ignored[0]} has no effect on samples. These have: {', '.join(usable)}")
     config = with_changes(stored, {"samples": SHOWN_SAMPLES, **chosen_length(stored, record)}, changes)
-    if (count := config["evaluation"]["samples"]) > MAX_SHOWN:
+    count = config["evaluation"]["samples"]
+    if count > MAX_SHOWN:
         raise InputError(f"a grid shows at most {MAX_SHOWN:,} samples, not {count:,}")
-    output = (output or folder.path / "samples").expanduser().absolute()
-    require_writable(output, "-o ")
+    return config
+
+
+def _load_without_data(folder: RunFolder, record: Record, config: Config) -> ImageModel:
+    """Load the model. Unlike `ebmlab.load`, this never reads the data, not even for a format-1 run."""
+    model = checkpoints.load(folder.model)
+    # Only the images' shape matters here, and the buffer has it.
+    buffer = model["buffer"]
+    module = make_experiment(config, ImageSet("buffer", buffer, buffer, buffer))
+    module.load_model(model).to(device_of(config)).eval()
+    training_data = partial(runner_for(config).training_data, record)
+    return ImageModel(module, model.get("coding", {}), config, record, training_data)
+
+
+def _denoise(model: ImageModel, source: Path, pixel_range: Range | None, output: Path) -> None:
+    """Write denoised.npz a chunk at a time, and a picture of its first images."""
+    count, chunks = model.denoise_in_chunks(source, pixel_range)
+    channels, height, width = model.image_shape
+    header = {"descr": "|u1", "fortran_order": False, "shape": (count, height, width, channels)}
+    shown: list[np.ndarray] = []
+    arrays = output / "denoised.npz"
+    with (
+        replacing(arrays) as draft,
+        ZipFile(draft, "w", ZIP_DEFLATED) as archive,
+        archive.open("images.npy", "w", force_zip64=True) as file,
+    ):
+        npy.write_array_header_1_0(file, header)
+        for chunk in chunks:
+            file.write(chunk.tobytes())
+            shown.extend(chunk[: MAX_SHOWN - len(shown)])
+    _write(Scores({}, pictures={"denoised": square_grid(np.stack(shown))}), output)
+    make_console().print(str(arrays), soft_wrap=True)
+
+
+def _write(drawn: Scores, output: Path) -> None:
+    """Write the pictures and the arrays into a folder, and print the notes and each file's path."""
     console = make_console()
-    with explained(path), computing(config, training=False):
-        model = checkpoints.load(folder.model)
-        # Only the images' shape matters here, and the buffer has it.
-        module = make_experiment(config, ImageSet("buffer", *[model["buffer"]] * 3))
-        module.load_model(model).to(device_of(config)).eval()
-        loaded = ImageModel(
-            module, model.get("coding", {}), config, record, partial(runner_for(config).training_data, record)
-        )
-        try:
-            if denoise:
-                drawn = grid_and_array("denoised", loaded.denoise(denoise, pixel_range))
-            elif inpaint:
-                drawn = grid_and_array(
-                    "inpainted", loaded.inpaint(inpaint[0], inpaint[1], count, pixel_range)
-                )
-            else:
-                drawn = make_scoring(config).sample(module)  # type: ignore[attr-defined]
-        except DivergenceError as error:
-            make_console(stderr=True).print(f"diverged: {error}")
-            return EXIT_DIVERGED
-        for note in drawn.notes:
-            console.print(note, soft_wrap=True)
-        for name, picture in drawn.pictures.items():
-            write_picture(file := output / f"{name}.png", picture.pixels)
-            columns = f" (columns: {', '.join(picture.columns)})" if picture.columns else ""
-            console.print(f"{file}{columns}", soft_wrap=True)
-        for name, arrays in drawn.arrays.items():
-            write_arrays(file := output / f"{name}.npz", arrays)
-            console.print(str(file), soft_wrap=True)
-    return 0
+    for note in drawn.notes:
+        console.print(note, soft_wrap=True)
+    for name, picture in drawn.pictures.items():
+        file = output / f"{name}.png"
+        write_picture(file, picture.pixels)
+        columns = f" (columns: {', '.join(picture.columns)})" if picture.columns else ""
+        console.print(f"{file}{columns}", soft_wrap=True)
+    for name, arrays in drawn.arrays.items():
+        file = output / f"{name}.npz"
+        write_arrays(file, arrays)
+        console.print(str(file), soft_wrap=True)

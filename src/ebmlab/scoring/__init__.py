@@ -1,4 +1,4 @@
-"""Scoring trained experiments. Training imports nothing from here, so an edit only scores again."""
+"""Scoring trained experiments. Training imports nothing from here, so an edit never retrains a run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,7 +12,9 @@ from ebmlab.store.records import Metric
 
 Module = TypeVar("Module")
 Dataset = TypeVar("Dataset")
-LOWER, HIGHER, PERCENT = Metric(better="lower"), Metric(better="higher"), Metric(unit="%", better="higher")
+LOWER = Metric(better="lower")
+HIGHER = Metric(better="higher")
+PERCENT = Metric(unit="%", better="higher")
 # The arguments that a user's metric can ask for by name.
 DENSITY_ARGUMENTS = ("model", "x", "x_train")
 PREDICTOR_ARGUMENTS = (*DENSITY_ARGUMENTS, "y_true", "y_pred")
@@ -20,7 +22,7 @@ PREDICTOR_ARGUMENTS = (*DENSITY_ARGUMENTS, "y_true", "y_pred")
 
 @dataclass(frozen=True)
 class Examples:
-    """The examples that a user's metric gets. Inputs are scaled as the network takes them."""
+    """Holds the examples that a user's metric gets. Inputs are scaled as the network takes them."""
 
     x_train: Any
     x: Any  # the held-out inputs
@@ -29,48 +31,75 @@ class Examples:
 
 @dataclass(frozen=True)
 class Picture:
-    pixels: NDArray[Any]  # (height, width, 3) uint8
+    """Holds uint8 pixels shaped `(height, width, 3)`, and a heading for each column if it is a grid."""
+
+    pixels: NDArray[Any]
     columns: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Scores:
+    """Holds everything that one evaluation found. Only `metrics` is required.
+
+    Attributes:
+        metrics: The value of each metric.
+        notes: Sentences that reports show below the table.
+        caveats: What the scores were measured on, if that limits them, such as "validation rows".
+        collapsed: How the model is degenerate, if it is.
+        details: Results that are not single numbers, as plain values.
+        pictures: Pictures to save beside the record, by name.
+        per_example: For a metric that is a mean over test rows, each row's score. Intervals then cover the
+            sampling of those rows too.
+        examples_hash: A hash of all the examples that a user's LightningModule was scored on.
+        first_batch: What that module computed on its first test batch.
+        arrays: The named sets of arrays that figures are drawn from.
+    """
+
     metrics: dict[str, float]
     notes: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
-    collapsed: str = ""  # how the model is degenerate, if it is
-    details: dict[str, Any] = field(default_factory=dict)  # results that are not single numbers
+    collapsed: str = ""
+    details: dict[str, Any] = field(default_factory=dict)
     pictures: dict[str, Picture] = field(default_factory=dict)
-    # For a metric that is a mean over test rows: each row's score, so that intervals cover them too.
     per_example: dict[str, NDArray[Any]] = field(default_factory=dict)
-    examples_hash: str = ""  # of all the examples that a user's LightningModule was scored on
-    first_batch: dict[str, float] = field(default_factory=dict)  # what that module computed on one batch
-    # What figures are drawn from: a name for each set of named arrays.
+    examples_hash: str = ""
+    first_batch: dict[str, float] = field(default_factory=dict)
     arrays: dict[str, dict[str, NDArray[Any]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Scoring(Generic[Module, Dataset]):
-    """The fields of a subclass are the `evaluation.*` settings."""
+    """Scores the model of an `Experiment`.
 
-    thorough: ClassVar[Mapping[str, object]] = {}  # the settings that `ebmlab evaluate` changes
-    # The path of the `ebmlab.inference.Model` that `ebmlab.load` gives. With None, it gives the module.
-    # The class is not imported here, so that editing it does not score any run again.
+    A subclass is a frozen dataclass whose fields are the `evaluation.*` settings. It needs `metrics` and
+    `score`. Give it a field `split`, which is "test" or "validation", so that the experiment can be tuned.
+    Each method's `dataset` is what the experiment's `splits` returned, without any held-out rows that
+    `init_from` was trained on.
+
+    Attributes:
+        thorough: The settings that `ebmlab evaluate` changes by default.
+        model_class: The import path of the `ebmlab.inference.Model` that `ebmlab.load` returns and
+            `ebmlab predict` uses. With None, `ebmlab.load` returns the module. The class is not imported
+            here, so that editing it does not score any run again.
+        metric_arguments: The arguments that a function of `evaluation.metrics` can ask for. All but
+            `model` and `dataset` need `examples`.
+    """
+
+    thorough: ClassVar[Mapping[str, object]] = {}
     model_class: ClassVar[str | None] = None
-    # The arguments that a function of `evaluation.metrics` can ask for. Some need `examples`.
     metric_arguments: ClassVar[tuple[str, ...]] = ("model", "dataset")
 
     @property
     def trains_afresh(self) -> bool:
-        """Whether it scores new models with the run's settings, as cross-validation does."""
+        """Return whether it scores new models with the run's settings, as cross-validation does."""
         return False
 
     def metrics(self, module: Module, dataset: Dataset) -> dict[str, Metric]:
-        """Every metric that `score` will give. The first is the experiment's main one."""
+        """Declare every metric that `score` will give. The first is the experiment's main one."""
         raise NotImplementedError
 
     def check(self, module: Module, dataset: Dataset) -> str:
-        """Raise `InputError` for what would fail later. Return a digest of any weights that scores need."""
+        """Raise `InputError` for what would fail later. Return a hash of any weights that scoring uses."""
         return ""
 
     def examples(self, module: Module, dataset: Dataset, split: str) -> Examples:
@@ -83,7 +112,7 @@ class Scoring(Generic[Module, Dataset]):
 
 
 def with_training_facts(scores: Scores, model: Mapping[str, Any]) -> Scores:
-    """Add what a density's training measured."""
+    """Add the gradient ratio and the weights' sketches, which a density measures while it trains."""
     scores.metrics["gradient_ratio"] = model["gradient_ratio"]
     if sketches := model.get("sketches"):
         scores.arrays["weights"] = {

@@ -1,4 +1,4 @@
-"""A joint energy's error and measured gap, beside the bound of its theorem."""
+"""Scoring a joint energy by its error, and by its generalisation gap beside the bound of its theorem."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,16 +16,30 @@ from ebmlab.store.records import Metric
 
 MAX_DRAWS = 10_000
 _DIAGNOSTICS = (
-    *("trivial_error", "train_energy", "test_energy", "chance_energy", "gap", "gap_standard_error"),
-    *("bound", "bound_upper", "bound_without_diversity", "probability", "vacuous", "violations"),
-    *("diversity", "diversity_lower", "rademacher", "rademacher_upper", "gradient_ratio"),
+    "trivial_error",
+    "train_energy",
+    "test_energy",
+    "chance_energy",
+    "gap",
+    "gap_standard_error",
+    "bound",
+    "bound_upper",
+    "bound_without_diversity",
+    "probability",
+    "vacuous",
+    "violations",
+    "diversity",
+    "diversity_lower",
+    "rademacher",
+    "rademacher_upper",
+    "gradient_ratio",
 )
 METRICS = {"error": Metric(better="lower")} | dict.fromkeys(_DIAGNOSTICS, Metric())
 
 
 @dataclass(frozen=True)
 class BoundsScoring(Scoring[Bounds, TaskData]):
-    """configs/module/bounds.yaml explains each setting."""
+    """Measures the gap and computes its bound. configs/module/bounds.yaml explains each setting."""
 
     model_class: ClassVar = "ebmlab.inference.joint.JointModel"
     metric_arguments: ClassVar = PREDICTOR_ARGUMENTS
@@ -55,10 +69,11 @@ class BoundsScoring(Scoring[Bounds, TaskData]):
         return Examples(data.train[0], x, y)
 
     def score(self, module: Bounds, data: TaskData, cache_dir: Path) -> Scores:
-        energy, held_out = module.energy, getattr(data, self.split)
+        energy = module.energy
+        held_out = getattr(data, self.split)
         train, test = ((x.to(module.device), y.to(module.device)) for x, y in (data.train, held_out))
         signs = stream(module.seed, "signs")
-        found = assess(
+        assessment = assess(
             energy,
             train,
             test,
@@ -72,43 +87,44 @@ class BoundsScoring(Scoring[Bounds, TaskData]):
         metrics = {
             "error": data.error(data.predict(energy, x), y),
             "trivial_error": data.error(data.best_constant(), y),
-            "train_energy": found.train_energy,
-            "test_energy": found.test_energy,
-            "chance_energy": found.chance_energy,
-            "gap": found.gap,
-            "gap_standard_error": found.test_standard_error,
-            "bound": found.bound.value,
-            "bound_upper": found.bound_upper.value,
-            "bound_without_diversity": found.bound_without_diversity.value,
-            "probability": found.bound.probability,
-            "vacuous": float(found.vacuous),
-            "violations": len(found.violations),
-            "diversity": fmean(report.theta for report in found.reports),
-            "diversity_lower": fmean(report.theta_lower for report in found.reports),
-            "rademacher": fmean(estimate.value for estimate in found.rademacher),
-            "rademacher_upper": fmean(found.rademacher_upper),
+            "train_energy": assessment.train_energy,
+            "test_energy": assessment.test_energy,
+            "chance_energy": assessment.chance_energy,
+            "gap": assessment.gap,
+            "gap_standard_error": assessment.test_standard_error,
+            "bound": assessment.bound.value,
+            "bound_upper": assessment.bound_upper.value,
+            "bound_without_diversity": assessment.bound_without_diversity.value,
+            "probability": assessment.bound.probability,
+            "vacuous": float(assessment.vacuous),
+            "violations": len(assessment.violations),
+            "diversity": fmean(report.theta for report in assessment.reports),
+            "diversity_lower": fmean(report.theta_lower for report in assessment.reports),
+            "rademacher": fmean(estimate.value for estimate in assessment.rademacher),
+            "rademacher_upper": fmean(assessment.rademacher_upper),
             "gradient_ratio": module.trained["gradient_ratio"],
         }
         details = {
-            "violations": [str(violation) for violation in found.violations],
-            "diversity": [report.theta for report in found.reports],
-            "rademacher": [[estimate.value, estimate.standard_error] for estimate in found.rademacher],
+            "violations": [str(violation) for violation in assessment.violations],
+            "diversity": [report.theta for report in assessment.reports],
+            "rademacher": [[estimate.value, estimate.standard_error] for estimate in assessment.rademacher],
         }
-        notes = _notes(found, energy.theorem)
+        notes = _notes(assessment, energy.theorem)
         if metrics["error"] >= metrics["trivial_error"]:
             notes.append(f"In at least one run on the {data.name}, the model is no better than a constant.")
-        return Scores(metrics, notes, ["validation examples"] * (self.split == "validation"), details=details)
+        caveats = ["validation examples"] if self.split == "validation" else []
+        return Scores(metrics, notes, caveats, details=details)
 
 
-def _notes(found: Assessment, theorem: int) -> list[str]:
-    """No run's own figures, so that a study shows each note once."""
+def _notes(assessment: Assessment, theorem: int) -> list[str]:
+    """Write the notes without any run's own figures, so that a study shows each of them only once."""
     notes = ["The Rademacher complexity is found by optimisation, so it and the bound are lower estimates."]
-    if found.vacuous:
+    if assessment.vacuous:
         notes.append(
             "The bound is vacuous in at least one run: the training energy plus the bound is no less "
             "than the energy of an x with an unrelated y."
         )
-    if found.gap > found.bound.value:
+    if assessment.gap > assessment.bound.value:
         notes.append(f"In at least one run the measured gap exceeds the bound of Theorem {theorem}.")
-    violated = dict.fromkeys(violation.assumption for violation in found.violations)
+    violated = dict.fromkeys(violation.assumption for violation in assessment.violations)
     return notes + [f"Violated in at least one run, whose bound does not apply: {text}." for text in violated]

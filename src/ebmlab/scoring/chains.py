@@ -1,4 +1,4 @@
-"""The chains that draw a trained energy's images, and that restore a user's."""
+"""Running Langevin chains on a trained energy, to draw new images or to restore a user's."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,16 +16,19 @@ from ebmlab.sampling import AnnealedLangevin, Langevin
 from ebmlab.sampling.buffer import uniform_noise
 from ebmlab.scoring import Picture
 
-BATCH_SIZE, STRIPS, FRAMES = 512, 8, 8
+BATCH_SIZE = 512
+STRIPS = 8  # the chains that are shown step by step
+FRAMES = 8  # the intervals at which they are shown
 DENOISING_DRAWS = 16
-ANNEALED_CPU_BATCH = 64  # a U-Net's maps then stay in the cache
+ANNEALED_CPU_BATCH = 64  # A U-Net's feature maps then stay in the CPU's cache.
 
 
 @dataclass(frozen=True)
 class Chains:
-    """Fresh chains, whose ends are uint8 images.
+    """Runs fresh chains, and returns their ends as uint8 images shaped `(n, channels, height, width)`.
 
-    Annealed ones start around `centre`, the mean image, plus a Gaussian amount of each of `components`.
+    Plain chains start from uniform noise. Annealed ones start around `centre`, which is the mean image,
+    plus a Gaussian amount of each of the principal `components`.
     """
 
     sampler: Langevin | AnnealedLangevin
@@ -35,14 +38,16 @@ class Chains:
     components: Tensor | None = None
 
     def draw(self, energy: Energy, count: int) -> Tensor:
+        """Draw `count` images."""
         return self.at_lengths(energy, count, [self.sampler.steps], "fresh chains")[self.sampler.steps]
 
     def at_lengths(
         self, energy: Energy, count: int, lengths: Sequence[int], purpose: str
     ) -> dict[int, Tensor]:
-        """The same chains after each of these numbers of steps, in rising order."""
-        small = isinstance(self.sampler, AnnealedLangevin) and self.device.type == "cpu"
-        lengths, size = sorted(set(lengths)), ANNEALED_CPU_BATCH if small else BATCH_SIZE
+        """Return the images of the same `count` chains after each of these numbers of steps."""
+        anneals_on_cpu = isinstance(self.sampler, AnnealedLangevin) and self.device.type == "cpu"
+        size = ANNEALED_CPU_BATCH if anneals_on_cpu else BATCH_SIZE
+        lengths = sorted(set(lengths))
         batches = [
             list(self._follow(energy, min(size, count - first), lengths, stream(self.seed, purpose, first)))
             for first in range(0, count, size)
@@ -50,16 +55,20 @@ class Chains:
         return dict(zip(lengths, map(torch.cat, zip(*batches, strict=True)), strict=True))
 
     def strips(self, energy: Energy) -> Picture:
-        """A few chains, one a row: after their first step, then at even intervals."""
+        """Picture a few chains, one in each row, after their first step and then at even intervals."""
         shown = [1, *(max(1, self.sampler.steps * frame // FRAMES) for frame in range(1, FRAMES + 1))]
         frames = self.at_lengths(energy, STRIPS, shown, "strips")
-        return Picture(
-            tile(torch.stack([*frames.values()], 1).flatten(0, 1), len(frames)), [*map(str, frames)]
-        )
+        by_chain = torch.stack(list(frames.values()), 1).flatten(0, 1)
+        return Picture(tile(by_chain, len(frames)), [str(steps) for steps in frames])
 
     def denoise(self, energy: Energy, images: Tensor) -> Tensor:
-        """A file's noise is clipped, and may not be Gaussian. So this adds some, and averages over that."""
-        sampler, denoised = self._annealed("denoise"), []
+        """Denoise each uint8 image on its own.
+
+        A file's noise is clipped, and may not be Gaussian. So this adds Gaussian noise of its own several
+        times, and averages the results.
+        """
+        sampler = self._annealed("denoise")
+        denoised = []
         noise = torch.randn(DENOISING_DRAWS // 2, *images.shape[1:], generator=stream(self.seed, "denoising"))
         for image in to_pixels(images):
             noisy = image + sampler.blur / 2 * torch.cat([noise, -noise])
@@ -67,9 +76,10 @@ class Chains:
         return _images(torch.stack(denoised))
 
     def inpaint(self, energy: Energy, image: Tensor, missing: Tensor, count: int) -> Tensor:
-        """That many images that equal `image` wherever the mask `missing` is false."""
-        blur, known, missing = self._annealed("inpaint").blur, to_pixels(image), missing.to(self.device)
-        known = torch.where(missing, self.centre.to(self.device), known.to(self.device))
+        """Draw `count` images that equal `image` wherever the `(height, width)` mask `missing` is false."""
+        blur = self._annealed("inpaint").blur
+        missing = missing.to(self.device)
+        known = torch.where(missing, self.centre.to(self.device), to_pixels(image).to(self.device))
 
         def conditioned(x: Tensor) -> Tensor:
             # The known pixels feel only a spring, which keeps them as noisy as the others.
@@ -79,7 +89,9 @@ class Chains:
         return replace(self, centre=known.cpu(), components=None).draw(conditioned, count)
 
     def describe(self, count: int, choices: Sequence[int] = ()) -> str:
-        sampler, size = self.sampler, f"steps of size {self.sampler.step_size:g}"
+        """Describe these chains for a note. `choices` are the lengths that validation chose from."""
+        sampler = self.sampler
+        size = f"steps of size {sampler.step_size:g}"
         steps = f"{sampler.steps} {size}"
         if choices:
             steps = f"{size}, and of {', '.join(map(str, choices))} steps the best on validation images"
@@ -96,11 +108,14 @@ class Chains:
     def _follow(
         self, energy: Energy, count: int, lengths: Sequence[int], generator: torch.Generator
     ) -> Iterator[Tensor]:
-        sampler, gaps = self.sampler, [later - earlier for earlier, later in pairwise([0, *lengths])]
+        """Run one batch of chains, and yield its images at each of the rising `lengths`."""
+        sampler = self.sampler
+        gaps = [later - earlier for earlier, later in pairwise([0, *lengths])]
         if isinstance(sampler, Langevin):
             x = uniform_noise(count, self.centre.shape, PIXEL_RANGE, generator).to(self.device)
             for gap in gaps:
-                yield _images(x := replace(sampler, steps=gap)(energy, x, generator))
+                x = replace(sampler, steps=gap)(energy, x, generator)
+                yield _images(x)
             return
         x = self.centre + sampler.first_blur * torch.randn(count, *self.centre.shape, generator=generator)
         if self.components is not None:
@@ -108,7 +123,8 @@ class Chains:
             x = x + torch.tensordot(amounts, self.components, 1)
         states = islice(sampler.states(energy, x.to(self.device), generator), 1, None)
         for gap in gaps:
-            yield _images(sampler.denoise(energy, next(islice(states, gap - 1, None))))
+            x = next(islice(states, gap - 1, None))  # This advances by `gap` steps.
+            yield _images(sampler.denoise(energy, x))
 
     def _annealed(self, action: str) -> AnnealedLangevin:
         if isinstance(self.sampler, Langevin):

@@ -1,4 +1,4 @@
-"""The accuracies of a class-incremental run."""
+"""Scoring a class-incremental run by its accuracies."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +8,7 @@ import numpy as np
 
 from ebmlab.continual.inputs import AccuracyMatrix
 from ebmlab.data.images import LabelledImages
+from ebmlab.errors import InputError
 from ebmlab.experiments.continual import Continual
 from ebmlab.scoring import PERCENT, PREDICTOR_ARGUMENTS, Examples, Scores, Scoring
 from ebmlab.store.records import Metric
@@ -15,23 +16,29 @@ from ebmlab.store.records import Metric
 
 @dataclass(frozen=True)
 class ContinualScoring(Scoring[Continual, LabelledImages]):
+    """Summarises the accuracy matrix that training measured after each task."""
+
     model_class: ClassVar = "ebmlab.inference.classifiers.ContinualClassifier"
     metric_arguments: ClassVar = PREDICTOR_ARGUMENTS
 
     def metrics(self, module: Continual, dataset: LabelledImages) -> dict[str, Metric]:
         metrics = {"accuracy": PERCENT, "average_accuracy": PERCENT}
         metrics["forgetting"] = Metric(unit="points", better="lower")
-        return (
-            metrics if module.closed_form else metrics | {"diversity": Metric(), "gradient_ratio": Metric()}
-        )
+        if not module.closed_form:
+            metrics |= {"diversity": Metric(), "gradient_ratio": Metric()}
+        return metrics
 
     def examples(self, module: Continual, data: LabelledImages, split: str) -> Examples:
-        data = data.for_validation() if split == "validation" else data
         return Examples(data.x_train, data.x_test, np.array(data.class_names)[data.y_test.numpy()])
 
     def score(self, module: Continual, dataset: LabelledImages, cache_dir: Path) -> Scores:
-        """The matrix was filled as the stream went by, since earlier models are not kept."""
+        """Read the stored matrix. It cannot be measured again, as the models of earlier tasks are gone."""
         model = module.trained
+        if count := model.get("test_images_trained_on"):
+            raise InputError(
+                f"its accuracies were measured with {count:,} images that init_from was trained on. "
+                "Train it again, which leaves those out."
+            )
         matrix = AccuracyMatrix(model["accuracy_matrix"])
         metrics = {
             "accuracy": matrix.final,
@@ -45,7 +52,8 @@ class ContinualScoring(Scoring[Continual, LabelledImages]):
             details={name: model[name] for name in ("class_order", "accuracy_matrix")},
         )
         if backbone := model.get("backbone"):
-            name = Path(source).name if Path(source := backbone["source"]).is_absolute() else source
+            source = backbone["source"]
+            name = Path(source).name if Path(source).is_absolute() else source
             scores.notes.append(f"The frozen, pretrained backbone is {name}, at {backbone['side']} pixels.")
         if absent := [name for name in model.get("classes", ()) if name not in dataset.class_names]:
             scores.caveats.append(f"{dataset.classes} of its {len(model['classes'])} classes")
@@ -53,10 +61,5 @@ class ContinualScoring(Scoring[Continual, LabelledImages]):
             scores.notes.append(
                 f"It chooses among {len(model['classes'])} classes, but {dataset.name} has no images of "
                 f"{len(absent)} that it learnt earlier. No score, not even forgetting, covers those."
-            )
-        if count := model.get("test_images_trained_on"):
-            scores.caveats.append("some images that it was trained on")
-            scores.notes.append(
-                f"The run that it started from had trained on {count:,} of these test images."
             )
         return scores

@@ -1,4 +1,4 @@
-"""Scoring an energy on images: fresh chains, their distance from real images, and the energy's own view."""
+"""Scoring an energy on images, by the quality of its samples and by how it ranks real images."""
 
 import copy
 import math
@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from ebmlab.data.images import PIXEL_RANGE, ImageSet, check_size, to_pixels
 from ebmlab.diversity import capture_features, theta
 from ebmlab.energies import energy_values
 from ebmlab.errors import DivergenceError, InputError, require_positive
-from ebmlab.experiments.images import Generation, Images, tile, without_labels
+from ebmlab.experiments.images import Generation, tile
 from ebmlab.files.arrays import digest
 from ebmlab.metrics.distances import Moments, kernel_distance, precision_recall, warn_if_few
 from ebmlab.metrics.extractors import Extractor, load_extractor
@@ -49,26 +49,42 @@ from ebmlab.scoring.chains import BATCH_SIZE, Chains
 from ebmlab.scoring.outliers import Choice, outlier_sets
 from ebmlab.store.records import COLLAPSED, COLLAPSED_VARIETY, Metric
 
-MAX_SAMPLES, MAX_OUTLIERS, MAX_CHAINS, MAX_SHOWN = 100_000, 2000, 1024, 4096
-MAX_PAIRED = 10_000  # for scores that visit every pair of images
-LEAPFROG_STEPS, NEIGHBOURS, SUSPECTS, SHOWN_NEIGHBOURS = 10, 3, 8, 7
+MAX_SAMPLES = 100_000
+MAX_OUTLIERS = 2000
+MAX_CHAINS = 1024
+MAX_SHOWN = 4096  # images in one picture
+MAX_PAIRED = 10_000  # images for the scores that visit every pair
+LEAPFROG_STEPS = 10  # at each level of annealed importance sampling
+NEIGHBOURS = 3  # the k of precision and recall
+SUSPECTS = 8  # the samples nearest to training images, which are pictured
+SHOWN_NEIGHBOURS = 7  # the training images beside each of those
 MULTIPLES = (1, 3, 10)  # of the chains' length
-PRESENT_SHARE = 0.02
+PRESENT_SHARE = 0.02  # A digit is present if at least this share of the samples show it.
 FEW_EFFECTIVE_CHAINS = 0.25  # as a share of the chains
 
 
 @dataclass(frozen=True)
-class ImageScoring(Scoring[Generation, Images]):
-    """configs/module/images.yaml explains each setting."""
+class ImageScoring(Scoring[Generation, ImageSet]):
+    """Draws fresh samples and scores them. configs/module/images.yaml explains each setting."""
 
     model_class: ClassVar = "ebmlab.inference.images.ImageModel"
     metric_arguments: ClassVar = DENSITY_ARGUMENTS
 
     provenance: ClassVar = ("weights", "weights_url")
     thorough: ClassVar = {"likelihood": True}
+    # These are the settings that affect `ebmlab sample`.
     sample_settings: ClassVar = (
-        *("samples", "steps", "step_size", "noise", "grad_clip"),
-        *("blur", "annealing", "first_blur", "start", "denoising", "seed"),
+        "samples",
+        "steps",
+        "step_size",
+        "noise",
+        "grad_clip",
+        "blur",
+        "annealing",
+        "first_blur",
+        "start",
+        "denoising",
+        "seed",
     )
 
     extractor: str = "inception"
@@ -96,7 +112,7 @@ class ImageScoring(Scoring[Generation, Images]):
     first_blur: float = 4.0
     start: Literal["mean", "gaussian"] = "mean"
     denoising: int = 1
-    data_dir: Path = Path()  # the run gives it
+    data_dir: Path = Path()  # The run supplies this.
 
     def __post_init__(self) -> None:
         counts = (
@@ -107,11 +123,14 @@ class ImageScoring(Scoring[Generation, Images]):
             "long_samples",
             "likelihood_levels",
         )
-        for name, most in (dict.fromkeys(counts, MAX_SAMPLES) | {"likelihood_chains": MAX_CHAINS}).items():
-            if (count := getattr(self, name)) is not None and not 2 <= count <= most:
-                raise InputError(f"{name} must be from 2 to {most}, not {count}")
+        limits = dict.fromkeys(counts, MAX_SAMPLES) | {"likelihood_chains": MAX_CHAINS}
+        for name, limit in limits.items():
+            count = getattr(self, name)
+            if count is not None and not 2 <= count <= limit:
+                raise InputError(f"{name} must be from 2 to {limit}, not {count}")
         require_positive(floor_draws=self.floor_draws)
-        if min(self._sampler(self.steps, "auto").steps, *self.step_choices, 1) < 1:
+        self._sampler(self.steps, "auto")  # Its constructor checks the chains' settings.
+        if any(steps < 1 for steps in (self.steps, *self.step_choices)):
             raise InputError("steps and step_choices must be positive")
         if self.blur is None and (self.annealing or self.start != "mean"):
             raise InputError(
@@ -122,15 +141,17 @@ class ImageScoring(Scoring[Generation, Images]):
                 "chains with blur have noise=tied and grad_clip=null, and would ignore any other"
             )
 
-    def metrics(self, module: Generation, dataset: Images) -> dict[str, Metric]:
+    def metrics(self, module: Generation, data: ImageSet) -> dict[str, Metric]:
         name = self.extractor
         metrics = {f"fid_{name}": LOWER, f"fid_{name}_buffer": LOWER, f"fid_{name}_floor": Metric()}
         if self.floor_draws > 1:
             metrics[f"fid_{name}_floor_sd"] = Metric()
-        metrics |= {f"fid_{name}_{multiple}x": LOWER for multiple in MULTIPLES if self.long_samples}
-        metrics |= {"chain_steps": Metric(unit="steps")} if self.step_choices else {}
+        if self.long_samples:
+            metrics |= {f"fid_{name}_{multiple}x": LOWER for multiple in MULTIPLES}
+        if self.step_choices:
+            metrics["chain_steps"] = Metric(unit="steps")
         metrics |= {f"kid_{name}": LOWER, f"precision_{name}": HIGHER, f"recall_{name}": HIGHER}
-        if self._reads_digits(without_labels(dataset)):
+        if self._reads_digits(data):
             metrics |= {"digits_present": HIGHER, "rarest_digit_share": HIGHER}
         metrics |= {"sample_variety": Metric(), "copied_share": LOWER, "nearest_distance_ratio": Metric()}
         metrics |= {f"auroc_{outliers}": HIGHER for sets in outlier_sets(self.ood) for outliers in sets}
@@ -140,9 +161,9 @@ class ImageScoring(Scoring[Generation, Images]):
         metrics |= {"nll": Metric(unit="nats"), "diversity": Metric(), "gradient_ratio": Metric()}
         return metrics | {"selected_step": Metric(unit="steps")}
 
-    def check(self, module: Generation, dataset: Images) -> str:
-        followed = self._followed * (len(MULTIPLES) * bool(self.long_samples) + len(self.step_choices))
-        data, count = without_labels(dataset), max(self.samples, self.snapshot_samples, followed)
+    def check(self, module: Generation, data: ImageSet) -> str:
+        lengths = len(self.step_choices) + (len(MULTIPLES) if self.long_samples else 0)
+        count = max(self.samples, self.snapshot_samples, lengths * self._long_chain_count)
         check_size(f"a set of {count:,} samples", count * data.train[0].numel())
         if self.floor_draws > 1 and self.floor_draws * self.samples > len(data.train):
             raise InputError(f"floor_draws × samples is more than the {len(data.train):,} training images")
@@ -151,40 +172,42 @@ class ImageScoring(Scoring[Generation, Images]):
         extractor = self._extractor()
         dimensions = extractor(data.train[:2], module.device).shape[1]
         warn_if_few(min(self.samples, len(self._held_out(data))), dimensions)
-        # So that an edit of the user's outliers scores again.
-        outliers = (
-            digest(images.read(dataset, self.data_dir)) for images in outlier_sets(self.ood)[1].values()
-        )
+        # The user's outliers are hashed too, so that editing them scores the run again.
+        _, own = outlier_sets(self.ood)
+        outliers = [digest(images.read(data, self.data_dir)) for images in own.values()]
         return "+".join([extractor.weights_digest, *outliers])
 
     @torch.no_grad()
-    def examples(self, module: Generation, data: Images, split: str) -> Examples:
-        images = without_labels(data)
-        return Examples(images.train.permute(0, 2, 3, 1), getattr(images, split).permute(0, 2, 3, 1))
+    def examples(self, module: Generation, data: ImageSet, split: str) -> Examples:
+        return Examples(data.train.permute(0, 2, 3, 1), getattr(data, split).permute(0, 2, 3, 1))
 
-    def score(self, module: Generation, dataset: Images, cache_dir: Path) -> Scores:
-        data, energy, buffer = without_labels(dataset), module.energy, module.trained["buffer"]
-        held_out, extractor = self._held_out(data), self._extractor()
+    def score(self, module: Generation, data: ImageSet, cache_dir: Path) -> Scores:
+        energy = module.energy
+        held_out = self._held_out(data)
+        extractor = self._extractor()
         steps = self._best_steps(module, extractor, data, cache_dir) if self.step_choices else self.steps
         chains = self.chains(module, steps)
-        fresh, buffer, train = chains.draw(energy, self.samples), buffer[: self.samples], data.train
+        fresh = chains.draw(energy, self.samples)
+        buffer = module.trained["buffer"][: self.samples]
+        train = data.train
         pictures = {"samples": Picture(tile(fresh[:64], 8)), "chains": chains.strips(energy)}
         scores = Scores({}, pictures=pictures)
+        floor = f"{min(len(fresh), len(train)):,} real training images"
+        if self.floor_draws > 1:
+            floor += f", as the mean over {self.floor_draws} disjoint sets"
         scores.notes.append(
             f"Fréchet distances are in the {self.extractor} extractor's features, to {len(held_out):,} "
             f"{self.split} images. Fresh: {chains.describe(len(fresh), self.step_choices)}. "
-            f"Buffer: the last {len(buffer):,} training samples. "
-            f"Floor: {min(len(fresh), len(train)):,} real training images"
-            + f", as the mean over {self.floor_draws} disjoint sets" * (self.floor_draws > 1)
-            + "."
+            f"Buffer: the last {len(buffer):,} training samples. Floor: {floor}."
         )
-        scores.notes += [extractor.note] if extractor.note else []
+        if extractor.note:
+            scores.notes.append(extractor.note)
         if not extractor.published_weights:
             scores.caveats.append(f"{self.extractor} weights that are not the published file")
 
         real = train[: self.floor_draws * len(fresh)]
         reference = _add_distances(
-            scores, extractor, (fresh, buffer, real, held_out), cache_dir, module.device
+            scores, extractor, _Compared(fresh, buffer, real, held_out), cache_dir, module.device
         )
         if self.long_samples:
             self._add_lengths(scores, energy, chains, extractor, reference)
@@ -194,20 +217,24 @@ class ImageScoring(Scoring[Generation, Images]):
             _add_digits(scores, fresh)
         _add_variety(scores, fresh, held_out)
         _add_copying(scores, fresh[: self.copy_samples], held_out, train)
-        inliers = _some(held_out, min(self.samples, MAX_OUTLIERS))
+        inliers = _fixed_subset(held_out, min(self.samples, MAX_OUTLIERS))
         ours, own = outlier_sets(self.ood)
         _add_outliers(scores, energy, inliers, ours, module.device)
         for name, images in own.items():
-            _add_own_outliers(
-                scores, energy, held_out, name, images.read(dataset, self.data_dir), module.device
-            )
+            _add_own_outliers(scores, energy, held_out, name, images.read(data, self.data_dir), module.device)
         if self.likelihood:
-            sizes = (self.likelihood_chains, self.likelihood_levels, LEAPFROG_STEPS)
             generator = stream(chains.seed, "annealing")
-            found = estimate_log_partition(
-                energy, chains.centre.shape, PIXEL_RANGE, *sizes, generator, module.device
+            partition = estimate_log_partition(
+                energy,
+                chains.centre.shape,
+                PIXEL_RANGE,
+                self.likelihood_chains,
+                self.likelihood_levels,
+                LEAPFROG_STEPS,
+                generator,
+                module.device,
             )
-            _add_likelihood(scores, energy, held_out, found, module.device)
+            _add_likelihood(scores, energy, held_out, partition, module.device)
         _add_discrimination(scores, energy, fresh, held_out, module.feature_layer, module.device)
         if "snapshots" in module.trained:
             scores.arrays["snapshots"] = self._score_snapshots(module, chains, extractor, reference)
@@ -215,28 +242,38 @@ class ImageScoring(Scoring[Generation, Images]):
         return with_training_facts(scores, module.trained)
 
     def sample(self, module: Generation) -> Scores:
-        """Pictures, arrays and notes for `ebmlab sample`."""
-        chains, energy = self.chains(module), module.energy
+        """Draw the samples and the chains' strips that `ebmlab sample` writes."""
+        chains = self.chains(module)
+        energy = module.energy
         scores = grid_and_array("samples", chains.draw(energy, self.samples).permute(0, 2, 3, 1).numpy())
         scores.notes.append(f"{chains.describe(self.samples)}. The strips' columns are Langevin steps.")
         scores.pictures["chains"] = chains.strips(energy)
         return scores
 
     def _best_steps(self, module: Generation, extractor: Extractor, data: ImageSet, cache_dir: Path) -> int:
+        """Return the length among `step_choices` whose samples are nearest to the validation images."""
         reference = cached_moments(self._held_out(data, "validation"), extractor, cache_dir, module.device)
         chains = self.chains(module)
-        drawn = chains.at_lengths(module.energy, self._followed, self.step_choices, "choice of length")
+        drawn = chains.at_lengths(
+            module.energy, self._long_chain_count, self.step_choices, "choice of length"
+        )
         return min(drawn, key=lambda steps: _distance(reference, drawn[steps], extractor, module.device))
 
     def _add_lengths(
         self, scores: Scores, energy: nn.Module, chains: Chains, extractor: Extractor, reference: Moments
     ) -> None:
-        steps, count, key = chains.sampler.steps, self._followed, f"fid_{extractor.name}"
+        """Score longer chains, which show whether the samples stay on the data."""
+        steps = chains.sampler.steps
+        count = self._long_chain_count
+        key = f"fid_{extractor.name}"
         lengths = [multiple * steps for multiple in MULTIPLES]
         drawn = chains.at_lengths(energy, count, [*lengths, *self.step_choices], "long chains")
-        found = {n: _distance(reference, x, extractor, chains.device) for n, x in drawn.items()}
-        scores.metrics |= {f"{key}_{multiple}x": found[multiple * steps] for multiple in MULTIPLES}
-        scores.arrays["lengths"] = {"steps": np.array(list(found)), key: np.array(list(found.values()))}
+        distances = {length: _distance(reference, x, extractor, chains.device) for length, x in drawn.items()}
+        scores.metrics |= {f"{key}_{multiple}x": distances[multiple * steps] for multiple in MULTIPLES}
+        scores.arrays["lengths"] = {
+            "steps": np.array(list(distances)),
+            key: np.array(list(distances.values())),
+        }
         shown = torch.stack([drawn[length][:16] for length in lengths], 1)
         columns = [f"{multiple}×" for multiple in MULTIPLES] * 2
         scores.pictures["long_chains"] = Picture(tile(shown.flatten(0, 1), len(columns)), columns)
@@ -248,8 +285,10 @@ class ImageScoring(Scoring[Generation, Images]):
     def _score_snapshots(
         self, module: Generation, chains: Chains, extractor: Extractor, reference: Moments
     ) -> dict[str, NDArray[Any]]:
-        """Each one's share of training, and its Fréchet distance from the same noise."""
-        snapshots, energy, distances = module.trained["snapshots"], copy.deepcopy(module.energy), []
+        """Return each snapshot's share of training and its Fréchet distance. All use the same noise."""
+        snapshots = module.trained["snapshots"]
+        energy = copy.deepcopy(module.energy)
+        distances = []
         for weights in snapshots.values():
             energy.load_state_dict(weights)
             drawn = chains.draw(energy, self.snapshot_samples)
@@ -260,13 +299,13 @@ class ImageScoring(Scoring[Generation, Images]):
         }
 
     @property
-    def _followed(self) -> int:
-        """How many chains are scored at several lengths."""
+    def _long_chain_count(self) -> int:
+        """Return how many chains are scored at several lengths."""
         return min(self.samples, self.long_samples or self.samples)
 
     def _held_out(self, data: ImageSet, split: str | None = None) -> Tensor:
         images = getattr(data, split or self.split)
-        return _some(images, self.held_out) if self.held_out else images
+        return _fixed_subset(images, self.held_out) if self.held_out else images
 
     def _reads_digits(self, data: ImageSet) -> bool:
         return self.extractor == "digits" or getattr(data, "digits", False)
@@ -282,6 +321,7 @@ class ImageScoring(Scoring[Generation, Images]):
         )
 
     def chains(self, module: Generation, steps: int | None = None) -> Chains:
+        """Set up fresh chains with these settings. `steps` replaces their length."""
         backend = module.parts["sampler"].get("backend")
         sampler = self._sampler(steps or self.steps, backend if backend in ("torch", "compiled") else "auto")
         seed = module.seed if self.seed is None else self.seed
@@ -294,28 +334,43 @@ class ImageScoring(Scoring[Generation, Images]):
 
 
 def grid_and_array(name: str, images: NDArray[np.uint8]) -> Scores:
-    """What `ebmlab sample` writes of `(n, height, width, channels)` images."""
+    """Return `(n, height, width, channels)` images as the picture and the array to write."""
+    return Scores({}, pictures={name: square_grid(images)}, arrays={name: {"images": images}})
+
+
+def square_grid(images: NDArray[np.uint8]) -> Picture:
+    """Arrange the first `MAX_SHOWN` of `(n, height, width, channels)` images in a square."""
     shown = torch.from_numpy(images[:MAX_SHOWN]).permute(0, 3, 1, 2)
-    grid = Picture(tile(shown, math.ceil(math.sqrt(len(shown)))))
-    return Scores({}, pictures={name: grid}, arrays={name: {"images": images}})
+    return Picture(tile(shown, math.ceil(math.sqrt(len(shown)))))
+
+
+class _Compared(NamedTuple):
+    """Holds three sets of images, and the held-out images that each is compared with."""
+
+    fresh: Tensor
+    buffer: Tensor
+    train: Tensor
+    held_out: Tensor
 
 
 def _distance(reference: Moments, images: Tensor, extractor: Extractor, device: torch.device) -> float:
     return reference.distance(Moments.of(extractor(images, device)))
 
 
-def _some(rows: Tensor, count: int) -> Tensor:
-    """The same ones in every run, but not the first: MNIST's first test images are its cleanest."""
+def _fixed_subset(rows: Tensor, count: int) -> Tensor:
+    """Choose the same rows in every run. They are shuffled, as MNIST's first test images are its cleanest."""
     return rows[torch.randperm(len(rows), generator=stream(0, "held-out rows"))[:count]]
 
 
 def _add_distances(
-    scores: Scores, extractor: Extractor, sets: tuple[Tensor, ...], cache_dir: Path, device: torch.device
+    scores: Scores, extractor: Extractor, sets: _Compared, cache_dir: Path, device: torch.device
 ) -> Moments:
-    """Returns the moments of the held-out images' features."""
+    """Add the scores in the extractor's features, and return the moments of the held-out images."""
     fresh, buffer, train, held_out = sets
-    reference, real = (cached_features(images, extractor, cache_dir, device) for images in (held_out, train))
-    ours, moments = extractor(fresh, device), Moments.of(reference)
+    reference = cached_features(held_out, extractor, cache_dir, device)
+    real = cached_features(train, extractor, cache_dir, device)
+    ours = extractor(fresh, device)
+    moments = Moments.of(reference)
     for suffix, features in (("", ours), ("_buffer", extractor(buffer, device))):
         scores.metrics[f"fid_{extractor.name}{suffix}"] = moments.distance(Moments.of(features))
     floors = [moments.distance(Moments.of(draw)) for draw in real.split(len(fresh))]
@@ -323,15 +378,16 @@ def _add_distances(
     if len(floors) > 1:
         scores.metrics[f"fid_{extractor.name}_floor_sd"] = statistics.stdev(floors)
 
-    reference = _some(reference, min(len(fresh), MAX_PAIRED))
-    scores.metrics |= _paired(extractor.name, ours[: len(reference)], reference)
+    reference = _fixed_subset(reference, min(len(fresh), MAX_PAIRED))
+    scores.metrics |= _pairwise_scores(extractor.name, ours[: len(reference)], reference)
     scores.details.setdefault("real_images", {}).update(
-        _paired(extractor.name, real[: len(reference)], reference)
+        _pairwise_scores(extractor.name, real[: len(reference)], reference)
     )
     return moments
 
 
-def _paired(name: str, features: Tensor, reference: Tensor) -> dict[str, float]:
+def _pairwise_scores(name: str, features: Tensor, reference: Tensor) -> dict[str, float]:
+    """Return the scores that compare every pair of images: the kernel distance, precision and recall."""
     precision, recall = precision_recall(features, reference, min(NEIGHBOURS, len(features) - 1))
     kid = kernel_distance(features, reference)
     return {f"kid_{name}": kid, f"precision_{name}": precision, f"recall_{name}": recall}
@@ -351,7 +407,8 @@ def _add_digits(scores: Scores, fresh: Tensor) -> None:
 
 
 def _add_copying(scores: Scores, fresh: Tensor, held_out: Tensor, train: Tensor) -> None:
-    found = check_copying(fresh, _some(held_out, len(fresh)), train)
+    """Add how closely the samples copy training images, and picture the closest ones."""
+    found = check_copying(fresh, _fixed_subset(held_out, len(fresh)), train)
     scores.metrics |= {"copied_share": found.share, "nearest_distance_ratio": found.distance_ratio}
     scores.details.setdefault("real_images", {})["copied_share"] = found.held_out_share
     if found.flagged:
@@ -371,28 +428,35 @@ def _add_discrimination(
     layer: str | None,
     device: torch.device,
 ) -> None:
-    energies, features = [], []
+    """Add how well the energy tells real images from samples, and the diversity ϑ of its features."""
+    energies = []
+    features = []
     for batch in held_out.split(BATCH_SIZE):
         with capture_features(energy, layer) as captured:
-            energies.append(_of_images(energy, batch, device))
+            energies.append(_image_energies(energy, batch, device))
         features.append(captured[-1].flatten(1).cpu())
-    scores.metrics["nll"] = discrimination_log_loss(torch.cat(energies), _of_images(energy, fresh, device))
+    scores.metrics["nll"] = discrimination_log_loss(
+        torch.cat(energies), _image_energies(energy, fresh, device)
+    )
     scores.metrics["diversity"] = float(theta(torch.cat(features)))
 
 
 def _add_outliers(
     scores: Scores, energy: nn.Module, held_out: Tensor, names: list[str], device: torch.device
 ) -> None:
-    usual = _of_images(energy, held_out, device)
+    """Add the AUROC against each of our outlier sets, which are made from the held-out images."""
+    usual = _image_energies(energy, held_out, device)
     for name in names:
         outliers = OUTLIERS[name](held_out, stream(0, f"{name} outliers"))
-        scores.metrics[f"auroc_{name}"] = auroc(usual, _of_images(energy, outliers, device))
+        scores.metrics[f"auroc_{name}"] = auroc(usual, _image_energies(energy, outliers, device))
 
 
 def _add_own_outliers(
     scores: Scores, energy: nn.Module, held_out: Tensor, name: str, outliers: Tensor, device: torch.device
 ) -> None:
-    usual, unusual = (_of_images(energy, images, device) for images in (held_out, outliers))
+    """Add the AUROC against a user's outliers, and picture those that the energy finds likeliest."""
+    usual = _image_energies(energy, held_out, device)
+    unusual = _image_energies(energy, outliers, device)
     scores.metrics[f"auroc_{name}"] = auroc(usual, unusual)
     scores.pictures[f"ood_{name}"] = Picture(tile(outliers[unusual.argsort(stable=True)[:64]], 8))
     scores.notes.append(
@@ -404,7 +468,9 @@ def _add_own_outliers(
 def _add_likelihood(
     scores: Scores, energy: nn.Module, held_out: Tensor, partition: PartitionEstimate, device: torch.device
 ) -> None:
-    generator, chains = stream(0, "dequantisation"), len(partition.log_weights)
+    """Add the bits per dimension of the held-out images, given an estimate of the partition function."""
+    generator = stream(0, "dequantisation")
+    chains = len(partition.log_weights)
     energies = _energies(energy, (dequantise(x, generator) for x in held_out.split(BATCH_SIZE)), device)
     dimensions = math.prod(held_out.shape[1:])
     scores.metrics["bits_per_dimension"] = bits_per_dimension(energies, partition.log_partition, dimensions)
@@ -422,7 +488,7 @@ def _add_likelihood(
         scores.notes.append("Few annealed chains carry the weight: raise evaluation.likelihood_levels.")
 
 
-def _of_images(energy: nn.Module, images: Tensor, device: torch.device) -> Tensor:
+def _image_energies(energy: nn.Module, images: Tensor, device: torch.device) -> Tensor:
     return _energies(energy, map(to_pixels, images.split(BATCH_SIZE)), device)
 
 

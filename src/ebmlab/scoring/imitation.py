@@ -14,22 +14,14 @@ from ebmlab.control import MAX_EPISODES
 from ebmlab.data.episodes import EpisodeData
 from ebmlab.errors import InputError
 from ebmlab.experiments.imitation import Imitation
-from ebmlab.scoring import (
-    HIGHER,
-    LOWER,
-    PERCENT,
-    PREDICTOR_ARGUMENTS,
-    Examples,
-    Scores,
-    Scoring,
-)
+from ebmlab.scoring import HIGHER, LOWER, PERCENT, PREDICTOR_ARGUMENTS, Examples, Scores, Scoring
 from ebmlab.scoring.structured import SEARCH_METRICS, predict, validation_error
 from ebmlab.store.records import Metric
 
 
 @dataclass(frozen=True)
 class ImitationScoring(Scoring[Imitation, EpisodeData]):
-    """configs/module/imitation.yaml explains each setting."""
+    """Measures a policy's error and its returns. configs/module/imitation.yaml explains each setting."""
 
     model_class: ClassVar = "ebmlab.inference.policies.PolicyModel"
     metric_arguments: ClassVar = PREDICTOR_ARGUMENTS
@@ -63,23 +55,25 @@ class ImitationScoring(Scoring[Imitation, EpisodeData]):
         policy = partial(predict, module)
         data = data.for_validation() if self.split == "validation" else data
         scores = Scores({"action_error": _root_mean_square(policy(data.x_test) - data.y_test)})
-        scores.caveats += ["validation episodes"] * (self.split == "validation")
+        if self.split == "validation":
+            scores.caveats.append("validation episodes")
         if self.rollouts:
             ours = data.rollouts(policy, self.episodes, self.rollout_seed)
-            random = data.random_rollouts(self.episodes, self.rollout_seed).returns.mean()
-            scores.metrics["return"], scores.per_example["return"] = ours.returns.mean(), ours.returns
+            random_return = data.random_rollouts(self.episodes, self.rollout_seed).returns.mean()
+            scores.metrics["return"] = ours.returns.mean()
+            scores.per_example["return"] = ours.returns
             if ours.successes is not None:
                 scores.metrics["success"] = 100 * ours.successes.mean()
             expert = "" if data.expert_return is None else f", and the demonstrator {data.expert_return:.4g}"
             scores.notes.append(
                 f"{data.name}: returns are means of {self.episodes} simulated episodes. "
-                f"Random actions get {random:.4g}{expert}."
+                f"Random actions get {random_return:.4g}{expert}."
             )
         else:
-            constant = _root_mean_square(data.y_train.mean(0) - data.y_test)
+            constant_error = _root_mean_square(data.y_train.mean(0) - data.y_test)
             scores.notes.append(
                 f"{data.name}: {data.episodes[0]} training, {data.episodes[1]} validation and "
-                f"{data.episodes[2]} test episodes. The mean action has an error of {constant:.4g}."
+                f"{data.episodes[2]} test episodes. The mean action has an error of {constant_error:.4g}."
             )
         scores.metrics |= validation_error(module, math.sqrt) | module.trained["metrics"]
         return scores

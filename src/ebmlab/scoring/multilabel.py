@@ -26,7 +26,7 @@ MAX_FOLDS = 100
 
 @dataclass(frozen=True)
 class MultilabelScoring(Scoring[Multilabel, MultilabelData]):
-    """configs/module/multilabel.yaml explains each setting."""
+    """Measures accuracy and F1. configs/module/multilabel.yaml explains each setting."""
 
     model_class: ClassVar = "ebmlab.inference.multilabel.MultilabelModel"
     metric_arguments: ClassVar = (*PREDICTOR_ARGUMENTS, "y_score")
@@ -39,20 +39,26 @@ class MultilabelScoring(Scoring[Multilabel, MultilabelData]):
         return self.folds is not None
 
     def metrics(self, module: Multilabel, data: MultilabelData) -> dict[str, Metric]:
-        names = ["accuracy", "micro_f1", "macro_f1", "subset_accuracy", *["mode_subset_accuracy"] * self.mode]
-        names += ["bayes_accuracy", "bayes_subset_accuracy"] * isinstance(data, CoupledData)
-        scores = {name: Metric(unit="%") if name.startswith("bayes") else PERCENT for name in names}
-        if self.folds:  # what describes one model is left out, as is mAP, which a fold may lack
-            return scores
-        scores |= {"mAP": PERCENT} if data.y_test.any() else {}
-        searched = {"validation_error": Metric(unit="%", better="lower")} | SEARCH_METRICS
-        return scores if module.is_baseline else scores | searched
+        metrics = dict.fromkeys(("accuracy", "micro_f1", "macro_f1", "subset_accuracy"), PERCENT)
+        if self.mode:
+            metrics["mode_subset_accuracy"] = PERCENT
+        if isinstance(data, CoupledData):
+            metrics |= dict.fromkeys(("bayes_accuracy", "bayes_subset_accuracy"), Metric(unit="%"))
+        if self.folds:
+            # The other metrics describe a single model, except for mAP, which a fold may lack.
+            return metrics
+        if data.y_test.any():
+            metrics["mAP"] = PERCENT
+        if not module.is_baseline:
+            metrics |= {"validation_error": Metric(unit="%", better="lower")} | SEARCH_METRICS
+        return metrics
 
     def check(self, module: Multilabel, data: MultilabelData) -> str:
-        data = module.examples(data)
-        most = min(MAX_FOLDS, (len(data.y_train) + len(data.y_test)) // 2)
-        if self.folds is not None and not 2 <= self.folds <= most:
-            raise InputError(f"evaluation.folds must be from 2 to {most} on {data.name}, not {self.folds}")
+        max_folds = min(MAX_FOLDS, (len(data.y_train) + len(data.y_test)) // 2)
+        if self.folds is not None and not 2 <= self.folds <= max_folds:
+            raise InputError(
+                f"evaluation.folds must be from 2 to {max_folds} on {data.name}, not {self.folds}"
+            )
         if self.mode and module.is_baseline:
             raise InputError(f"evaluation.mode needs an energy, and {type(module.energy).__name__} has none")
         if self.mode:
@@ -60,13 +66,12 @@ class MultilabelScoring(Scoring[Multilabel, MultilabelData]):
         return ""
 
     def examples(self, module: Multilabel, data: MultilabelData, split: str) -> Examples:
-        data = data.for_validation() if split == "validation" else data
         return Examples(data.x_train, data.x_test, data.y_test.astype(np.int64))
 
     def score(self, module: Multilabel, data: MultilabelData, cache_dir: Path) -> Scores:
-        data = module.examples(data)
         scores = self._cross_validated(module, data, self.folds) if self.folds else self._of_run(module, data)
-        scores.caveats += ["validation rows"] * (module.split == "validation")
+        if module.split == "validation":
+            scores.caveats.append("validation rows")
         if data.dropped_train or data.dropped_test:
             scores.notes.append(
                 f"{data.name}: {data.dropped_train} training and {data.dropped_test} test rows with no label "
@@ -75,17 +80,22 @@ class MultilabelScoring(Scoring[Multilabel, MultilabelData]):
         return scores
 
     def _of_run(self, module: Multilabel, data: MultilabelData) -> Scores:
-        p = _probabilities(module, data)
-        scores, each = self._of_labels(module, data, p > 0.5), label_scores(data.y_test, p)
-        if p.dtype == bool:
-            del each["average_precision"]
+        """Score the run's own model, over all labels and for each one."""
+        probabilities = _probabilities(module, data)
+        scores = self._of_labels(module, data, probabilities > 0.5)
+        by_label = label_scores(data.y_test, probabilities)
+        if probabilities.dtype == bool:
+            del by_label["average_precision"]
         elif data.y_test.any():
-            scores.metrics["mAP"] = float(np.nanmean(each["average_precision"]))
+            scores.metrics["mAP"] = float(np.nanmean(by_label["average_precision"]))
         scores.details = {
-            name: {key: round(values[i].item(), 2) for key, values in each.items() if not np.isnan(values[i])}
+            name: {
+                key: round(values[i].item(), 2) for key, values in by_label.items() if not np.isnan(values[i])
+            }
             for i, name in enumerate(data.label_names)
         }
         scores.metrics |= validation_error(module, lambda share: 100 * share) | module.trained["metrics"]
+        scores.notes += module.trained.get("notes", [])
         return scores
 
     def _cross_validated(self, module: Multilabel, data: MultilabelData, folds: int) -> Scores:
@@ -114,6 +124,7 @@ class MultilabelScoring(Scoring[Multilabel, MultilabelData]):
         )
 
     def _of_labels(self, module: Multilabel, data: MultilabelData, labels: NDArray[np.bool_]) -> Scores:
+        """Compare predicted labels with those of the test rows."""
         truth = data.y_test
         scores = Scores(multilabel_scores(truth, labels))
         rows = {"accuracy": row_accuracy(truth, labels), "subset_accuracy": _matches(truth, labels)}
@@ -129,21 +140,23 @@ class MultilabelScoring(Scoring[Multilabel, MultilabelData]):
 
 
 def _probabilities(module: Multilabel, data: MultilabelData) -> NDArray[Any]:
-    """Of the test rows. A user's own baseline, or an older run's, kept only its labels."""
+    """Predict the test rows. The result is boolean for a baseline that stored only its labels."""
     if not module.is_baseline:
         return predict(module, data.x_test)
-    kept = module.trained
-    return (
-        kept["test_probabilities"] if "test_probabilities" in kept else kept["test_predictions"].bool()
-    ).numpy()
+    if "test_probabilities" in module.trained:
+        return module.trained["test_probabilities"].numpy()
+    return module.trained["test_predictions"].bool().numpy()
 
 
 @torch.no_grad()
 def _modes(module: Multilabel, x: NDArray[np.float32]) -> NDArray[np.float32]:
-    energy, batches = module.energy, torch.from_numpy(x).split(PREDICTION_ROWS)
+    """Return the likeliest label set of each row."""
+    energy = module.energy
+    batches = torch.from_numpy(x).split(PREDICTION_ROWS)
     modes = [likeliest_labels(energy.argmax, energy(batch.to(module.device))).cpu() for batch in batches]
     return torch.cat(modes).numpy()
 
 
 def _matches(truth: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.float64]:
+    """Return 100 for each row whose labels are all right, and 0 for the others."""
     return 100.0 * (truth == labels).all(1)

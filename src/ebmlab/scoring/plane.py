@@ -16,23 +16,18 @@ from ebmlab.metrics.plane import PlaneGrid, energies_of, js_distance
 from ebmlab.randomness import stream
 from ebmlab.sampling import estimate_log_partition
 from ebmlab.sampling.buffer import uniform_noise
-from ebmlab.scoring import (
-    DENSITY_ARGUMENTS,
-    Examples,
-    Scores,
-    Scoring,
-    with_training_facts,
-)
+from ebmlab.scoring import DENSITY_ARGUMENTS, LOWER, Examples, Scores, Scoring, with_training_facts
 from ebmlab.store.records import Metric
 
-MAX_CELLS_ACROSS, MAX_SAMPLES = 2000, 100_000
+MAX_CELLS_ACROSS = 2000
+MAX_SAMPLES = 100_000
 DIVERSITY_POINTS = 2000
 COARSE_GRID_NATS = 0.01
 
 
 @dataclass(frozen=True)
 class PlaneScoring(Scoring[PlaneDensity, PointSet]):
-    """configs/module/plane.yaml explains each setting."""
+    """Integrates the density on a grid, and scores it. configs/module/plane.yaml explains each setting."""
 
     model_class: ClassVar = "ebmlab.inference.plane.PlaneModel"
     metric_arguments: ClassVar = DENSITY_ARGUMENTS
@@ -60,13 +55,13 @@ class PlaneScoring(Scoring[PlaneDensity, PointSet]):
             )
 
     def metrics(self, module: PlaneDensity, data: PointSet) -> dict[str, Metric]:
-        nats, distance = Metric(unit="nats"), Metric(better="lower")
-        metrics = {"log_likelihood": Metric(unit="nats", better="higher"), "js_distance": distance}
+        nats = Metric(unit="nats")
+        metrics = {"log_likelihood": Metric(unit="nats", better="higher"), "js_distance": LOWER}
         metrics |= {"js_distance_floor": Metric(), "diversity": Metric()}
         if data.true_log_density:
             metrics |= {"log_likelihood_true": nats, "likelihood_gap": Metric(unit="nats", better="lower")}
         if self.chain_rounds:
-            metrics["js_distance_chains"] = distance
+            metrics["js_distance_chains"] = LOWER
         if self.ais_levels:
             metrics |= {"log_likelihood_ais": nats, "ais_error": nats, "ais_ess": Metric(unit="chains")}
         return metrics | {"gradient_ratio": Metric()}
@@ -75,13 +70,15 @@ class PlaneScoring(Scoring[PlaneDensity, PointSet]):
         return Examples(data.train, getattr(data, split))
 
     def score(self, module: PlaneDensity, data: PointSet, cache_dir: Path) -> Scores:
-        energy, held_out, grid = module.energy, getattr(data, self.split), PlaneGrid(BOX, self.grid)
+        energy = module.energy
+        held_out = getattr(data, self.split)
+        grid = PlaneGrid(BOX, self.grid)
         surface = grid.energies(energy, module.device)
         log_partition = grid.log_partition(surface)
         unnormalised = -float(energies_of(energy, held_out, module.device).mean()) - data.log_area_ratio
         likelihood = unnormalised - log_partition
 
-        # Equal counts on both sides, or the floor would not be this distance's floor.
+        # The distance depends on the number of points, so the model and the floor must use the same number.
         count = min(self.samples, len(held_out), len(data.train))
         truth = self._density(held_out[:count])
         learnt = self._density(grid.sample(surface, count, stream(module.seed, "grid samples")))
@@ -110,22 +107,22 @@ class PlaneScoring(Scoring[PlaneDensity, PointSet]):
         fields = {"truth": truth * per_area, "density": learnt * per_area}
         fields["energy"] = surface + log_partition + data.log_area_ratio
         arrays = {
-            n: {"values": v.float().numpy(), "extent": np.array(data.extent)} for n, v in fields.items()
+            name: {"values": values.float().numpy(), "extent": np.array(data.extent)}
+            for name, values in fields.items()
         }
         notes = self._notes(data.extent, len(held_out), count)
         if data.true_log_density:
             notes.append(f"The true density's log-likelihood on those points is {best:.3f}.")
-        # A quarter of the cells give nearly the same integral unless the energy is too sharp for the grid.
-        quarter = grid.log_partition(surface[::2, ::2]) + np.log(surface.numel() / surface[::2, ::2].numel())
-        if abs(quarter - log_partition) > COARSE_GRID_NATS:
+        if _is_too_sharp(grid, surface):
             notes.append("Some energies are too sharp for the grid to integrate: raise evaluation.grid.")
-        caveats = ["validation points"] * (self.split == "validation")
+        caveats = ["validation points"] if self.split == "validation" else []
         return with_training_facts(Scores(metrics, notes, caveats, arrays=arrays), module.trained)
 
     def _density(self, points: Tensor) -> Tensor:
         return PlaneGrid(BOX, self.kde_grid).kernel_density(points, self.bandwidth)
 
     def _chains(self, module: PlaneDensity, count: int) -> Tensor:
+        """Return the ends of fresh chains, after `chain_rounds` calls of the run's own sampler."""
         generator = stream(module.seed, "fresh chains")
         x = uniform_noise(count, (2,), BOX, generator).to(module.device)
         for _ in range(self.chain_rounds):
@@ -142,3 +139,10 @@ class PlaneScoring(Scoring[PlaneDensity, PointSet]):
             f"{count:,} {self.split} points and as many exact draws from the model. Its floor has true "
             "points in place of the model's.",
         ]
+
+
+def _is_too_sharp(grid: PlaneGrid, surface: Tensor) -> bool:
+    """Return whether the integral changes when only a quarter of the grid's cells are used."""
+    coarse = surface[::2, ::2]
+    coarse_integral = grid.log_partition(coarse) + np.log(surface.numel() / coarse.numel())
+    return bool(abs(coarse_integral - grid.log_partition(surface)) > COARSE_GRID_NATS)

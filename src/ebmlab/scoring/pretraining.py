@@ -1,4 +1,4 @@
-"""The accuracy of a pretrained trunk."""
+"""Scoring the classifier whose trunk a continual run freezes."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,8 @@ from ebmlab.store.records import Metric
 
 @dataclass(frozen=True)
 class PretrainingScoring(Scoring[TrunkPretraining, LabelledImages]):
+    """Measures the classifier's accuracy on held-out images."""
+
     model_class: ClassVar = "ebmlab.inference.classifiers.PretrainedClassifier"
     metric_arguments: ClassVar = PREDICTOR_ARGUMENTS
 
@@ -21,10 +23,8 @@ class PretrainingScoring(Scoring[TrunkPretraining, LabelledImages]):
         return {"accuracy": PERCENT}
 
     def examples(self, module: TrunkPretraining, data: LabelledImages, split: str) -> Examples:
-        data = data.for_validation() if split == "validation" else data
         return Examples(data.x_train, data.x_test, np.array(data.class_names)[data.y_test.numpy()])
 
     def score(self, module: TrunkPretraining, dataset: LabelledImages, cache_dir: Path) -> Scores:
-        validates = module.split == "validation"
-        accuracy = module.classifier.accuracy_on(dataset.for_validation() if validates else dataset)
-        return Scores({"accuracy": accuracy}, caveats=["validation images"] * validates)
+        caveats = ["validation images"] if module.split == "validation" else []
+        return Scores({"accuracy": module.classifier.accuracy_on(dataset)}, caveats=caveats)

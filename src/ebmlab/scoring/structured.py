@@ -1,4 +1,4 @@
-"""What the multilabel and imitation scorings share."""
+"""Helpers for scoring a structured energy, which the multilabel and imitation experiments share."""
 
 import math
 from collections.abc import Callable
@@ -12,17 +12,22 @@ from ebmlab.experiments.structured import Structured
 from ebmlab.store.records import Metric
 
 PREDICTION_ROWS = 256
-SEARCH_METRICS = dict.fromkeys(("learning_rate", "l2", "diversity", "gradient_ratio"), Metric()) | {
-    "unconverged_steps": Metric(unit="%")
+SEARCH_METRICS = {
+    "learning_rate": Metric(),
+    "l2": Metric(),
+    "diversity": Metric(),
+    "gradient_ratio": Metric(),
+    "unconverged_steps": Metric(unit="%"),
 }
 
 
 def predict(module: Structured[Any], x: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return the energy's argmax, shaped `(rows, outputs)`, for scaled features shaped `(rows, features)`."""
     batches = torch.from_numpy(x).split(PREDICTION_ROWS)
     return torch.cat([module.energy.predict(batch.to(module.device)).cpu() for batch in batches]).numpy()
 
 
 def validation_error(module: Structured[Any], in_unit: Callable[[float], float]) -> dict[str, float]:
-    """The chosen setting's error. A baseline has none, nor has an older run whose grid had one setting."""
+    """Return the chosen setting's validation error as a metric, or nothing if the run measured none."""
     error = float(min(module.trained.get("validation_errors", [math.nan])))
     return {"validation_error": in_unit(error)} if math.isfinite(error) else {}

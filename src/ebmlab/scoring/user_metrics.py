@@ -1,8 +1,8 @@
-"""`evaluation.metrics`: a user's own functions of a trained model. Each gets the arguments that it names."""
+"""Calling a user's own metrics, from `evaluation.metrics`. Each gets the arguments that it names."""
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sized
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -20,39 +20,44 @@ from ebmlab.scoring import Scores, Scoring
 from ebmlab.store.records import TRAINING_TIME, Metric, explain
 from ebmlab.training.parts import Node, build, parameters, target, typed_arguments
 
-_NAME = re.compile(r"[A-Za-z]\w{0,59}", re.ASCII)  # it becomes part of a file's name
-_TAKEN = (TRAINING_TIME, "row", "column", "seed", "status", "budget", "data", "commit", "run")  # by reports
+_NAME = re.compile(r"[A-Za-z]\w{0,59}", re.ASCII)  # The name becomes part of a file's name.
+_NAMES_IN_REPORTS = (TRAINING_TIME, "row", "column", "seed", "status", "budget", "data", "commit", "run")
 
 
 @dataclass(frozen=True)
 class UserMetrics:
-    """Each of the `functions` is a node with a `_target_`, its arguments, and any `better` and `unit`."""
+    """Checks and calls the `functions`. Each has a `_target_`, arguments, and any `better` and `unit`."""
 
     functions: Mapping[str, Node]
 
     def metrics(
         self, module: Experiment[Any], scoring: Scoring[Any, Any], built_in: Collection[str]
     ) -> dict[str, Metric]:
-        """Check each function's name and parameters. An untrained model may be no fit argument for it."""
-        declared, offered = {}, scoring.metric_arguments
+        """Check and declare each metric. None is called, because it might fail on an untrained model."""
+        declared = {}
+        offered = scoring.metric_arguments
         for name, node in self.functions.items():
             key = f"evaluation.metrics.{name}"
-            if not _NAME.fullmatch(name) or name in (*built_in, *_TAKEN):
-                rule = "is taken" if _NAME.fullmatch(name) else "must be a letter, then letters, digits or _"
-                raise InputError(f"{key}: the name {rule}")
-            function, (call, described) = target(node, key), _parted(node)
+            if not _NAME.fullmatch(name):
+                raise InputError(f"{key}: the name must be a letter, then letters, digits or _")
+            if name in (*built_in, *_NAMES_IN_REPORTS):
+                raise InputError(f"{key}: the name is taken")
+            function = target(node, key)
+            call, description = _split_node(node)
             if isinstance(function, type):
                 raise InputError(f"{key}: {node['_target_']} is a class, and a metric is a function")
-            known, given = parameters(function), typed_arguments(call, key)
+            known = parameters(function)
+            given = typed_arguments(call, key)
             unmet = [p.name for p in known.values() if _is_required(p) and p.name not in (*offered, *given)]
             if unmet or not known.keys() & offered or given.keys() & offered:
+                problem = f"needs {unmet[0]}" if unmet else "gets no model or data"
                 raise InputError(
-                    f"{key}: {node['_target_']} {f'needs {unmet[0]}' if unmet else 'gets no model or data'}. "
+                    f"{key}: {node['_target_']} {problem}. "
                     f"A metric of {module.name} takes any of {', '.join(offered)} from ebmlab, by name, and "
                     "its other arguments from its config."
                 )
             try:
-                declared[name] = Metric(**described)
+                declared[name] = Metric(**description)
             except ValidationError as error:
                 raise InputError(explain(error, key)) from None
         return declared
@@ -60,10 +65,12 @@ class UserMetrics:
     def score(
         self, load_model: Callable[[], Any], scoring: Scoring[Any, Any], dataset: Any, split: str, seed: int
     ) -> Scores:
-        """Each function gets a model and arrays of its own, so that one cannot change another's score."""
+        """Call each function with a model and arrays of its own, so that none can change another's score."""
         scores = Scores({})
         for name, node in self.functions.items():
-            function = build(_parted(node)[0] | {"_partial_": True}, key := f"evaluation.metrics.{name}")
+            key = f"evaluation.metrics.{name}"
+            call, _ = _split_node(node)
+            function = build(call | {"_partial_": True}, key)
             arguments = _arguments(load_model(), scoring, dataset, split)
             wanted = {
                 given: arguments[given]() for given in parameters(target(node, key)) if given in arguments
@@ -71,20 +78,22 @@ class UserMetrics:
             seed_globals(seed, "own metric")
             try:
                 result = function(**wanted)
-            except Exception as error:  # not even a divergence, which would stand after the function's repair
+            except Exception as error:
+                # Even a DivergenceError is converted, or the run would stay diverged after a fix.
                 raise InputError(f"{key} failed: {type(error).__name__}: {error}") from error
-            values = _numbers(result, key, lambda arguments=arguments: len(arguments.get("x", list)()))  # type: ignore[misc]
+            values = _numbers(result, key, arguments.get("x", list))
             scores.metrics[name] = float(values.mean())
-            scores.per_example |= {name: values} if values.ndim else {}
+            if values.ndim:
+                scores.per_example[name] = values
         if split == "validation":
             scores.notes.append(f"On validation data: {', '.join(self.functions)}.")
         return scores
 
 
-def _parted(node: Node) -> tuple[Node, dict[str, Any]]:
-    """The call, and what describes its result."""
-    described = {key: node[key] for key in Metric.model_fields if key in node}
-    return {key: value for key, value in node.items() if key not in described}, described
+def _split_node(node: Node) -> tuple[Node, dict[str, Any]]:
+    """Separate the function's call from the keys that describe its result, such as `better`."""
+    description = {key: node[key] for key in Metric.model_fields if key in node}
+    return {key: value for key, value in node.items() if key not in description}, description
 
 
 def _is_required(parameter: inspect.Parameter) -> bool:
@@ -114,14 +123,16 @@ def _arguments(
 
 
 def _unscaled(x: Any, preprocessing: Preprocessing) -> NDArray[Any]:
+    """Return a copy of the inputs in the user's own units."""
     if "scale" not in preprocessing:
         return np.asarray(x).copy()
     return np.asarray(x) * np.nan_to_num(preprocessing["scale"], posinf=0) + preprocessing["shift"]
 
 
-def _numbers(result: object, key: str, examples: Callable[[], int]) -> NDArray[np.float64]:
+def _numbers(result: object, key: str, get_x: Callable[[], Sized]) -> NDArray[np.float64]:
+    """Check that a function has returned one finite number, or one for each example."""
     values = np.asarray(result.detach().cpu().double() if isinstance(result, torch.Tensor) else result)
-    if values.dtype.kind not in "biuf" or (values.ndim and values.shape != (examples(),)):
+    if values.dtype.kind not in "biuf" or (values.ndim and values.shape != (len(get_x()),)):
         found = f"an array of shape {values.shape}" if values.ndim else type(result).__name__
         raise InputError(f"{key} must return a number, or one for each example of x, not {found}")
     if not np.isfinite(values).all():

@@ -1,4 +1,4 @@
-"""Muon (Jordan et al. 2024) for a whole network. PyTorch's takes only 2-D weights, and so no convolution."""
+"""The Muon optimiser (Jordan et al. 2024) for a whole network. PyTorch's own refuses convolution weights."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -8,12 +8,19 @@ from torch import Tensor
 
 from ebmlab.errors import InputError
 
-NARROWEST = 16  # rows and columns; narrower layers, such as a head, do better with Adam
-ADAM_SIZE = 0.2  # of a typical entry of Adam's update, so that one learning rate serves both
+MIN_WIDTH = 16  # A layer with fewer rows or columns, such as a head, does better with Adam.
+ADAM_UPDATE_SIZE = 0.2  # Scaling to a typical entry of Adam's update lets one learning rate serve both.
 
 
 class Muon(torch.optim.Adam):
-    """Matrices and kernels follow their orthogonalised Nesterov momentum, and other weights follow Adam."""
+    """Moves matrices and kernels along their orthogonalised Nesterov momentum, and other weights by Adam.
+
+    Args:
+        params: The weights to train.
+        lr: The learning rate of both kinds of weight.
+        betas: Adam's decay rates, for vectors and narrow layers.
+        momentum: The decay rate of the momentum of matrices and kernels, in [0, 1).
+    """
 
     def __init__(
         self,
@@ -32,23 +39,27 @@ class Muon(torch.optim.Adam):
             loss = closure() if closure else None
         for group in self.param_groups:
             for weight in group["params"]:
-                if weight.grad is not None and weight.ndim > 1 and min(weight.flatten(1).shape) >= NARROWEST:
+                if weight.grad is not None and weight.ndim > 1 and min(weight.flatten(1).shape) >= MIN_WIDTH:
                     self._move(weight, weight.grad.flatten(1), group["lr"])
-                    weight.grad = None  # so that Adam passes it by
+                    weight.grad = None  # Adam skips a weight that has no gradient.
         super().step()
         return loss
 
     @torch.no_grad()
     def _move(self, weight: Tensor, gradient: Tensor, rate: float) -> None:
-        if not (state := self.state[weight]):  # Adam loads no state that lacks a step
+        """Take one Muon step, for a gradient that is flattened to a matrix."""
+        state = self.state[weight]
+        if not state:
+            # The step is never used, but Adam's `load_state_dict` needs it.
             state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(gradient)}
-        ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - self.momentum), self.momentum)
-        size = ADAM_SIZE * max(gradient.shape) ** 0.5
-        weight.sub_(_orthogonalised(ahead).reshape(weight.shape), alpha=rate * size)
+        state["momentum"].lerp_(gradient, 1 - self.momentum)
+        nesterov = gradient.lerp(state["momentum"], self.momentum)
+        size = ADAM_UPDATE_SIZE * max(gradient.shape) ** 0.5
+        weight.sub_(_orthogonalised(nesterov).reshape(weight.shape), alpha=rate * size)
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:
-    """With its singular values near 1, by five Newton-Schulz steps with Jordan et al.'s coefficients."""
+    """Bring the singular values near 1, by five Newton-Schulz steps with Jordan et al.'s coefficients."""
     if len(matrix) > matrix.shape[1]:
         return _orthogonalised(matrix.T).T
     matrix = matrix / matrix.norm().clamp(min=1e-7)

@@ -11,6 +11,7 @@ from pytorch_lightning.loggers import Logger
 
 from ebmlab.errors import InputError
 from ebmlab.experiments.base import ADAM, Experiment
+from ebmlab.experiments.trained_rows import from_stored, hashes_of, to_stored, without_trained_rows
 from ebmlab.randomness import seed_globals
 from ebmlab.runs.fit import (
     PART_GROUPS,
@@ -36,9 +37,11 @@ def fit(config: Config, dataset: Dataset, attempt: Attempt) -> None:
     module = make_experiment(config, dataset)
     if "init_from" in attempt.needed:
         start_from(config, module, dataset, attempt.needed["init_from"])
-    data = module.datamodule(dataset, attempt.needed)
+    splits, _ = usable_splits(module, dataset)
+    data = module.datamodule(splits, attempt.needed)
+    trained_rows = _trained_rows(module, splits, attempt.needed)
     if not module.total_steps:  # A scikit-learn baseline needs no Trainer.
-        checkpoints.save(folder.model, _model_file(module, dataset, []))
+        checkpoints.save(folder.model, _model_file(module, dataset, []) | trained_rows)
         return
     module.cache_in(folder.path.parent / "cache")
     with quiet_lightning(), fitting(config, attempt) as session:
@@ -50,7 +53,7 @@ def fit(config: Config, dataset: Dataset, attempt: Attempt) -> None:
         last_step = step_of(trainer)
         if not module.may_stop_early and last_step + 1 < module.total_steps:
             raise InputError(f"a callback stopped it at step {last_step}, and it has no result until its end")
-        checkpoints.save(folder.model, _model_file(module, dataset, session.curves.rows))
+        checkpoints.save(folder.model, _model_file(module, dataset, session.curves.rows) | trained_rows)
 
 
 def load_data(config: Config) -> Dataset:
@@ -82,6 +85,29 @@ def start_from(config: Config, module: Experiment[Any], dataset: Dataset, model:
         module.start_from(model)
     except (RuntimeError, KeyError, InputError) as error:
         raise init_from_error(config, error) from None
+    module.inherited_rows = from_stored(model["trained_rows"])
+
+
+def usable_splits(module: Experiment[Any], dataset: Dataset) -> tuple[Dataset, list[str]]:
+    """Return the module's splits without the held-out rows that `init_from` trained on, and notes on that."""
+    return without_trained_rows(module.splits(dataset), module.inherited_rows)
+
+
+def _trained_rows(module: Experiment[Any], splits: Dataset, needed: Mapping[str, State]) -> State:
+    """Return the hashes that model.pt keeps.
+
+    A later run leaves out the `trained_rows`, which cover this run and all that it built on. This run leaves
+    out only the `inherited_rows`, so that a benchmark's own duplicates do not change its scores.
+    """
+    hashes = [module.inherited_rows]
+    hashes += [from_stored(model["trained_rows"]) for model in needed.values() if "trained_rows" in model]
+    own = hashes_of(splits, "train")
+    if own is not None:
+        hashes.append(own)
+    stored = {"trained_rows": to_stored(*hashes)}
+    if "init_from" in needed:
+        stored["inherited_rows"] = to_stored(module.inherited_rows)
+    return stored
 
 
 def experiment_trainer(

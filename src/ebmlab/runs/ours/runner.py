@@ -7,8 +7,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+from torch import Tensor
+
+from ebmlab.data.splits import Hashes
 from ebmlab.errors import InputError
 from ebmlab.experiments.base import ADAM
+from ebmlab.experiments.trained_rows import from_stored, hashes_of, to_stored
 from ebmlab.files.network import no_downloads
 from ebmlab.runs.config import shipped_targets
 from ebmlab.runs.devices import device_of
@@ -17,6 +22,7 @@ from ebmlab.runs.ours import fit, score
 from ebmlab.runs.runner import DISPLAY_SETTINGS, Findings, Runner, changed_data_error
 from ebmlab.scoring import Scores
 from ebmlab.store.records import Record, RunFolder
+from ebmlab.training import checkpoints
 from ebmlab.training.checkpoints import State
 from ebmlab.training.packages import package_of, quiet_lightning
 from ebmlab.training.parts import Node, checked, target
@@ -59,8 +65,11 @@ class ExperimentRunner(Runner):
         for group in _GROUPS_WITH_KINDS:
             _check_kind(name, group, groups.get(group), experiment.kinds.get(group, ()))
 
+        scoring = score.scoring_node(self.config)
+        if score.holds_out_training_rows(self.config):
+            node = _with_split(name, node, scoring.pop("split", None))
         nodes = {"experiment": checked(node | {"name": name}, "experiment")}
-        nodes["evaluation"] = checked(score.scoring_node(self.config), "evaluation")
+        nodes["evaluation"] = checked(scoring, "evaluation")
         del nodes["evaluation"]["_target_"]
         if functions := score.user_functions(self.config):
             nodes["evaluation"]["metrics"] = functions
@@ -112,14 +121,15 @@ class ExperimentRunner(Runner):
         module = fit.make_experiment(config, dataset)
         if start:
             fit.start_from(config, module, dataset, start)
+        splits, _ = fit.usable_splits(module, dataset)
         if training:
-            data = module.to(device_of(config)).datamodule(dataset, {})
+            data = module.to(device_of(config)).datamodule(splits, {})
             backend = module.check(data)
             with quiet_lightning():
                 module.trainer = fit.experiment_trainer(config, module, Path())
             if data.steps:
                 module.configure_optimizers()
-        metrics, extractor_digest = score.try_scoring(config, module.to(device_of(config)), dataset)
+        metrics, extractor_digest = score.try_scoring(config, module.to(device_of(config)), splits)
         return Findings(metrics, backend, extractor_digest, module.needs())
 
     def train_and_score(self, dataset: Dataset, attempt: Attempt) -> Scores:
@@ -127,16 +137,60 @@ class ExperimentRunner(Runner):
         return self.score(dataset, attempt.folder, attempt.cache_dir)
 
     def score(self, dataset: Dataset, folder: RunFolder, cache_dir: Path) -> Scores:
-        return score.score(self.config, dataset, folder, cache_dir)
+        model = checkpoints.load(folder.model)
+        if "init_from" in self.config and "inherited_rows" not in model:
+            model["inherited_rows"] = to_stored(self._inherited_rows())
+        return score.score(self.config, dataset, model, folder, cache_dir)
 
     def read_model(self, folder: RunFolder, record: Record) -> State:
-        return score.read_model(self.config, folder, partial(self.training_data, record))
+        model = score.read_model(self.config, folder, partial(self.training_data, record))
+        if "trained_rows" not in model:
+            model["trained_rows"] = self._recovered_trained_rows(folder, record)
+        return model
+
+    def _recovered_trained_rows(self, folder: RunFolder, record: Record) -> Tensor:
+        """Hash the training rows of a run whose model.pt has no hashes, by reading its data again."""
+        try:
+            dataset = self.training_data(record)
+            hashes = [self._inherited_rows()]
+        except InputError as error:
+            raise InputError(
+                f"{folder.path} does not record which rows it was trained on, and they cannot be read again "
+                f"({error}). Put its data back, or train it again."
+            ) from None
+        own = hashes_of(fit.make_experiment(self.config, dataset).splits(dataset), "train")
+        if own is not None:
+            hashes.append(own)
+        return to_stored(*hashes)
+
+    def _inherited_rows(self) -> Hashes:
+        """Open the run of `init_from`, and return the hashes of the rows that it was trained on."""
+        from ebmlab.runs.stored import start_of  # That module imports this one.
+
+        start = start_of(self.config)
+        return from_stored(start["trained_rows"]) if start else np.zeros(0, np.uint64)
 
     def load(self, folder: RunFolder, record: Record) -> Any:
         return score.load_model(self.config, folder, record, partial(self.training_data, record))
 
     def _scoring_class(self) -> Any:
         return target(score.scoring_node(self.config), "evaluation")
+
+
+def _with_split(name: str, experiment: Node, evaluation_split: str | None) -> Node:
+    """Fold `evaluation.split` into `experiment.split`, so that both spellings give the same run."""
+    if evaluation_split not in (None, "test", "validation"):
+        raise InputError(f"evaluation.split must be test or validation, not {evaluation_split!r}")
+    own_split = experiment.get("split")
+    if own_split and evaluation_split and own_split != evaluation_split:
+        raise InputError(
+            f"evaluation.split={evaluation_split} conflicts with experiment.split={own_split}. The "
+            f"validation data of {name} is held out of its training rows, so a run is trained for one "
+            f"split. Train a run with only evaluation.split={evaluation_split}."
+        )
+    if "split" not in experiment and not evaluation_split:
+        return experiment
+    return experiment | {"split": own_split or evaluation_split or "test"}
 
 
 def _check_trainer(name: str, trainer: Node) -> None:

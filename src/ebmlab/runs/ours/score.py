@@ -8,9 +8,10 @@ from typing import Any
 
 from ebmlab.errors import DivergenceError, InputError
 from ebmlab.experiments.base import Experiment
+from ebmlab.experiments.trained_rows import from_stored, hashes_of
 from ebmlab.runs.devices import computing, device_of, isolated_randomness
 from ebmlab.runs.fit import Dataset
-from ebmlab.runs.ours.fit import experiment_class, make_experiment
+from ebmlab.runs.ours.fit import experiment_class, make_experiment, usable_splits
 from ebmlab.scoring import Scores, Scoring
 from ebmlab.store import format1
 from ebmlab.store.records import Config, Metric, Record, RunFolder
@@ -22,16 +23,21 @@ from ebmlab.training.parts import Node, build, is_node, parameters, target
 USER_METRICS = "ebmlab.scoring.user_metrics.UserMetrics"
 
 
-def score(config: Config, dataset: Dataset, folder: RunFolder, cache_dir: Path) -> Scores:
-    """Score the folder's model.pt."""
+def score(config: Config, dataset: Dataset, model: State, folder: RunFolder, cache_dir: Path) -> Scores:
+    """Score `model`, which is the content of the folder's model.pt."""
     module = make_experiment(config, dataset)
+    if "inherited_rows" in model:
+        module.inherited_rows = from_stored(model["inherited_rows"])
+    splits, notes = usable_splits(module, dataset)
     with computing(config, training=False):
         # The user's metrics go first, as they are the likelier to fail, and ours may take long.
-        added = _user_scores(config, dataset, folder)
-        module.load_model(checkpoints.load(folder.model)).to(device_of(config)).eval()
-        scores = make_scoring(config).score(module, dataset, cache_dir)
+        added = _user_scores(config, dataset, splits, folder)
+        module.load_model(model).to(device_of(config)).eval()
+        scores = make_scoring(config).score(module, splits, cache_dir)
+    if "inherited_rows" in model and hashes_of(splits, "train") is None:
+        scores.caveats.append("data that could not be checked for rows that init_from was trained on")
     scores.metrics |= added.metrics
-    scores.notes += added.notes
+    scores.notes += added.notes + notes
     scores.per_example |= added.per_example
     if not_finite := [name for name, value in scores.metrics.items() if not math.isfinite(value)]:
         raise DivergenceError(f"{', '.join(not_finite)} came out not finite")
@@ -63,9 +69,18 @@ def make_scoring(config: Config) -> Scoring[Any, Any]:
 
 def split_key(config: Config) -> str | None:
     """Return the setting whose value `validation` keeps the run away from test data, if it has one."""
-    if "split" in parameters(target(scoring_node(config), "evaluation")):
-        return "evaluation.split"
-    return "experiment.split" if "split" in parameters(experiment_class(config)) else None
+    if holds_out_training_rows(config):
+        return "evaluation.split" if (config.get("evaluation") or {}).get("split") else "experiment.split"
+    return "evaluation.split" if _scoring_has_split(config) else None
+
+
+def holds_out_training_rows(config: Config) -> bool:
+    """Return whether the experiment has the `split`, because it validates on its training rows."""
+    return "split" in parameters(experiment_class(config)) and not _scoring_has_split(config)
+
+
+def _scoring_has_split(config: Config) -> bool:
+    return "split" in parameters(target(scoring_node(config), "evaluation"))
 
 
 def user_functions(config: Config) -> dict[str, Node]:
@@ -95,7 +110,8 @@ def load_model(
     with isolated_randomness():
         model = read_model(config, folder, training_data)
         module = make_experiment(config, model["hyper_parameters"]["sizes"])
-        module.load_model(model).trained = model
+        module.load_model(model)
+        module.trained = model
         module.to(device_of(config)).eval()
         path = target(scoring_node(config), "evaluation").model_class  # type: ignore[attr-defined]
         if path is None:
@@ -109,7 +125,7 @@ def _user_metrics(config: Config) -> Any:
     return target({"_target_": USER_METRICS}, "evaluation.metrics")(functions) if functions else None
 
 
-def _user_scores(config: Config, dataset: Dataset, folder: RunFolder) -> Scores:
+def _user_scores(config: Config, dataset: Dataset, splits: Dataset, folder: RunFolder) -> Scores:
     if not (user_metrics := _user_metrics(config)):
         return Scores({})
     record = folder.read()
@@ -117,4 +133,4 @@ def _user_scores(config: Config, dataset: Dataset, folder: RunFolder) -> Scores:
     group = str(split_key(config)).partition(".")[0]
     split = "validation" if config.get(group, {}).get("split") == "validation" else "test"
     fresh_model = partial(load_model, config, folder, record, lambda: dataset)
-    return user_metrics.score(fresh_model, make_scoring(config), dataset, split, config["seed"])
+    return user_metrics.score(fresh_model, make_scoring(config), splits, split, config["seed"])
