@@ -1,18 +1,21 @@
+import shlex
+
+import numpy as np
 import pytest
 from scipy import stats
 
 from ebmlab.errors import InputError
 from ebmlab.reports.report import report_all, report_sweep
-from ebmlab.reports.results import Results
-from ebmlab.reports.sweeps import sweep_manifests
-from ebmlab.reports.tables import Content
+from ebmlab.reports.sweeps import find_sweeps
+from ebmlab.runs.config import compose, plain, search_path
 from ebmlab.store.archive import Archive, joined_manifests
+from ebmlab.store.records import RunFolder, dotted, write_curves
 
 
 def sweeps(store):
-    """Oldest first."""
+    """Return the content of each sweep, oldest first."""
     archive = Archive(store.path)
-    return [Content(Results(m, archive)) for m in sweep_manifests(archive, joined_manifests(archive))][::-1]
+    return [sweep.content() for sweep in find_sweeps(archive, joined_manifests(archive))][::-1]
 
 
 def counts(content):
@@ -209,3 +212,131 @@ def test_a_sweeps_own_report_writes_and_prints_only_its_tables(store, capsys):
     assert ("beta=0.1" in printed, "unrelated" in printed, "Toy" in printed) == (True, False, False)
     assert ("beta=0.1" in page, "unrelated" in page, "Toy" in page) == (True, True, True)
     assert report_sweep(store.path, ["unknown"]) == []
+
+
+def test_a_sweep_of_the_gradient_ratio_has_one_baseline_a_column_of_beta_and_no_pilot(store):
+    for name, scale in (("spread", 1e-6), ("decorrelation", 5.0)):
+        part = {"regulariser": {"_target_": f"ebmlab.{name.title()}"}, "choices": {"regulariser": name}}
+        store.run(0, -100.0, beta=1e-100, pilot=True, **part)
+        for ratio, scores in ((0.0, [4.0, 7.0]), (0.5, [3.0, None if name == "spread" else 5.0])):
+            metrics = [v and {"m": v, "gradient_ratio": 0.9 * ratio, "diversity": 2.0} for v in scores]
+            store.runs(metrics, gradient_ratio=ratio, beta=ratio * scale, **part)
+    (content,) = sweeps(store)
+    study, names = content.results.study, [row[0] for row in content.results_table.rows]
+    assert names == [
+        "gradient_ratio=0",
+        "gradient_ratio=0.5, regulariser=decorrelation",
+        "gradient_ratio=0.5, regulariser=spread",
+    ]
+    assert [column.metric for column in study.columns] == ["m", "beta", "gradient_ratio", "diversity"]
+    assert [row[2] for row in content.results_table.rows] == ["0", "2.5", "5e-07"]
+    assert content.results.values(names[0], "m") == [4.0, 7.0]
+    assert content.results.values(names[1], "gradient_ratio") == [0.45, 0.45]
+    assert [(c.baseline, c.effect and c.effect.mean) for c in content.contrasts] == [
+        ((names[0], "m"), 1.5),
+        ((names[0], "m"), None),
+    ]
+    assert [run.status for run in content.results.runs].count("diverged") == 1
+    assert study.figures[0].against == "gradient_ratio"
+    assert list(study.figures[0].lines.values()) == [names[:2], names[::2]]
+
+
+@pytest.mark.parametrize(
+    ("digest", "expected"), [("d", {"version=1": 2, "version=2": 1}), ("", {"all runs": 3})]
+)
+def test_seeds_with_other_training_data_are_another_version_unless_the_seed_splits_it(
+    store, digest, expected
+):
+    for seed, training in enumerate(("old", "old", "new")):
+        store.run(seed, 1.0, record={"data": {"name": "set", "digest": digest, "training": training}})
+    assert counts(*sweeps(store)) == expected
+
+
+VALIDATION = {"scoring": {"split": "validation"}}
+
+
+@pytest.mark.parametrize(("others", "can_tell"), [(0, True), (4, False)])
+def test_the_best_setting_is_told_from_the_baseline_allowing_for_the_others(store, others, can_tell):
+    baseline, best = [10.0, 12.0, 11.0], [8.0, 9.0, 8.0]
+    store.runs(baseline, **VALIDATION)
+    store.runs(best, beta=0.5, **VALIDATION)
+    store.runs([0.0, None, 0.0], beta=9.0, **VALIDATION)
+    store.run(0, 0.0, beta=8.0, **VALIDATION)
+    for beta in range(1, others + 1):
+        store.runs([10.0, 13.0, 11.5], beta=float(beta), **VALIDATION)
+    low = stats.ttest_rel(baseline, best).confidence_interval(1 - 0.05 / (others + 1)).low
+    (content,) = sweeps(store)
+    assert content.choice.row == "beta=0.5"
+    assert (low > 0) == can_tell == ("The seeds can tell it from beta=0:" in content.choice.summary)
+    assert f"[{low:+.3g}, " in content.choice.summary
+
+
+def test_rows_are_ranked_on_the_seeds_they_share_and_the_baseline_wins_a_tie(store):
+    store.runs([5.0, 6.0], beta=-1.0, **VALIDATION)
+    store.runs([5.0, 6.0], **VALIDATION)
+    store.runs([5.5, 6.5, -50.0], beta=1.0, **VALIDATION)
+    assert sweeps(store)[0].choice.row == "beta=0"
+
+
+@pytest.mark.parametrize(("metric", "best"), [("val_loss", "beta=0"), ("val_acc", "beta=1"), ("odd", None)])
+def test_a_users_metric_takes_its_direction_from_its_name(store, metric, best):
+    for beta in (0.0, 1.0):
+        store.runs([{"norm": 1.0, metric: beta + seed} for seed in range(2)], beta=beta, **VALIDATION)
+    assert sweeps(store)[0].choice.row == best
+
+
+def test_only_a_sweep_on_validation_data_names_a_best_setting(store, other_store, capsys):
+    for target, settings in ((store, {}), (other_store, VALIDATION)):
+        target.runs([4.0, 7.0], **settings)
+        target.runs([3.0, 5.0], beta=0.1, **settings)
+        report_all(target.path)
+        markdown = next(target.path.glob("reports/*.md")).read_text("utf-8")
+        for text in (capsys.readouterr().out, target.text("index.html"), markdown):
+            assert text.count("best setting on validation data is beta=0.1") == (1 if settings else 0)
+
+
+def composed(*overrides):
+    with search_path(None):
+        return plain(compose(overrides))
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "experiment=imitation energy.rank=2 ++data.split_seed=${seed} tag=12e3 logger=csv budget=smoke",
+        "experiment=multilabel data=synthetic_count data.sample_seed=0 experiment.l2_penalties=[1,2]",
+        "experiment=lightning experiment._target_=mine.Net +experiment.path='/é/fold${seed}.csv'",
+    ],
+)
+def test_the_command_gives_the_baseline_and_the_best_setting_on_test_data(store, overrides):
+    given = overrides.split()
+    split = "++experiment.split" if "multilabel" in overrides else "++evaluation.split"
+    for beta in (0.0, 0.5):
+        for seed in (0, 1):
+            config = composed(*given, f"{split}=validation", f"beta={beta}", f"seed={seed}")
+            scoring = config.pop("evaluation", {})
+            config = {key: value for key, value in config.items() if value is not None and key != "seed"}
+            store.run(seed, seed - beta, scoring=scoring, **config)
+    words = shlex.split(sweeps(store)[0].results.manifest.best)
+    assert words[:3] == ["ebmlab", "train", "-m"]
+    assert words[-3:] == ["beta=0,0.5", "seed=0,1", f"runs_dir={store.path}"]
+    found = dotted(composed(*words[3:-3], "seed=5"))
+    expected = dotted(composed(*given, f"{split}=test", "seed=5"))
+    assert found == expected | {"evaluation.extractor": "digits"}
+
+
+def test_a_sweep_draws_each_density_and_accuracy_curve_even_if_its_first_row_diverged(store):
+    store.curve(*store.runs([None], beta=-1.0), [1.0, 1e9])
+    for beta in (0.0, 1.0):
+        (run,) = store.runs([1.0], beta=beta)
+        folder = RunFolder(store.path / run.folder)
+        write_curves(folder.curves, [{"step": 1, "loss": 1.0, "tasks_seen": 1, "accuracy": 50.0}])
+        for name in ("truth", "density"):
+            folder.arrays(run.evaluation, name).parent.mkdir(parents=True, exist_ok=True)
+            np.savez(folder.arrays(run.evaluation, name), values=np.eye(2), extent=[0, 1, 0, 1])
+    (found,) = report_sweep(store.path, ids([run]))
+    assert list(found.figures) == ["metric", "densities", "accuracy", "curves", "unscored"]
+    _, densities, accuracy, curves, unscored = found.manifest.study.figures
+    assert (curves.rows, unscored.rows) == (["beta=0", "beta=1"], ["beta=-1"])
+    assert densities.rows == ["beta=-1", "beta=0", "beta=1"]
+    assert (accuracy.curves, accuracy.against, curves.curves) == (["accuracy"], "tasks_seen", ["loss"])

@@ -3,7 +3,7 @@
 import gc
 import os
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +11,12 @@ from pathlib import Path
 from ebmlab.errors import InputError
 from ebmlab.files.atomic import write_text
 from ebmlab.reports.console import make_console
+from ebmlab.reports.figure_effects import EffectsFigure
 from ebmlab.reports.figures import Picture, cached_pictures, pictures
 from ebmlab.reports.formats import files, print_report
 from ebmlab.reports.page import Section, page
 from ebmlab.reports.results import Results
-from ebmlab.reports.sweeps import sweep_manifests
+from ebmlab.reports.sweeps import SweepContent, find_sweeps
 from ebmlab.reports.tables import Content
 from ebmlab.store.archive import Archive, joined_manifests
 from ebmlab.store.manifests import Manifest
@@ -46,8 +47,8 @@ def report(manifest: Manifest, runs_dir: Path) -> None:
     with _rare_garbage_collection():
         archive = Archive(runs_dir)
         writer = _Writer(archive, [*joined_manifests(archive), manifest], _report_command([runs_dir]))
-        for other in writer.manifests():
-            writer.write(other, asked_for=other is manifest)
+        for found in writer.reports():
+            writer.write(found, asked_for=found.manifest is manifest)
         writer.write_page()
 
 
@@ -68,18 +69,18 @@ def report_sweep(runs_dir: Path, run_ids: Iterable[str]) -> list[SweepReport]:
     with _rare_garbage_collection():
         archive = Archive(runs_dir)
         writer = _Writer(archive, joined_manifests(archive), _report_command([runs_dir]))
-        chosen = {sweep.name for sweep in writer.sweeps if not wanted.isdisjoint(_run_ids(sweep))}
+        chosen = {sweep.manifest.name for sweep in writer.sweeps if sweep.run_ids & wanted}
         if not chosen:
             return []
         reports = []
-        for manifest in writer.manifests(always=chosen):
-            if manifest.name not in chosen:
-                writer.keep(manifest)
-                continue
-            section = writer.write(manifest, asked_for=True)
-            paths = [section.folder / picture.file for picture in section.pictures]
-            figures = {path.stem.removeprefix(f"{manifest.name}-"): path for path in paths}
-            reports.append(SweepReport(manifest, section.content, figures))
+        for found in writer.reports(exempt=chosen):
+            name = found.manifest.name
+            if name in chosen:
+                images = writer.write(found, asked_for=True)
+                figures = {path.stem.removeprefix(f"{name}-"): path for path in images}
+                reports.append(SweepReport(found.manifest, found.content, figures))
+            else:
+                writer.keep(found)
         writer.write_page()
     return reports
 
@@ -102,8 +103,8 @@ def report_all(runs_dir: Path, *others: Path, metrics: Sequence[str] = ()) -> in
             )
             raise InputError(f"{runs_dir} holds no study and no run to report on. {advice}")
         writer = _Writer(archive, joined_manifests(archive), _report_command(folders, metrics), metrics)
-        for manifest in writer.manifests():
-            writer.write(manifest, asked_for=True)
+        for found in writer.reports():
+            writer.write(found, asked_for=True)
         writer.write_page()
     return 0
 
@@ -112,8 +113,17 @@ def _report_command(folders: Sequence[Path], metrics: Sequence[str] = ()) -> str
     return shlex.join(["ebmlab", "report", *map(str, folders), *(f"--metric={name}" for name in metrics)])
 
 
-def _run_ids(manifest: Manifest) -> set[str]:
-    return {run.folder.rpartition("_")[2] for run in manifest.runs()}
+@dataclass(frozen=True)
+class _Report:
+    """A study or a sweep, with the folder that its files go to. Only one that `has_figures` is drawn."""
+
+    content: Content
+    folder: Path
+    has_figures: bool = True
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.content.results.manifest
 
 
 class _Writer:
@@ -123,7 +133,7 @@ class _Writer:
         self, archive: Archive, studies: Sequence[Manifest], command: str, metrics: Sequence[str] = ()
     ) -> None:
         """Find the sweeps. The `studies` come oldest first, and `command` makes the whole report again."""
-        self.sweeps = sweep_manifests(archive, studies, metrics)
+        self.sweeps = find_sweeps(archive, studies, metrics)
         self._archive = archive
         self._command = command
         self._root = archive.runs_dir / "reports"
@@ -135,47 +145,53 @@ class _Writer:
             {(study.name, study.budget): study for study in studies}.values(),
             key=lambda study: (study.name, study is not self._latest[study.name]),
         )
-
-    def manifests(self, always: Iterable[str] = ()) -> list[Manifest]:
-        """List the reports in the page's order. The sweeps named in `always` are exempt from the limits."""
-        exempt = set(always)
-        sweeps = []
-        for position, sweep in enumerate(self.sweeps):
-            if position >= MAX_DRAWN_SWEEPS and sweep.name not in exempt:
-                sweep.study.figures = []
-            if position < MAX_SWEEPS or sweep.name in exempt:
-                sweeps.append(sweep)
-        if len(sweeps) < len(self.sweeps):
+        if len(self.sweeps) > MAX_SWEEPS:
             self._problems.insert(
                 0, f"only the newest {MAX_SWEEPS} of {len(self.sweeps):,} tables of sweeps are written"
             )
-        return [*self._studies, *sweeps]
 
-    def write(self, manifest: Manifest, asked_for: bool) -> Section:
-        """Write a report's files. One that was `asked_for` is also printed, and is always drawn anew."""
-        content = Content(Results(manifest, self._archive))
+    def reports(self, exempt: Collection[str] = ()) -> Iterator[_Report]:
+        """Yield the reports in the page's order. The sweeps named in `exempt` ignore the limits."""
+        for study in self._studies:
+            # A study's latest budget gets the plain file names, and each earlier one a subfolder.
+            folder = self._root if study is self._latest[study.name] else self._root / study.budget
+            yield _Report(Content(Results(study, self._archive)), folder)
+        for position, sweep in enumerate(self.sweeps):
+            in_full = position < MAX_DRAWN_SWEEPS or sweep.manifest.name in exempt
+            if in_full or position < MAX_SWEEPS:
+                yield _Report(sweep.content(in_full), self._root, has_figures=in_full)
+
+    def write(self, found: _Report, asked_for: bool) -> list[Path]:
+        """Write a report's files, and return its PNG files. If `asked_for`, it is printed and drawn anew."""
         if asked_for:
-            print_report(self._console, content)
-        folder = self._folder(manifest)
-        figures = pictures(content.results, folder, reuse=not asked_for)
+            print_report(self._console, found.content)
+        figures = pictures(found.content.results, found.folder, reuse=not asked_for)
         self._problems += figures.problems
+        effects = EffectsFigure(found.content, found.folder)
+        if found.has_figures and isinstance(found.content, SweepContent):
+            effects.update()
         captions = {picture.file: picture.caption for picture in figures.drawn}
-        texts = files(content, captions)
+        texts = files(found.content, captions)
         for name, text in texts.items():
-            write_text(folder / name, text)
-        if manifest.name in self._latest and folder == self._root:
-            # These files were in the budget's subfolder while another budget was the latest.
-            for name in [*texts, *captions, *(Path(image).with_suffix(".pdf") for image in captions)]:
-                (self._root / manifest.budget / name).unlink(missing_ok=True)
-        return self._add_section(content, list(texts), figures.drawn)
+            write_text(found.folder / name, text)
 
-    def keep(self, manifest: Manifest) -> None:
-        """Put a report on the page with the files that it already has, less any outdated figures."""
-        content = Content(Results(manifest, self._archive))
-        folder = self._folder(manifest)
-        figures = cached_pictures(content.results, folder)
-        names = [name for name in files(content, {}) if (folder / name).exists()]
-        self._add_section(content, names, figures.drawn if figures else [])
+        images = [found.folder / name for name in captions]
+        if effects.files():
+            images.append(effects.png)
+        if found.manifest is self._latest.get(found.manifest.name):
+            # These files were in the budget's subfolder while another budget was the latest.
+            image_names = [path.with_suffix(suffix).name for path in images for suffix in (".png", ".pdf")]
+            for name in [*texts, *image_names]:
+                (self._root / found.manifest.budget / name).unlink(missing_ok=True)
+        self._add_section(found, [*(found.folder / name for name in texts), *effects.files()], figures.drawn)
+        return images
+
+    def keep(self, found: _Report) -> None:
+        """Put a report on the page with the files that it already has, but without outdated figures."""
+        figures = cached_pictures(found.content.results, found.folder)
+        paths = [found.folder / name for name in files(found.content, {})]
+        paths += EffectsFigure(found.content, found.folder).files()
+        self._add_section(found, [path for path in paths if path.exists()], figures.drawn if figures else [])
 
     def write_page(self) -> None:
         """Write index.html, and print its path and any warnings."""
@@ -189,24 +205,19 @@ class _Writer:
         for problem in problems:
             make_console(stderr=True).print(f"warning: {problem}")
 
-    def _folder(self, manifest: Manifest) -> Path:
-        """Return the folder of a report's files. A study's earlier budgets each have a subfolder."""
-        is_latest = self._latest.get(manifest.name, manifest) is manifest
-        return self._root if is_latest else self._root / manifest.budget
-
-    def _add_section(self, content: Content, names: list[str], drawn: list[Picture]) -> Section:
-        manifest = content.results.manifest
-        folder = self._folder(manifest)
-        section = Section(
-            content=content,
-            folder=folder,
-            files=[(folder / name).relative_to(self._root).as_posix() for name in names],
-            pictures=drawn,
-            command=manifest.command or self._command,
-            is_study=manifest.name in self._latest,
+    def _add_section(self, found: _Report, paths: list[Path], drawn: list[Picture]) -> None:
+        content = found.content
+        self._sections.append(
+            Section(
+                content=content,
+                folder=found.folder,
+                files=[path.relative_to(self._root).as_posix() for path in paths],
+                pictures=drawn,
+                command=found.manifest.command or self._command,
+                is_study=found.manifest.name in self._latest,
+                choice=content.choice if isinstance(content, SweepContent) else None,
+            )
         )
-        self._sections.append(section)
-        return section
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Words for a paper's reader in place of keys, and each figure's caption."""
+"""Turn the keys of metrics and settings into a paper's words, and write the captions of figures."""
 
 import re
 
@@ -6,8 +6,8 @@ from ebmlab.reports.results import LOST, Results
 from ebmlab.store.manifests import FigureSpec
 from ebmlab.store.records import TRAINING_TIME, Metric
 
-MAX_SEEDS = 20  # of a cell, in a figure: more would change it little, and cost a file each
-# Keys that read well enough with spaces for underscores are not here.
+MAX_DRAWN_SEEDS = 20  # More seeds of a cell would change a figure little, and each is a file to read.
+# Each key is a regular expression. Keys that read well with spaces for underscores need no entry.
 _WORDS = {
     "step": "Training step",
     "beta": "Regulariser weight β",
@@ -41,7 +41,7 @@ _WORDS = {
 }
 _SPELLED_OUT = {"val": "validation", "acc": "accuracy", "lr": "learning rate"}
 _CAPITALS = {"ais", "auc", "auroc", "f1", "fid", "js", "kl", "mae", "mse", "nll", "rmse"}
-_HOW = {
+_HOW_TO_READ = {
     "curves": "Lines are means over seeds, and bands ± 1 SEM.",
     "distance": "Each line is one seed's distance from the weights of {spec.baseline}, over their norm.",
     "cost": "Each point is one seed.",
@@ -52,38 +52,45 @@ _HOW = {
 
 
 def words(key: str, results: Results) -> str:
-    """For a metric, a curve or a setting, with its unit. A study's `labels` come first."""
+    """Return the words for a metric, a curve or a setting, with its unit. A study's `labels` come first."""
     if key in results.study.labels:
         return results.study.labels[key]
+    text = _listed_words(key) or _words_from_key(key)
     unit = results.manifest.metrics.get(key, Metric()).unit
-    return (_known(key) or _spaced(key)) + f" ({unit})" * bool(unit)
+    return f"{text} ({unit})" if unit else text
 
 
-def _known(key: str) -> str:
-    found = ((re.fullmatch(pattern, key), text) for pattern, text in _WORDS.items())
-    return next((match.expand(text).replace("_", " ") for match, text in found if match), "")
+def _listed_words(key: str) -> str:
+    for pattern, text in _WORDS.items():
+        if match := re.fullmatch(pattern, key):
+            return match.expand(text).replace("_", " ")
+    return ""
 
 
-def _spaced(key: str) -> str:
+def _words_from_key(key: str) -> str:
+    """Split a key at its underscores, and at dots and slashes between letters, and expand abbreviations."""
     parts = re.sub(r"^(experiment|evaluation)\.|(?<=[^\W\d])[./](?=[^\W\d])|_", " ", key).split()
     text = " ".join(part.upper() if part in _CAPITALS else _SPELLED_OUT.get(part, part) for part in parts)
-    return text[0].upper() + text[1:] if re.match(r"[a-z]{2,}\b", text) else text or key
+    if re.match(r"[a-z]{2,}\b", text):  # A word such as "mAP" keeps its case.
+        return text[0].upper() + text[1:]
+    return text or key
 
 
 def heading(column: str, results: Results) -> str:
-    """A sweep's columns are named by their keys."""
+    """Return a column's heading, in words if it is only the key of its metric, as in a sweep."""
     found = results.columns[column]
     is_key = found.heading.partition(" (")[0] == column == found.metric and not found.overrides
     return words(column, results) if is_key else found.heading
 
 
 def caption(spec: FigureSpec, results: Results) -> str:
-    how = _HOW.get(spec.kind, "Points are means over seeds, ± 1 SEM.").format(spec=spec)
-    if spec.kind == "curves" and any(run.status in LOST for run in results.runs):
-        how += " A line breaks where it loses a seed, and goes on with any others."
-    if (
-        spec.kind in ("curves", "distance", "cost", "lengths")
-        and max(map(len, results.cells.values())) > MAX_SEEDS
-    ):
-        how += f" Only the first {MAX_SEEDS} seeds are drawn."
-    return " ".join(filter(None, [spec.title and f"{spec.title.rstrip('.')}.", how, f"{results.title}."]))
+    """Return a figure's title, how to read it, and the title of its study."""
+    sentences = [f"{spec.title.rstrip('.')}."] if spec.title else []
+    sentences.append(_HOW_TO_READ.get(spec.kind, "Points are means over seeds, ± 1 SEM.").format(spec=spec))
+    drawn = (runs for (row, _), runs in results.cells.items() if not spec.rows or row in spec.rows)
+    if spec.kind == "curves" and any(run.status in LOST for runs in drawn for run in runs):
+        sentences.append("A line breaks where it loses a seed, and goes on with any others.")
+    most_seeds = max(map(len, results.cells.values()))
+    if spec.kind in ("curves", "distance", "cost", "lengths") and most_seeds > MAX_DRAWN_SEEDS:
+        sentences.append(f"Only the first {MAX_DRAWN_SEEDS} seeds are drawn.")
+    return " ".join([*sentences, f"{results.title}."])

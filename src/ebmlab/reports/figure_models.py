@@ -1,0 +1,106 @@
+"""Draw the figures that show trained models: their stored images, and their functions on the plane."""
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.image import imread
+from numpy.typing import NDArray
+
+from ebmlab.reports.panels import add_height, add_panels, label_panel
+from ebmlab.reports.results import Results, Seed
+from ebmlab.reports.words import words
+from ebmlab.store.manifests import FieldsFigure, ImagesFigure
+
+MAX_TICKS = 6  # under an image that shares its figure with others
+
+
+def images(figure: Figure, spec: ImagesFigure, results: Results, rows: list[str], columns: list[str]) -> None:
+    """Show a stored image of each cell, from its first seed that has one."""
+    cells = _labelled_cells(results, rows, columns)
+    aspect = 1.0
+    for axes, (label, runs) in zip(add_panels(figure, len(cells), aspect=aspect), cells, strict=True):
+        _clear(axes, label)
+        for run in runs:
+            path = run.folder.image(run.reference.evaluation, spec.image)
+            if not (run.evaluation and path.exists()):
+                continue
+            pixels = imread(path)
+            height, width = pixels.shape[:2]
+            ticks = run.evaluation.image_columns[spec.image]
+            places = [(i + 0.5) * width / len(ticks) for i in range(len(ticks))]
+            stride = 1 if len(cells) == 1 else max(1, math.ceil(len(ticks) / MAX_TICKS))
+            axes.imshow(pixels)
+            axes.set_xticks(places[::stride], ticks[::stride])
+            label_panel(axes, _with_seed(label, run), spec.x_label)
+            lines_below = [text for text in (ticks, spec.x_label) if text]
+            aspect = min(2, height / width) + 0.1 * len(lines_below)
+            break
+    figure.set_figheight(figure.get_figheight() * aspect)
+
+
+def fields(figure: Figure, spec: FieldsFigure, results: Results, rows: list[str], columns: list[str]) -> None:
+    """Show a function on the plane for each cell, after any reference, all on one colour scale."""
+    cells = _labelled_cells(results, rows, columns)
+    wanted = [(label, runs, spec.field) for label, runs in cells]
+    if spec.reference:
+        # Any run has the reference, and those of the first row may all have diverged.
+        every_run = [run for _, runs in cells for run in runs]
+        wanted.insert(0, (spec.reference.capitalize(), every_run, spec.reference))
+    drawn = []
+    values = []
+    for axes, (label, runs, key) in zip(add_panels(figure, len(wanted), aspect=0.95), wanted, strict=True):
+        found = _first_with_arrays(runs, key)
+        if found is None:
+            _clear(axes, label)
+            continue
+        run, field = found
+        drawn.append(
+            axes.imshow(field["values"], extent=tuple(field["extent"]), origin="lower", aspect="auto")
+        )
+        values.append(field["values"].ravel())
+        axes.set_box_aspect(1)
+        axes.locator_params(nbins=4)
+        label_panel(axes, _with_seed(label, run) if key == spec.field else label)
+    if not drawn:
+        return
+    # The scale ends below the highest values, so that a few extreme cells do not flatten the rest.
+    low, high = np.quantile(np.concatenate(values), [0, 1 - spec.saturated])
+    for image in drawn:
+        image.set_clim(low, high)
+    figure.colorbar(
+        drawn[0],
+        ax=figure.axes,
+        label=spec.label or words(spec.field, results),
+        location="bottom",
+        aspect=12 * figure.get_figwidth(),
+        extend="max",
+    )
+    add_height(figure, 0.5)
+
+
+def _labelled_cells(results: Results, rows: list[str], columns: list[str]) -> list[tuple[str, list[Seed]]]:
+    return [
+        (row if len(columns) == 1 else f"{row}, {column}", results.cells[row, column])
+        for column in columns
+        for row in rows
+    ]
+
+
+def _first_with_arrays(runs: list[Seed], key: str) -> tuple[Seed, dict[str, NDArray]] | None:
+    for run in runs:
+        if arrays := run.arrays(key):
+            return run, arrays
+    return None
+
+
+def _clear(axes: Axes, label: str) -> None:
+    """Make the panel that of a cell with nothing to show."""
+    axes.set(xticks=[], yticks=[], frame_on=False)
+    label_panel(axes, f"{label}: no finished run")
+
+
+def _with_seed(label: str, run: Seed) -> str:
+    """Add the run's seed to the label, unless it is 0, which the caption names."""
+    return f"{label}, seed {run.reference.seed}" if run.reference.seed else label
