@@ -93,8 +93,8 @@ def describe_choices(runs: Sequence[Run]) -> list[str]:
     lines = []
     for run in runs:
         if run.pilot:
-            line = f"a gradient ratio of {run.config['gradient_ratio']:g} takes beta={run.config['beta']:g}"
-            lines.append(f"{run.label}: {line}" if run.label else line.capitalize())
+            setting = run.label or f"gradient_ratio={run.config['gradient_ratio']:g}"
+            lines.append(f"{setting} takes beta={run.config['beta']:g}")
     return list(dict.fromkeys(lines))
 
 
