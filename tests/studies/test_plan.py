@@ -232,6 +232,18 @@ def test_pilots_are_counted_and_not_kept(command):
 
 
 @pytest.mark.slow
+def test_a_run_is_timed_before_the_run_that_it_needs_exists(command, small_files):
+    own = "data=file data.path=tints.npz"
+    trunk = f"experiment.pretraining=[{','.join(repr(word) for word in own.split())}]"
+    settings = "experiment=continual energy=masked experiment.tasks=2 budget=smoke logger=csv seed=0,1"
+    result = command("plan -m", settings, own, trunk)
+    assert "Runs that others need 0 0 0 1 " in words_of(result.out), result.err
+    assert "3 of 3 runs are left" in result.out
+    assert "warning" not in result.out
+    assert not Path("runs").exists()
+
+
+@pytest.mark.slow
 def test_a_studys_pilot_gives_the_spread_and_keeps_the_plan(command, workspace):
     (workspace / "study").mkdir()
     (workspace / "study/mine.yaml").write_text(STUDY)

@@ -3,13 +3,13 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
+from ebmlab.reports.sweep_labels import Labels
+from ebmlab.reports.sweep_rows import Settings
 from ebmlab.runs.config import key_of
 from ebmlab.runs.run import Run
 from ebmlab.store.archive import Archive, result_settings
 from ebmlab.store.manifests import Cell, Claim, Column, Manifest, Row, RunReference, Study
-from ebmlab.store.varying import value_order, varying_settings
 from ebmlab.studies.power import Design, design_of, plan_is_fixed
 from ebmlab.studies.spreads import Spread, best_spread, claim_name, measured_spread
 
@@ -124,15 +124,13 @@ def _with_one_unregularised_row(rows: Mapping[str, Sequence[Run]]) -> dict[str, 
 
 
 def _baseline(rows: Mapping[str, Sequence[Run]]) -> str:
-    """Choose the row whose values are nearest zero, among those without the regulariser if there are any."""
-    settings = [result_settings(runs[0].config, ()) for runs in rows.values()]
-    varying = dict(zip(rows, varying_settings(settings, owners=lambda key: []), strict=True))
-
-    def rank(name: str) -> tuple[Any, ...]:
-        sizes = (abs(value) if isinstance(value, int | float) else value for value in varying[name].values())
-        return bool(rows[name][0].config["beta"]), [value_order(size) for size in sizes]
-
-    return min(rows, key=rank)
+    """Return the row that the sweep's report will compare the others with."""
+    names: dict[Settings, str] = {}
+    for name, runs in rows.items():
+        settings = result_settings(runs[0].config, runs[0].provenance_keys).items()
+        row = frozenset((key, repr(value) if isinstance(value, list) else value) for key, value in settings)
+        names.setdefault(row, name)
+    return names[Labels({row: [] for row in names}).baseline(names)]
 
 
 def _with_stored_seeds(runs: Sequence[Run], archive: Archive) -> list[RunReference]:

@@ -62,6 +62,7 @@ def time_run(run: Run, scratch: Path) -> Cost:
     _has_made_a_run.set()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They are about the shortened run. The checks have given the rest.
+        run = _with_stand_ins(run, scratch)
         if isinstance(runner_for(run.config), ExperimentRunner):
             return _time_experiment(run, scratch, is_cold)
         return _time_users_module(run, scratch, is_cold)
@@ -133,18 +134,33 @@ def _shortened(config: Config, module: Experiment[Any], steps: int) -> Config:
     return short
 
 
-def _trial(run: Run, config: Config, callback: type, scratch: Path) -> _Trial:
-    """Execute the run with this config, and without the runs that it needs, whose weights cost the same."""
-    timer = {"_target_": f"{callback.__module__}.{callback.__name__}"}
-    config = config | {
-        "runs_dir": str(scratch),
-        "logger": _private_logger(config["logger"]),
-        "callbacks": config["callbacks"] | {"stopwatch": timer},
-    }
+def _in_scratch(run: Run, config: Config, scratch: Path) -> Run:
+    """Return the run with this config, and with a new folder in `scratch`."""
+    config = config | {"runs_dir": str(scratch), "logger": _private_logger(config["logger"])}
     code = identity.training_code(config)
     folder = RunFolder(Path(mkdtemp(prefix="trial-", dir=scratch)))
-    scoring_code = identity.scoring_code(config, code)
-    trial = replace(run, config=config, folder=folder, needs={}, code=code, scoring_code=scoring_code)
+    return replace(
+        run, config=config, folder=folder, code=code, scoring_code=identity.scoring_code(config, code)
+    )
+
+
+def _with_stand_ins(run: Run, scratch: Path) -> Run:
+    """Replace each run that this one needs by a copy of one step, whose weights cost as much to use."""
+    needs = {}
+    for name, need in run.needs.items():
+        config = need.config | {"logger": CSV_LOGGER}
+        runner = runner_for(config)
+        if isinstance(runner, ExperimentRunner):
+            config = _shortened(config, make_experiment(config, runner.load_data()), steps=1)
+        needs[name] = _in_scratch(_with_stand_ins(need, scratch), config, scratch)
+        execute(needs[name])
+    return replace(run, needs=needs)
+
+
+def _trial(run: Run, config: Config, callback: type, scratch: Path) -> _Trial:
+    """Execute the run with this config, while a callback of the given class times it."""
+    timer = {"_target_": f"{callback.__module__}.{callback.__name__}"}
+    trial = _in_scratch(run, config | {"callbacks": config["callbacks"] | {"stopwatch": timer}}, scratch)
     record = None
     with stopwatch.recording() as laps, suppress(_OutOfTimeError), _time_limit() as expired:
         record = execute(trial)
