@@ -193,3 +193,24 @@ def test_keys_become_words(store):
         "_": "_",
     }
     assert {key: words(key, results) for key in expected} == expected
+
+
+def test_the_paired_effects_are_a_figure_too_with_the_intervals_of_the_tables(store, saved):
+    scores = {"base": [4.0, 7.0, 5.0], "new": [2.0, 5.1, 2.9]}
+    cells = {(row, "c"): store.runs(values, tag=row) for row, values in scores.items()}
+    claims = [{"row": "new", "baseline": "base", "column": "c", "by": 1.5}]
+    manifest = store.study(cells, claims=claims, contrasts={"row": "base"})
+    report(manifest, store.path)
+    for axes, level in zip(saved[0].axes, (0.965, 0.95), strict=True):
+        expected = stats.ttest_rel(*scores.values()).confidence_interval(level)
+        assert axes.lines[1].get_xdata() == pytest.approx([expected.low, expected.high])
+    claim = saved[0].axes[0]
+    assert claim.lines[-1].get_xdata()[0] == 1.5
+    assert claim.get_title().endswith("supported (provisional)")
+    assert "supported (provisional)" in store.text("index.html")
+    assert (store.path / "reports/s-paired-effects.pdf").read_bytes().startswith(b"%PDF")
+
+    report(manifest, store.path)
+    assert len(saved) == 2  # One PNG and one PDF were saved, and neither was drawn again.
+    report(store.study(cells), store.path)
+    assert not list(store.path.glob("reports/s-paired-effects.*"))

@@ -168,7 +168,7 @@ class _Writer:
         figures = pictures(found.content.results, found.folder, reuse=not asked_for)
         self._problems += figures.problems
         effects = EffectsFigure(found.content, found.folder)
-        if found.has_figures and isinstance(found.content, SweepContent):
+        if found.has_figures:
             effects.update()
         captions = {picture.file: picture.caption for picture in figures.drawn}
         texts = files(found.content, captions)
