@@ -179,7 +179,8 @@ def test_a_study_with_no_published_figures_never_speaks_of_the_paper(store, caps
     claims = [{"row": "b", "baseline": "a", "column": "c", "by": 1}]
     store.study(cells, claims=claims, contrasts={"row": "a"}, manifest={"changes": ["steps=2 (9)"]})
     report_all(store.path)
-    texts = {path.name: path.read_text("utf-8") for path in (store.path / "reports").iterdir()}
+    paths = [path for path in (store.path / "reports").iterdir() if path.suffix not in (".png", ".pdf")]
+    texts = {path.name: path.read_text("utf-8") for path in paths}
     texts["index.html"] = texts["index.html"].partition("</style>")[2]
     assert not [name for name, text in texts.items() if "paper" in text.lower()]
     assert "paper" not in capsys.readouterr().out.replace(str(store.path), "").lower()

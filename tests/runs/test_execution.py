@@ -264,3 +264,12 @@ def test_a_run_leaves_no_module_in_memory(plan):
         assert not [thing for thing in gc.get_objects() if type(thing) is Generation]
     finally:
         gc.enable()
+
+
+def test_a_diverged_run_logs_the_losses_of_its_last_steps(plan):
+    run = plan("experiment.learning_rate=3", "experiment.log_every=100", base=["experiment=toy"])
+    record = execute(run)
+    step = int(record.message.removeprefix("at step ").partition(",")[0])
+    curve = read_curve(run.folder.curves, "loss_before_divergence")
+    assert (record.status, list(curve)) == ("diverged", list(range(step)))
+    assert curve[0] == pytest.approx(read_curve(run.folder.curves, "loss")[0])

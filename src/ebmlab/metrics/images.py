@@ -88,7 +88,8 @@ def discrimination_log_loss(real: Tensor, generated: Tensor) -> float:
     The arguments are the energies of real and of generated images. The two classes are weighted equally,
     so energies that are all zero give ln 2. This is not a likelihood of the images.
     """
-    return float(softplus(one_per_row(real)).mean() + softplus(-one_per_row(generated)).mean()) / 2
+    total = softplus(one_per_row(real)).mean() + softplus(-one_per_row(generated)).mean()
+    return total.item() / 2
 
 
 def relative_variety(generated: Tensor, real: Tensor) -> float:

@@ -26,12 +26,10 @@ from ebmlab.reports.tables import Content
 from ebmlab.store.archive import Archive
 from ebmlab.store.manifests import Cell, Manifest, Study
 from ebmlab.store.names import experiment_name
-from ebmlab.store.records import Config, Evaluation, Metric
+from ebmlab.store.records import NO_TEST_DATA, Config, Evaluation, Metric
 
 BETA_COLUMN = "β"
 _DIAGNOSTICS = {"gradient_ratio": "gradient ratio", "diversity": "diversity ϑ"}
-# A user's module leaves this in its notes if it can be scored only on validation data.
-_NO_TEST_DATA = "no test_step or no test data"
 
 
 class SweepContent(Content):
@@ -185,7 +183,7 @@ class Sweep:
 
     def _lacks_test_data(self) -> bool:
         return any(
-            _NO_TEST_DATA in note for run in self._runs if run.evaluation for note in run.evaluation.notes
+            NO_TEST_DATA in note for run in self._runs if run.evaluation for note in run.evaluation.notes
         )
 
     def _test_command(self, best: str) -> str:

@@ -20,11 +20,11 @@ from pathlib import Path
 
 from ebmlab.accel.compiled import is_stale, source_digests
 from ebmlab.runs.libraries import versions_of
+from ebmlab.store.records import LIBRARY_SUFFIX
 
 Digests = dict[str, str]  # by file, as in `ebmlab/energies.py`
 
 _TEST_HOOKS = " (test hooks)"
-_LIBRARY = " (library)"
 # These modules only store and report, so no result depends on them.
 _BOOKKEEPING = {
     "ebmlab",
@@ -92,14 +92,16 @@ def digests(modules: Iterable[str], scoring: bool = False) -> Digests:
         if library := _C_LIBRARIES.get(name):
             found |= _c_digests(library, file.parent)
     for package in packages:
-        found |= {name + _LIBRARY: version for name, version in versions_of(package).items()}
+        found |= {name + LIBRARY_SUFFIX: version for name, version in versions_of(package).items()}
     return dict(sorted(found.items()))
 
 
 def libraries_in(found: Digests) -> dict[str, str]:
     """Return the version of each library among the digests."""
     return {
-        name.removesuffix(_LIBRARY): version for name, version in found.items() if name.endswith(_LIBRARY)
+        name.removesuffix(LIBRARY_SUFFIX): version
+        for name, version in found.items()
+        if name.endswith(LIBRARY_SUFFIX)
     }
 
 

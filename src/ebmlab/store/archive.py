@@ -15,12 +15,20 @@ from pydantic import ValidationError
 
 from ebmlab.errors import InputError
 from ebmlab.store.manifests import Cell, Manifest, RunReference
-from ebmlab.store.records import FORMAT, Evaluation, Provenance, Record, RunFolder, Stored, dotted
+from ebmlab.store.records import (
+    FORMAT,
+    LIBRARY_SUFFIX,
+    Evaluation,
+    Provenance,
+    Record,
+    RunFolder,
+    Stored,
+    dotted,
+)
 
 MAX_NESTING = 2  # Another machine's whole runs folder may be copied in, as in runs/laptop/runs.
-_FOLDERS_WITHOUT_RUNS = ("cache", "reports", "studies", "sweeps")
+_FOLDERS_WITHOUT_RUNS = ("cache", "reports", "studies", "sweeps", "wandb")
 _IN_SCORING = ", in scoring"  # This keeps the hashes of scoring apart from those of training.
-_LIBRARY = " (library)"  # Under such a name, a record's `code` has a version in place of a hash.
 _S = TypeVar("_S", bound=Stored)
 OTHER_VERSION_NOTE = (
     "Another version of this study differs in settings, data or code. Where it does, its runs are not "
@@ -308,7 +316,11 @@ def changed_code(ours: Mapping[str, str], theirs: Mapping[str, str]) -> list[str
 def library_versions(code: Mapping[str, str]) -> list[tuple[str, str]]:
     """Return the name and version of each library among a run's hashes, for training and for scoring."""
     entries = ((name.removesuffix(_IN_SCORING), version) for name, version in code.items())
-    return [(name.removesuffix(_LIBRARY), version) for name, version in entries if name.endswith(_LIBRARY)]
+    return [
+        (name.removesuffix(LIBRARY_SUFFIX), version)
+        for name, version in entries
+        if name.endswith(LIBRARY_SUFFIX)
+    ]
 
 
 def code_difference(first: Mapping[str, str], second: Mapping[str, str]) -> str:

@@ -13,6 +13,9 @@ from ebmlab.files.atomic import replacing, write_text
 from ebmlab.store import format1, format2
 
 FORMAT = 3
+LIBRARY_SUFFIX = " (library)"  # Under such a name, a record's `code` has a version in place of a hash.
+# The note of a user's module that can be scored only on validation data.
+NO_TEST_DATA = "The scores are on validation data, as there is no test_step or no test data."
 TRAINING_SHARE = 0.9  # what a run's progress file holds when only scoring is left
 COLLAPSED_VARIETY = 0.25  # An image model whose `sample_variety` is below this has collapsed.
 COLLAPSED = "its samples are nearly all alike"

@@ -1,6 +1,7 @@
 """The callbacks that every run has. They seed each step, keep the curves, and detect divergence."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,11 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from ebmlab.accel.deferred_checks import Checks, current, require_finite_weights, require_within
+from ebmlab.errors import DivergenceError
 from ebmlab.randomness import stream_seed
 from ebmlab.store.records import CurveRow, write_curves
+
+MAX_KEPT_LOSSES = 1000
 
 
 def step_of(trainer: Trainer) -> int:
@@ -75,6 +79,7 @@ class Divergence(Callback):
 
     def __init__(self) -> None:
         self.checks = Checks()
+        self._losses: deque[tuple[int, Tensor]] = deque(maxlen=MAX_KEPT_LOSSES)  # since the last logged step
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: object) -> None:
         step = self.checks.step = step_of(trainer)
@@ -87,8 +92,11 @@ class Divergence(Callback):
             self._read_deferred_checks()
         else:
             current.set(self.checks)
+        if logs:
+            self._losses.clear()
 
-    def on_before_backward(self, _: Trainer, __: LightningModule, loss: Tensor) -> None:
+    def on_before_backward(self, trainer: Trainer, _: LightningModule, loss: Tensor) -> None:
+        self._losses.append((step_of(trainer), loss.detach()))
         require_within(loss, "the loss is {}")
 
     def on_validation_start(self, *_: object) -> None:
@@ -97,10 +105,16 @@ class Divergence(Callback):
     def on_train_epoch_end(self, *_: object) -> None:
         self._read_deferred_checks()
 
-    def on_exception(self, _: Trainer, __: LightningModule, error: BaseException) -> None:
+    def on_exception(self, trainer: Trainer, _: LightningModule, error: BaseException) -> None:
         current.set(None)
-        if isinstance(error, Exception):  # The error may only be the result of an earlier divergence.
-            self.checks.read()
+        try:
+            if isinstance(error, Exception):  # The error may only be the result of an earlier divergence.
+                self.checks.read()
+        except DivergenceError as earlier:
+            self._log_last_losses(trainer, earlier)
+            raise
+        if isinstance(error, DivergenceError):
+            self._log_last_losses(trainer, error)
 
     def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, _: object) -> None:
         self.on_train_end(trainer, module)
@@ -109,6 +123,14 @@ class Divergence(Callback):
         self._read_deferred_checks()
         weights = getattr(module, "kept_parameters", module.parameters)()
         require_finite_weights(weight for weight in weights if not is_lazy(weight))
+
+    def _log_last_losses(self, trainer: Trainer, error: DivergenceError) -> None:
+        """Log the steps that led to the divergence, which the usual curves skip."""
+        end = step_of(trainer) if error.step is None else error.step
+        for step, loss in self._losses:
+            if step < end and loss.isfinite().all():
+                for logger in trainer.loggers:
+                    logger.log_metrics({"loss_before_divergence": loss.mean().item()}, step)
 
     def _read_deferred_checks(self) -> None:
         """Read the deferred checks, and defer no more in this step."""

@@ -8,7 +8,7 @@ from ebmlab.runs.user.data import has_test
 from ebmlab.runs.user.observing import Observer
 from ebmlab.runs.user.project import Project
 from ebmlab.scoring import Scores
-from ebmlab.store.records import Config
+from ebmlab.store.records import NO_TEST_DATA, Config
 from ebmlab.training.checkpoints import State
 
 
@@ -32,9 +32,7 @@ def score(project: Project, checkpoint: Path | None, model: State) -> Scores:
     if validating:
         scores.caveats.append("validation data")
         if not has_test(project.config):
-            scores.notes.append(
-                "The scores are on validation data, as there is no test_step or no test data."
-            )
+            scores.notes.append(NO_TEST_DATA)
     weights = scores.details["scored_weights"] = model.get("scored_weights", {"checkpoint": "last"})
     if "monitor" in weights:
         scores.notes.append(f"The scores are those of the best checkpoint by {weights['monitor']}.")
