@@ -165,10 +165,16 @@ class ExperimentRunner(Runner):
 
     def _inherited_rows(self) -> Hashes:
         """Open the run of `init_from`, and return the hashes of the rows that it was trained on."""
-        from ebmlab.runs.stored import start_of  # That module imports this one.
-
-        start = start_of(self.config)
-        return from_stored(start["trained_rows"]) if start else np.zeros(0, np.uint64)
+        if "init_from" not in self.config:
+            return np.zeros(0, np.uint64)
+        folder = RunFolder(Path(self.config["init_from"]))
+        record = folder.read()
+        if record is None or not folder.model.exists():
+            raise InputError(
+                f"init_from={folder.path} is gone, and only it can say which rows its weights were trained on"
+            )
+        earlier = ExperimentRunner(record.config | {"data_dir": self.config["data_dir"]})
+        return from_stored(earlier.read_model(folder, record)["trained_rows"])
 
     def load(self, folder: RunFolder, record: Record) -> Any:
         return score.load_model(self.config, folder, record, partial(self.training_data, record))
