@@ -55,7 +55,11 @@ def needs_pilot(config: Config) -> bool:
 def split_off_pilot(config: Config) -> tuple[Config, Config]:
     """Return the run's own config and its pilot's. The run has the pilot's β until its own is chosen."""
     own = {key: value for key, value in config.items() if key != PILOT_CONFIG} | {"beta": PILOT_BETA}
-    pilot = config.get(PILOT_CONFIG, own) | {"seed": PILOT_SEED, "gradient_ratio": None, "pilot": True}
+    pilot: Config = config.get(PILOT_CONFIG, own) | {
+        "seed": PILOT_SEED,
+        "gradient_ratio": None,
+        "pilot": True,
+    }
     if (pilot.get("experiment") or {}).get("placebo"):  # A placebo must get the β of the row that it repeats.
         pilot["experiment"] = pilot["experiment"] | {"placebo": False}
     if (pilot.get("evaluation") or {}).get("folds"):  # Cross-validation is slow, and reports no ratio.
