@@ -30,6 +30,7 @@ EXPERIMENTS = {
     # The second rate blows its copies up, which must cost neither the run nor its checkpoints.
     "multilabel": f"{TAGS} experiment.learning_rates=[0.01,1e30] beta=1e-6",
     "imitation": "experiment=imitation data=file data.path=walks.npz experiment.steps=3",
+    "regression": "experiment=regression beta=1e-6",
 }
 
 

@@ -6,7 +6,7 @@ import importlib
 import pytest
 
 MODULES = [
-    "estimators",
+    "estimators.multilabel",
     "fenchel_young.argmax",
     "fenchel_young.couplings",
     "fenchel_young.criteria",

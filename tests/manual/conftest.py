@@ -14,6 +14,11 @@ def _samples(tmp_path_factory):
     header = ",".join([*(f"x{i}" for i in range(8)), *"abcde"])
     np.savetxt(folder / "tags.csv", np.c_[x, x[:, :5] > 0], "%g", ",", header=header, comments="")
     np.savetxt(folder / "new_rows.csv", x[:10], "%g", ",", header=header[:23], comments="")
+    homes = [
+        f"{80 + 20 * size:.0f},{('Ayr', 'Ely')[i % 2]},{300 + 60 * size + 9 * noise:.0f}"
+        for i, (size, noise) in enumerate(x[:, :2])
+    ]
+    (folder / "homes.csv").write_text("\n".join(["size,town,price", *homes]))
     np.savetxt(folder / "points.csv", random.normal(size=(400, 2)), "%g", ",", header="x,y", comments="")
     np.savez(
         folder / "walks.npz",  # Hopper's sizes

@@ -4,6 +4,7 @@ Each data set is a small class of settings. Its `load(data_dir)` reads or genera
 and returns a container of arrays, such as `ImageSet` or `LabelledImages`.
 """
 
+from ebmlab.data.branching_curve import BranchingCurve
 from ebmlab.data.cifar import Cifar10, Cifar100
 from ebmlab.data.coupled_labels import CoupledLabels
 from ebmlab.data.door import DoorDemonstrations
@@ -15,10 +16,13 @@ from ebmlab.data.mulan import Mulan
 from ebmlab.data.multilabel_file import MultilabelFile
 from ebmlab.data.points_file import PointsFile
 from ebmlab.data.reacher import ScriptedReacher
+from ebmlab.data.regression_file import RegressionFile
 from ebmlab.data.synthetic_points import SyntheticPoints
+from ebmlab.data.uci_regression import UciRegression
 from ebmlab.files.tables.formats import read_multilabel
 
 __all__ = [
+    "BranchingCurve",
     "BundledDigits",
     "Cifar10",
     "Cifar100",
@@ -34,7 +38,9 @@ __all__ = [
     "Mulan",
     "MultilabelFile",
     "PointsFile",
+    "RegressionFile",
     "ScriptedReacher",
     "SyntheticPoints",
+    "UciRegression",
     "read_multilabel",
 ]

@@ -8,6 +8,7 @@ from ebmlab.experiments.imitation import Imitation
 from ebmlab.experiments.multilabel import Multilabel
 from ebmlab.experiments.plane import PlaneDensity
 from ebmlab.experiments.pretraining import TrunkPretraining
+from ebmlab.experiments.regression import Regression
 
 __all__ = [
     "Bounds",
@@ -17,5 +18,6 @@ __all__ = [
     "Imitation",
     "Multilabel",
     "PlaneDensity",
+    "Regression",
     "TrunkPretraining",
 ]

@@ -16,7 +16,8 @@ class Preprocessing(TypedDict, total=False):
         fill: For each column that the network gets, what replaces a missing value.
         shift: For each of those columns, what is subtracted.
         scale: For each of those columns, the divisor. It is infinite if no training row had a value.
-        labels: The names of a multilabel data set's labels.
+        labels: The names of a multilabel data set's labels, or that of a regression's target.
+        target_shift, target_scale: What standardises a regression's target.
         classes: The names of the classes of labelled images.
         pixel_ranges: For each dtype that the images had, the values of black and white.
         action_low, action_high: The bounds of a policy's actions, in the environment's units.
@@ -30,6 +31,8 @@ class Preprocessing(TypedDict, total=False):
     shift: list[float]
     scale: list[float]
     labels: list[str]
+    target_shift: float
+    target_scale: float
     classes: list[str]
     pixel_ranges: dict[str, list[float]]
     action_low: list[float]

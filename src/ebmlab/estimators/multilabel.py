@@ -21,8 +21,6 @@ from ebmlab.errors import InputError
 from ebmlab.learners import Grid, GridSearch
 from ebmlab.randomness import seeded
 
-__all__ = ["EnergyMultilabelClassifier"]
-
 PREDICTION_BATCH_SIZE = 256
 # By default, training lasts for whichever of these two is longer.
 MIN_STEPS = 300

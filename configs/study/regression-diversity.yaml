@@ -1,0 +1,31 @@
+title: Does the diversity regulariser help regression? The exact KL divergence on a 1-D task
+base: [experiment=regression, data=branching_curve, regulariser=spread]
+seeds: {smoke: 1, quick: 3, standard: 16, paper: 16}
+planned: {standard: 16, paper: 16}
+
+rows:
+  - {name: EBM, overrides: [beta=0]}
+  - {name: β = 1e-8, overrides: [beta=1e-8]}
+
+placebo: EBM
+
+columns:
+  - {name: KL divergence, metric: kl_divergence}
+  - {name: Coverage, metric: coverage_90}
+  - {name: Diversity ϑ, metric: diversity}
+  - {name: Gradient ratio, metric: gradient_ratio}
+
+# This claim is ours. We know of no published figure for it.
+claims:
+  - {row: β = 1e-8, baseline: EBM, column: KL divergence, by: 0, margin: 0.004}
+
+contrasts: {row: EBM, columns: [Diversity ϑ]}
+
+notes:
+  - >-
+    The task is the first of Gustafsson, Danelljan and Schön (2022), and each seed draws its own 2,000 points. The model
+    is our default ensemble, trained by its exact likelihood, and not their network or their noise-contrastive loss.
+  - >-
+    β, the margin and the 16 seeds were fixed beforehand, from two pilot runs on another seed. At β = 9e-9 the
+    regulariser had 0.6% of the loss's gradient, and at 9e-8 training diverged. The margin is a tenth of the pilot's KL
+    divergence.
