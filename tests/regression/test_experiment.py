@@ -126,3 +126,17 @@ def test_an_ngboost_run_loads_without_the_package(homes, plan, monkeypatch):
     assert -log_density.mean() == pytest.approx(metrics["nll"])
     with pytest.raises(MissingDataError, match=r"ebmlab\[ngboost\]"):
         plan("energy=ngboost", base=FILE)
+
+
+def test_a_model_is_kept_if_a_callback_stops_training_before_any_validation(plan, user_module):
+    user_module(
+        """
+        from pytorch_lightning import Callback
+
+        class Stop(Callback):
+            def on_train_batch_end(self, trainer, *_):
+                trainer.should_stop = True
+        """
+    )
+    run = plan("experiment.steps=150", "+callbacks.stop._target_=mine.Stop", base=["experiment=regression"])
+    assert execute(run).metrics["selected_step"] == 1

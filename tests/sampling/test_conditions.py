@@ -137,3 +137,7 @@ def test_a_buffers_noise_fills_each_columns_range():
     starts = ReplayBuffer((2,), restart_rate=1, bounds=BOUNDS).starts(2000, generator())
     for column, low, high in zip(starts.T, *BOUNDS, strict=True):
         assert stats.kstest(column, stats.uniform(low, high - low).cdf).pvalue > 0.01
+
+
+def test_a_buffers_noise_may_be_constant():
+    assert not ReplayBuffer((2,), bounds=(0, 0)).starts(5).any()

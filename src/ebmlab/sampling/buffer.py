@@ -70,7 +70,7 @@ class ReplayBuffer(nn.Module):
         if not 0 <= restart_rate <= 1:
             raise InputError(f"a replay buffer needs a restart_rate in [0, 1], not {restart_rate}")
         self.restart_rate = restart_rate
-        self.bounds = checked_bounds(bounds, finite=True)
+        self.bounds = checked_bounds(bounds, finite=True, may_meet=True)
         self.initial = min(initial, capacity)
         self.register_buffer("storage", torch.zeros(capacity, *shape))
         self.added = 0  # how many samples were ever stored, including the initial noise

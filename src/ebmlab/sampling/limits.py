@@ -14,8 +14,11 @@ Bounds = tuple[Limit, Limit]  # (low, high)
 Walls = tuple[Any, Any]
 
 
-def checked_bounds(bounds: Any, finite: bool = False) -> Bounds:
-    """Check (low, high), and return it with any array or list of limits as a tuple."""
+def checked_bounds(bounds: Any, finite: bool = False, may_meet: bool = False) -> Bounds:
+    """Check (low, high), and return it with any array or list of limits as a tuple.
+
+    With `may_meet`, low may equal high, as it may for noise that should be constant.
+    """
     rule = (
         f"bounds must be {'finite ' if finite else ''}(low, high) with low < high, where each is a number "
         f"or has one for each column, not {bounds}"
@@ -25,7 +28,8 @@ def checked_bounds(bounds: Any, finite: bool = False) -> Bounds:
         width = high - low
     except (TypeError, ValueError):
         raise InputError(rule) from None
-    if width.ndim > 1 or not (width > 0).all() or (finite and not np.isfinite(width).all()):
+    is_ordered = width >= 0 if may_meet else width > 0
+    if width.ndim > 1 or not is_ordered.all() or (finite and not np.isfinite(width).all()):
         raise InputError(rule)
     if width.ndim == 0:
         return bounds
