@@ -50,6 +50,7 @@ reproduce-table1-scale plan-table1-scale: .venv/.extra-hub
 
 results: .venv/.installed
 	@$(BIN)/python -m scripts.publish $(ARGS)
+	@$(BIN)/python -m scripts.spreads
 
 test test-slow test-manual: .venv/.extra-dev .venv/.extra-control .venv/.extra-dashboard .venv/.extra-hub .venv/.extra-tune
 

@@ -153,7 +153,11 @@ def _commands() -> Iterator[tuple[str, list[str]]]:
     for name, parser in parsers()[1].items():
         yield f"command {name}", [flag for action in parser._actions for flag in action.option_strings]
     makefile = (ROOT / "Makefile").read_text("utf-8")
-    yield "make", re.findall(r"(?m)^([a-z][\w-]*):", makefile) + re.findall(r"(?m)^(\w+) \?=", makefile)
+    rules = re.findall(r"(?m)^([a-z][\w -]*):", makefile)
+    yield (
+        "make",
+        [target for rule in rules for target in rule.split()] + re.findall(r"(?m)^(\w+) \?=", makefile),
+    )
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from ebmlab import cli
 from ebmlab.errors import MissingDataError
 from ebmlab.launch.hydra_launcher import HydraLauncher
 from ebmlab.runs.config import search_path
+from ebmlab.store.manifests import Manifest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "results/README.md"]
@@ -47,7 +48,7 @@ def at_smoke(line, runs):
         line = subprocess.check_output(asked, cwd=ROOT, text=True, env={"PATH": os.environ["PATH"]})
     words = shlex.split(line.partition("ebmlab ")[2])
     words = [runs if "*" in word else word.replace("RUN", runs) for word in words if word != "device=cuda"]
-    if words[0] not in ("train", "reproduce", "fetch"):
+    if words[0] not in ("train", "reproduce", "fetch", "plan"):
         return words
     words = [word for word in words if not word.startswith("budget=")] + ["budget=smoke"]
     if slurm := [word for word in words if "submitit" in word or word.startswith("hydra.launcher.")]:
@@ -116,5 +117,8 @@ def test_the_command_works(line, command, own_files, skip_without_data, runs_dir
     if words[0] == "reproduce":
         with Path(f"runs/reports/{words[1]}.csv").open(encoding="utf-8") as file:
             cells = list(csv.DictReader(file))
-        assert sum(cell["n"] != "0" for cell in cells) > len(cells) / 2 or not DATA
+        # Without real data, the columns that need it have no runs. Most of the others must have a result.
+        manifest = Manifest.read(Path(f"runs/studies/{words[1]}-smoke.json"))
+        expected = len(cells) if DATA else sum(bool(cell.runs) for cell in manifest.cells)
+        assert sum(cell["n"] != "0" for cell in cells) > expected / 2
     passed.append(words)

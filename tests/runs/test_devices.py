@@ -11,13 +11,14 @@ import numpy as np
 import pytest
 import torch
 
+from ebmlab.accel import gpus, nvidia_driver
+from ebmlab.accel.cards import GIB
+from ebmlab.accel.tf32 import restoring_tf32
 from ebmlab.errors import InputError
 from ebmlab.randomness import seed_globals
-from ebmlab.runs import devices, gpus, nvidia_driver
-from ebmlab.runs.cards import GIB
+from ebmlab.runs import devices
 from ebmlab.runs.devices import computing, device_of, isolated_randomness, passed_on_mps
 from ebmlab.runs.execute import execute
-from ebmlab.runs.tf32 import restoring_tf32
 
 NO_KERNELS = "CUDA error: no kernel image is available for execution on the device\nSearch for more."
 OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 12040)."

@@ -34,7 +34,7 @@ from ebmlab.store.reservations import reserved_folders
 MOCK_TORCH = """
 from unittest.mock import Mock
 
-from ebmlab.runs import nvidia_driver
+from ebmlab.accel import nvidia_driver
 
 CARDS = {cards}
 __version__ = "2.14.1"

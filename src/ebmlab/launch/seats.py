@@ -4,16 +4,16 @@ import os
 import warnings
 from dataclasses import dataclass
 
-from ebmlab.errors import InputError
-from ebmlab.launch.workers import Workers
-from ebmlab.runs.cards import (
+from ebmlab.accel.cards import (
     MAX_RUNS_ON_A_CARD,
     Card,
     describe_obstacles,
     falling_back_to_cpu,
     no_cuda_device,
 )
-from ebmlab.runs.nvidia_driver import has_gpu_driver
+from ebmlab.accel.nvidia_driver import has_gpu_driver
+from ebmlab.errors import InputError
+from ebmlab.launch.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def seating_for(device: str) -> Seating:
 
 
 def _try_all_cards() -> list[Card]:
-    from ebmlab.runs.gpus import try_all_cards  # It imports torch.
+    from ebmlab.accel.gpus import try_all_cards  # It imports torch.
 
     return try_all_cards()
 

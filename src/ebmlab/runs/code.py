@@ -25,13 +25,16 @@ from ebmlab.store.records import LIBRARY_SUFFIX
 Digests = dict[str, str]  # by file, as in `ebmlab/energies.py`
 
 _TEST_HOOKS = " (test hooks)"
-# These modules only store and report, so no result depends on them.
+# These modules only store, report or find a device, so no result depends on them.
 _BOOKKEEPING = {
     "ebmlab",
+    "ebmlab.accel.cards",
+    "ebmlab.accel.gpus",
     "ebmlab.errors",
     "ebmlab.files.atomic",
     "ebmlab.files.download",
     "ebmlab.files.network",
+    "ebmlab.runs",
     "ebmlab.runs.code",
     "ebmlab.store.format1",
     "ebmlab.store.records",

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from ebmlab.accel import cards, gpus
+from ebmlab.accel.tf32 import allow_tf32, restoring_tf32
 from ebmlab.errors import InputError
-from ebmlab.runs import cards, gpus
-from ebmlab.runs.tf32 import allow_tf32, restoring_tf32
 from ebmlab.store.records import Config
 
 _FULL_PRECISIONS = ("32", "32-true", "64", "64-true")

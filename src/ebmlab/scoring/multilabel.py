@@ -112,7 +112,9 @@ class MultilabelScoring(Scoring[Multilabel, MultilabelData]):
         notes = [f"A seed's score is the mean of its own {folds}-fold cross-validation over all rows."]
         if any(has_f1) and not all(has_f1):
             for name in ("micro_f1", "macro_f1"):
-                by_fold[name] = list(compress(by_fold[name], has_f1))
+                # The mean stands in for those folds, so that the others keep their places for pairing.
+                mean = fmean(compress(by_fold[name], has_f1))
+                by_fold[name] = np.where(has_f1, by_fold[name], mean).tolist()
             notes.append(
                 "A fold in which no label is on or predicted has no F1, and is left out of its mean."
             )

@@ -96,7 +96,7 @@ def _time_experiment(run: Run, scratch: Path, is_cold: bool) -> Cost:
     config = run.config
     dataset = runner_for(config).load_data()
     module = make_experiment(config, dataset).to(device_of(config))
-    module.datamodule(dataset, {})
+    module.datamodule(module.splits(dataset), {})
 
     first = trial = _trial(run, _shortened(config, module, TIMED_STEPS), stopwatch.Stopwatch, scratch)
     if _can_repeat(first):

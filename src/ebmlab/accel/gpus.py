@@ -12,9 +12,9 @@ from importlib.metadata import version
 
 import torch
 
-from ebmlab.runs import nvidia_driver
-from ebmlab.runs.cards import Card
-from ebmlab.runs.nvidia_driver import Version
+from ebmlab.accel import nvidia_driver
+from ebmlab.accel.cards import Card
+from ebmlab.accel.nvidia_driver import Version
 
 
 @dataclass(frozen=True)
