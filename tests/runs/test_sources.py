@@ -36,7 +36,9 @@ SOURCES = {
         data/mulan data/multilabel data/multilabel_tables data/scaling
         files/tables/arff files/tables/names files/tables/table files/text
     """,
-    "imitation": f"{GRID} experiments/imitation control data/door data/episodes data/recorded_episodes files/npz",
+    "imitation": f"""
+        {GRID} experiments/imitation control data/door data/episodes data/recorded_episodes files/npz
+    """,
     "continual": f"{CIFAR} accel/gradient_norms accel/graphs diversity experiments/continual",
     "pretraining": f"{CIFAR} experiments/pretraining",
 }

@@ -61,7 +61,7 @@ claims: [{row: Ours, baseline: "[b]EBM", column: Likelihood, by: 0.001}]
 
 @pytest.fixture
 def work(monkeypatch):
-    """Replace the clock by one that counts the outputs of layers, and keep every trial at its shortest."""
+    """Replace the clock by one that counts the outputs of layers, and keep every rehearsal at its shortest."""
     counter = SimpleNamespace(seconds=0.0)
 
     def count(layer, _, output):
@@ -148,7 +148,9 @@ def test_a_few_steps_give_the_work_of_a_users_module(settings, plan, user_module
     assert spent < truth
 
 
-def test_a_trial_writes_nothing_where_a_users_logger_or_checkpoint_points(command, user_module, workspace):
+def test_a_rehearsal_writes_nothing_where_a_users_logger_or_checkpoint_points(
+    command, user_module, workspace
+):
     user_module(SOURCE)
     saver = "+callbacks.saver={_target_:pytorch_lightning.callbacks.ModelCheckpoint,dirpath:kept}"
     result = command("plan -m", *OWN, "trainer.max_epochs=1 logger=tensorboard logger.save_dir=logs", saver)
@@ -157,12 +159,12 @@ def test_a_trial_writes_nothing_where_a_users_logger_or_checkpoint_points(comman
     assert {path.name for path in workspace.iterdir()} <= {"mine.py", "__pycache__"}
 
 
-def test_a_trial_that_takes_too_long_is_stopped_and_said_to_be(plan, hook, workspace, monkeypatch):
+def test_a_rehearsal_that_takes_too_long_is_stopped_and_said_to_be(plan, hook, workspace, monkeypatch):
     run = plan(hook.option, "experiment.steps=1000", base=("experiment=toy",))
     hook.actions[5] = lambda: signal.raise_signal(signal.SIGALRM)
     cost = time_run(run, workspace)
     assert hook.steps == [0, 1, 2, 3, 4, 5]
-    assert cost.caveats == ("its time may be far off, as its trial was stopped after 60 s",)
+    assert cost.caveats == ("its time may be far off, as its rehearsal was stopped after 60 s",)
     assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
 
 

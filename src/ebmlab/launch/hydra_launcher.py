@@ -94,4 +94,4 @@ def attempt(run: Run) -> str:
             warnings.filterwarnings("ignore", "ebmlab was installed without")  # The check has said so.
             return outcome(run, execute(run))
     except Exception as error:
-        return f"failed: {run.name}: {type(error).__name__}: {error}"
+        return f"failed: {run.title}: {type(error).__name__}: {error}"

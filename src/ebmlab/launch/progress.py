@@ -79,7 +79,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Timing:
+class RunTiming:
     """Holds what has been seen of one run, which starts up, trains at some pace, and is then scored.
 
     A "share" is the number in the run's progress file. It rises from 0 to `TRAINING_SHARE` during training.
@@ -89,7 +89,7 @@ class _Timing:
     kind: str  # Runs of one kind take equally long.
     scorer: str  # Runs with one scorer take about equally long to score.
     resumed: bool
-    after: list["_Timing"]  # the runs that it waits for
+    after: list["RunTiming"]  # the runs that it waits for
     start: float = math.inf
     end: float = math.inf
     shares: list[float] = field(default_factory=list)
@@ -114,7 +114,7 @@ class _Timing:
         measured = span >= MEASURING_SECONDS or (span and self.end < math.inf)
         return span / (self.shares[-1] - self.shares[0]) if measured else 0.0
 
-    def fitted(self, like: "_Timing | None" = None) -> float:
+    def fitted(self, like: "RunTiming | None" = None) -> float:
         """Predict when training ends. A finished run that is `like` it shows how the pace will change."""
         if like is None:
             return self.times[-1] + (TRAINING_SHARE - self.shares[-1]) * self.pace()
@@ -144,8 +144,8 @@ class Pace:
     ) -> None:
         self._clock = clock
         self._workers = jobs or 1
-        self._timings: dict[object, _Timing] = {}
-        latest: dict[RunFolder, _Timing] = {}
+        self.timings: dict[object, RunTiming] = {}
+        latest: dict[RunFolder, RunTiming] = {}
         for run in runs:
             trained = run.folder in latest or run.folder.model.exists()
             # β's value costs nothing, but at 0 the regulariser may be left out.
@@ -154,18 +154,18 @@ class Pace:
             scorer = repr([run.config.get(key) for key in ("data", "evaluation")])
             after = [latest[other.folder] for other in (run, *run.needs.values()) if other.folder in latest]
             resumed = not trained and run.folder.checkpoints.exists()
-            timing = _Timing(run, kind, scorer, resumed, after)
-            self._timings[run.key] = latest[run.folder] = timing
+            timing = RunTiming(run, kind, scorer, resumed, after)
+            self.timings[run.key] = latest[run.folder] = timing
 
     def end(self, run: Run) -> None:
         """Record that the run has ended."""
-        timing = self._timings[run.key]
+        timing = self.timings[run.key]
         timing.end = self._clock()
         timing.start = min(timing.start, timing.end)
 
     def poll(self) -> float:
         """Read the progress files, and return how many runs' worth is done."""
-        timings = self._timings.values()
+        timings = self.timings.values()
         now = self._clock()
         for timing in timings:
             if timing.end > now and all(other.end <= now for other in timing.after):
@@ -178,7 +178,7 @@ class Pace:
 
     def estimate(self) -> Estimate | None:
         """Return the time left, or None until some run has been timed."""
-        timings = self._timings.values()
+        timings = self.timings.values()
         now = self._clock()
         ended = sorted((t for t in timings if t.end <= now), key=lambda t: t.end)
         running = [t for t in timings if t.start <= now < t.end]
@@ -188,7 +188,7 @@ class Pace:
         if not costs:
             return None
         average = fmean(costs.values())
-        handover = self._handover(ended)
+        handover = self.handover(ended)
         # A run whose pace is not known takes as long as its kind, or a tenth longer than it has so far.
         for t in running:
             ends.setdefault(t, max(t.start + costs.get(t.kind, average), now + (now - t.start) / 10))
@@ -203,17 +203,17 @@ class Pace:
         unmeasured = sum(t.kind not in costs for t in ends)
         return Estimate(max(ends.values(), default=now) - now, unmeasured, scoring_unmeasured)
 
-    def _handover(self, ended: Sequence[_Timing]) -> float:
+    def handover(self, ended: Sequence[RunTiming]) -> float:
         """Return the mean wait between a worker's runs, which a queue or a new process's imports cause."""
-        begun = sorted((t for t in self._timings.values() if t.start < math.inf), key=lambda t: t.start)
+        begun = sorted((t for t in self.timings.values() if t.start < math.inf), key=lambda t: t.start)
         pairs = zip(begun[self._workers :], ended, strict=False)
         gaps = [t.start - max(min(t.start, other.end) for other in (before, *t.after)) for t, before in pairs]
         return fmean(gaps) if gaps else 0.0
 
 
 def _projected_ends(
-    running: Sequence[_Timing], ended: Sequence[_Timing], now: float
-) -> tuple[dict[_Timing, float], bool]:
+    running: Sequence[RunTiming], ended: Sequence[RunTiming], now: float
+) -> tuple[dict[RunTiming, float], bool]:
     """Predict the end of each running run whose pace is known, and say if any one's scoring is untimed."""
     # A run that ended well before its last step has diverged or failed, and was never scored.
     scored = [t for t in ended if t.pace() and t.end > t.fitted() - MEASURING_SECONDS]

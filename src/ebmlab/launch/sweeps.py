@@ -25,6 +25,7 @@ from ebmlab.runs.config import OptunaSweeper, compose, explained, key_of, parse,
 from ebmlab.runs.precedence import command_line_notes, with_sweeper_params
 from ebmlab.runs.quoting import as_typed, how_to_quote
 from ebmlab.runs.run import Run, with_prerequisites
+from ebmlab.store.names import sweep_group_names
 from ebmlab.store.records import Config
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def train(overrides: Sequence[str], multirun: bool, config_dir: str | None) -> i
         quoted = as_typed(overrides, launcher.config)
         notes = command_line_notes(quoted)
         search = _search_request(quoted, launcher.config, multirun, config_dir)
-        jobs = [] if search else _job_overrides(quoted, launcher, multirun)
+        jobs = [] if search else job_overrides(quoted, launcher, multirun)
         configs = [run_config(compose(job)) for job in jobs]
     if search:
         from ebmlab.studies.tuning import tune
@@ -56,7 +57,7 @@ def train(overrides: Sequence[str], multirun: bool, config_dir: str | None) -> i
         if train_pilots(runs, engine, console):
             runs = engine.call(check_jobs, configs, config_dir, engine.elsewhere)
         if multirun:
-            runs = [replace(run, label=label) for run, label in zip(runs, _labels(jobs), strict=True)]
+            runs = [replace(run, label=label) for run, label in zip(runs, job_labels(jobs), strict=True)]
         require_beta(runs)
         for line in (*notes, *describe_choices(runs)):
             console.print(line)
@@ -84,12 +85,10 @@ def first_job(overrides: Sequence[str], multirun: bool) -> list[str]:
 
 def job_configs(overrides: Sequence[str], launcher: HydraLauncher, multirun: bool) -> list[Config]:
     """Compose the config of each job. Call it within `search_path`."""
-    return [run_config(compose(job)) for job in _job_overrides(overrides, launcher, multirun)]
+    return [run_config(compose(job)) for job in job_overrides(overrides, launcher, multirun)]
 
 
-def _job_overrides(
-    overrides: Sequence[str], launcher: HydraLauncher, multirun: bool
-) -> list[tuple[str, ...]]:
+def job_overrides(overrides: Sequence[str], launcher: HydraLauncher, multirun: bool) -> list[tuple[str, ...]]:
     """Return the overrides of each job, with any sweeps from `hydra.sweeper.params`."""
     if not multirun and launcher.kind != "BasicLauncher":
         raise InputError("Hydra uses a launcher only for a sweep: add -m")
@@ -107,10 +106,13 @@ def check_jobs(configs: Sequence[Config], config_dir: str | None, elsewhere: boo
 
     checker = Checker(elsewhere)
     with search_path(config_dir):
-        return [checker.check(config) for config in configs]
+        runs = [checker.check(config) for config in configs]
+    # Only the whole sweep shows that a setting such as `fold${seed}.csv` follows the seed.
+    groups = sweep_group_names([(run.config, run.data_name) for run in runs])
+    return [replace(run, group=group) for run, group in zip(runs, groups, strict=True)]
 
 
-def _labels(jobs: Sequence[tuple[str, ...]]) -> list[str]:
+def job_labels(jobs: Sequence[tuple[str, ...]]) -> list[str]:
     """Name each job by the overrides, other than the seed, that not all jobs share."""
     shared = set(jobs[0]).intersection(*jobs)
     return [

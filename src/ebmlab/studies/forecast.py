@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from ebmlab.launch.progress import Pace, _Timing
+from ebmlab.launch.progress import Pace, RunTiming
 from ebmlab.runs.run import Run
 from ebmlab.store.archive import Archive, changed_code, result_settings
 from ebmlab.store.records import Config, Provenance, read_rows
@@ -31,7 +31,7 @@ class Cost:
     steps: int = 0
     once: float = 0.0  # what only a process's first run pays, such as imports and filling a cache
     caveats: tuple[str, ...] = ()
-    finished_runs: int = 0  # how many runs' own times it comes from, or 0 if it comes from a trial
+    finished_runs: int = 0  # how many runs' own times it comes from, or 0 if it comes from a rehearsal
 
     @property
     def total(self) -> float:
@@ -117,12 +117,12 @@ class _KnownPace(Pace):
 
     def __init__(self, runs: Sequence[Run], seconds: Mapping[object, float], jobs: int) -> None:
         super().__init__(runs, jobs, clock=lambda: 0.0)
-        for key, timing in list(self._timings.items()):
+        for key, timing in list(self.timings.items()):
             timing.kind = repr(key)
-            like = _Timing(timing.run, timing.kind, timing.scorer, False, [], start=-seconds[key], end=0.0)
-            self._timings["earlier", key] = like
+            like = RunTiming(timing.run, timing.kind, timing.scorer, False, [], start=-seconds[key], end=0.0)
+            self.timings["earlier", key] = like
 
-    def _handover(self, ended: Sequence[_Timing]) -> float:
+    def handover(self, ended: Sequence[RunTiming]) -> float:
         return 0.0
 
 

@@ -1,6 +1,6 @@
-"""How long scoring an image model takes. It can take longer than training, so a trial scores next to nothing.
+"""How long scoring an image model takes. That can exceed training, so a rehearsal scores very little.
 
-What the trial leaves out is counted here from the settings, and each kind of work is timed on one batch.
+What the rehearsal leaves out is counted here from the settings, and each kind of work is timed on one batch.
 """
 
 import statistics

@@ -20,7 +20,7 @@ from hydra.types import RunMode
 from ebmlab.errors import InputError
 from ebmlab.launch.engines import Engine, started
 from ebmlab.launch.hydra_launcher import HydraLauncher
-from ebmlab.launch.sweeps import _job_overrides, _labels, check_jobs, first_job, job_configs
+from ebmlab.launch.sweeps import check_jobs, first_job, job_configs, job_labels, job_overrides
 from ebmlab.reports.console import make_console
 from ebmlab.runs.calibration import awaited_pilots
 from ebmlab.runs.config import search_path
@@ -33,6 +33,7 @@ from ebmlab.studies.comparisons import Comparison, study_comparisons, sweep_comp
 from ebmlab.studies.definition import load_study
 from ebmlab.studies.expansion import expand
 from ebmlab.studies.forecast import Cost, State, kind_of, recorded_costs, states_of, steps_done, wall_seconds
+from ebmlab.studies.reproduce import study_launcher
 
 # A report cannot be timed before it has results, so these are typical values.
 REPORT_SECONDS = 2.0
@@ -83,13 +84,12 @@ def plan_study(
     """Plan what `ebmlab reproduce` would do. `began` is when the command started, by `time.monotonic`."""
     with search_path(config_dir):
         request = load_study(name, overrides)
-        study = request.study
-        cells = [request.cell_overrides(row, column) for row in study.rows for column in study.columns]
-        launcher = HydraLauncher(["hydra/launcher=joblib", *cells[0], *request.overrides, *request.launching])
+        launcher, run_count = study_launcher(request)
+    study = request.study
     words = ["ebmlab", "reproduce", name, *overrides, *_config_dir_words(config_dir)]
     config = request.first_config
 
-    with _planning(launcher, config["device"], len(set(cells)) * request.seeds, jobs) as planner:
+    with _planning(launcher, config["device"], run_count, jobs) as planner:
         engine = planner.engine
 
         def check() -> tuple[Manifest, list[Run]]:
@@ -128,7 +128,7 @@ def plan_sweep(overrides: Sequence[str], config_dir: str | None, began: float) -
                 "hydra/sweeper=basic, and multiply by the trials"
             )
         quoted = as_typed(overrides, launcher.config)
-        labels = _labels(_job_overrides(quoted, launcher, multirun=True))
+        labels = job_labels(job_overrides(quoted, launcher, multirun=True))
         configs = job_configs(quoted, launcher, multirun=True)
 
     with _planning(launcher, str(configs[0]["device"]), len(configs), None) as planner:
@@ -211,11 +211,11 @@ class _Planner:
     def _costs(
         self, pending: Sequence[Run], states: Mapping[object, State], archive: Archive
     ) -> dict[str, Cost]:
-        """Return the cost of each kind of run, from finished runs if possible, and else from a trial."""
+        """Return the cost of each kind of run, from finished runs if possible, and else from a rehearsal."""
         if not pending:
             return {}
         kinds: dict[str, list[Run]] = defaultdict(list)
-        # A trial with a large β might diverge, so the smallest stands for its kind.
+        # A rehearsal with a large β might diverge, so the smallest stands for its kind.
         for run in sorted(pending, key=lambda run: abs(run.config["beta"])):
             kinds[kind_of(run.config)].append(run)
         recorded = recorded_costs(pending, archive, self.engine.call(_this_machine, pending[0]))
@@ -234,8 +234,8 @@ class _Planner:
         )
         # Runs slow each other down, so further seeds keep as many workers busy as the real command will.
         in_turn = [run for turn in zip_longest(*untimed) for run in turn if run]
-        trials = in_turn[: max(len(untimed), self.jobs)]
-        for run, cost in zip(trials, self._timed(trials), strict=True):
+        rehearsals = in_turn[: max(len(untimed), self.jobs)]
+        for run, cost in zip(rehearsals, self._timed(rehearsals), strict=True):
             costs.setdefault(kind_of(run.config), cost)
         return costs
 
@@ -263,7 +263,8 @@ def _planning(launcher: HydraLauncher, device: str, runs: int, jobs: int | None)
             yield _Planner(engine, Path(scratch))
         except BrokenProcessPool:
             raise InputError(
-                "a worker was killed or crashed in a trial, possibly out of memory. Try fewer runs at a time"
+                "a worker was killed or crashed in a rehearsal, possibly out of memory. "
+                "Try fewer runs at a time"
             ) from None
 
 

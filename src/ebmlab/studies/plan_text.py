@@ -101,8 +101,8 @@ def _basis(forecast: Forecast) -> str:
     """Say where the times come from."""
     costs = forecast.costs.values()
     sources = []
-    if trials := sum(not cost.finished_runs for cost in costs):
-        sources.append(f"a few timed steps of {_count(trials, 'kind')} of run")
+    if rehearsals := sum(not cost.finished_runs for cost in costs):
+        sources.append(f"a few timed steps of {_count(rehearsals, 'kind')} of run")
     if finished := sum(cost.finished_runs for cost in costs):
         sources.append(f"the times of {_count(finished, 'finished run')} on this machine")
     return f"That is from {', and '.join(sources)}."

@@ -29,9 +29,7 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
     """
     with search_path(config_dir):
         request = load_study(name, overrides)
-        study = request.study
-        cells = [request.cell_overrides(row, column) for row in study.rows for column in study.columns]
-        launcher = HydraLauncher(["hydra/launcher=joblib", *cells[0], *request.overrides, *request.launching])
+        launcher, run_count = study_launcher(request)
     words = ["ebmlab", "reproduce", name, *overrides]
     if config_dir:
         words += ["-cd", config_dir]
@@ -40,7 +38,7 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
     runs_dir = Path(config["runs_dir"]).expanduser()
     console = make_console(stderr=True)
 
-    with started(launcher, config["device"], len(set(cells)) * request.seeds, jobs) as engine:
+    with started(launcher, config["device"], run_count, jobs) as engine:
         where = engine.devices(config)
         console.print(f"{name}, budget={request.budget}, on {where}: checking the settings and the data")
         tried: set[tuple[Path, str]] = set()
@@ -61,6 +59,14 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
     report(manifest, runs_dir)
     log_study(manifest, runs_dir, config["logger"])
     return 0 if all(run.is_done() for run in runs) else EXIT_FAILED
+
+
+def study_launcher(request: StudyRequest) -> tuple[HydraLauncher, int]:
+    """Return the study's launcher, and how many runs it begins with. Call it within `search_path`."""
+    study = request.study
+    cells = [request.cell_overrides(row, column) for row in study.rows for column in study.columns]
+    launcher = HydraLauncher(["hydra/launcher=joblib", *cells[0], *request.overrides, *request.launching])
+    return launcher, len(set(cells)) * request.seeds
 
 
 def _expand_after_pilots(

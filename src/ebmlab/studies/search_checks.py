@@ -5,14 +5,13 @@ The two `check_` functions import torch, so a command has a worker call them.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from ebmlab.errors import InputError
 from ebmlab.reports.directions import Better, direction_from_name
 from ebmlab.runs.calibration import run_config
 from ebmlab.runs.config import OptunaSweeper, compose, plain, search_path
 from ebmlab.runs.run import Run
-from ebmlab.store.records import Config, Metric, RunFolder, dotted
+from ebmlab.store.records import Config, Metric, dotted
 from ebmlab.studies.search_request import NEVER_TEST, SPLIT_KEYS, SearchRequest
 from ebmlab.studies.search_space import Settings, extremes
 
@@ -62,7 +61,6 @@ def check_search(request: SearchRequest, elsewhere: bool) -> CheckedSearch:
                 if "valid integer" in str(error):
                     message += ". For whole numbers, use int(interval(1,9))"
                 raise InputError(message) from None
-    _require_unseen_validation_data(probes[0], split_key)
     if len({run.key for run in probes}) < len(probes):
         raise InputError("a swept setting has no effect on the result: some of its values give the same run")
     to_test = [f"++{key}=test" for key in SPLIT_KEYS if dotted(first).get(key) == "validation"]
@@ -114,21 +112,6 @@ def shared_inputs(run: Run) -> Iterator[tuple[tuple[str, str], str]]:
 
 def _validation_config(request: SearchRequest, job: Sequence[str], split_key: str) -> Config:
     return run_config(compose([*request.fixed, *job, f"++{split_key}=validation"]))
-
-
-def _require_unseen_validation_data(run: Run, split_key: str) -> None:
-    """Refuse an `init_from` that was trained on the rows which this search holds out."""
-    if split_key != "experiment.split" or "init_from" not in run.config:
-        return
-    start = RunFolder(Path(run.config["init_from"])).read()
-    if (
-        start
-        and start.data["digest"] == run.data_digest
-        and dotted(start.config).get(split_key) != "validation"
-    ):
-        raise InputError(
-            f"init_from has trained on the validation data: train it with {split_key}=validation"
-        )
 
 
 def _metric(sweeper: OptunaSweeper, probes: Sequence[Run]) -> str:

@@ -1,4 +1,4 @@
-"""The callback that times the steps of a trial run, and that cuts a user's module short."""
+"""The callback that times the steps of a rehearsal, and that cuts a user's module short."""
 
 import math
 import time
@@ -14,7 +14,7 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch.utils.data import DataLoader
 
-TIMED_SECONDS = 1.5  # A trial's steps should take this long, and be at least this many.
+TIMED_SECONDS = 1.5  # A rehearsal's steps should take this long, and be at least this many.
 TIMED_STEPS = 12
 TIMED_BATCHES = 10  # of each validation or test loader of a user's module
 
@@ -23,7 +23,7 @@ clock = time.perf_counter
 
 @dataclass
 class Laps:
-    """What the stopwatch saw of one trial run, in seconds."""
+    """What the stopwatch saw of one rehearsal, in seconds."""
 
     started: float
     ended: float = math.inf
@@ -69,7 +69,7 @@ class Stopwatch(Callback):
         self._validation_started = 0.0
 
     def setup(self, trainer: Trainer, *_: object, **__: object) -> None:
-        for saver in trainer.checkpoint_callbacks:  # A trial must write nowhere but in its own folder.
+        for saver in trainer.checkpoint_callbacks:  # A rehearsal must write nowhere but in its own folder.
             saver.dirpath = str(Path(trainer.default_root_dir, "saved"))  # type: ignore[attr-defined]
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: object) -> None:

@@ -38,8 +38,8 @@ from ebmlab.studies.forecast import Cost
 from ebmlab.studies.image_timing import LEAST_EVALUATION, ImageScoringTime
 from ebmlab.studies.stopwatch import TIMED_SECONDS, TIMED_STEPS, Laps
 
-MAX_TRIAL_SECONDS = 60
-REPEATED_BELOW_SECONDS = 10  # A longer trial is not worth repeating for a better measurement.
+MAX_REHEARSAL_SECONDS = 60
+REPEATED_BELOW_SECONDS = 10  # A longer rehearsal is not worth repeating for a better measurement.
 STEP_SETTINGS = ("steps", "aware_steps", "agnostic_steps")
 NEIGHBOURS = 5  # A step's usual time is the median of this many.
 ONE_OFF_FACTOR = 3  # A step that takes this many times the usual did something that most steps do not.
@@ -48,10 +48,10 @@ _has_made_a_run = threading.Event()  # A process's first run is slower, as it im
 
 
 class _OutOfTimeError(Exception):
-    """Ends a trial that takes too long."""
+    """Ends a rehearsal that takes too long."""
 
 
-class _Trial(NamedTuple):
+class _Rehearsal(NamedTuple):
     laps: Laps
     problem: str  # why it did not finish, if it did not
 
@@ -69,13 +69,13 @@ def time_run(run: Run, scratch: Path) -> Cost:
 
 
 def _time_users_module(run: Run, scratch: Path, is_cold: bool) -> Cost:
-    first = trial = _trial(run, run.config, stopwatch.ShorteningStopwatch, scratch)
+    first = rehearsal = _rehearsal(run, run.config, stopwatch.ShorteningStopwatch, scratch)
     if is_cold and _can_repeat(first):
-        trial = _trial(run, run.config, stopwatch.ShorteningStopwatch, scratch)
-    laps = trial.laps
+        rehearsal = _rehearsal(run, run.config, stopwatch.ShorteningStopwatch, scratch)
+    laps = rehearsal.laps
     steps = max(int(laps.planned_steps), len(laps.steps))
-    if trial.problem:
-        return _unfinished_cost(trial, steps)
+    if rehearsal.problem:
+        return _unfinished_cost(rehearsal, steps)
     # The mean counts what happens between epochs, which recurs. The first two steps warm up.
     later = laps.steps[2:] or laps.steps or [0.0]
     training = sum(laps.steps) + (steps - len(laps.steps)) * statistics.fmean(later)
@@ -98,17 +98,17 @@ def _time_experiment(run: Run, scratch: Path, is_cold: bool) -> Cost:
     module = make_experiment(config, dataset).to(device_of(config))
     module.datamodule(module.splits(dataset), {})
 
-    first = trial = _trial(run, _shortened(config, module, TIMED_STEPS), stopwatch.Stopwatch, scratch)
+    first = rehearsal = _rehearsal(run, _shortened(config, module, TIMED_STEPS), stopwatch.Stopwatch, scratch)
     if _can_repeat(first):
         seconds = sum(_usual_times(first.laps.steps))
         wants_more = seconds < TIMED_SECONDS / 2 and len(first.laps.steps) < module.total_steps
         if wants_more or is_cold:
             steps = round(TIMED_STEPS * TIMED_SECONDS / seconds) if wants_more else TIMED_STEPS
-            trial = _trial(run, _shortened(config, module, steps), stopwatch.Stopwatch, scratch)
-    if trial.problem:
-        return _unfinished_cost(trial, module.total_steps)
+            rehearsal = _rehearsal(run, _shortened(config, module, steps), stopwatch.Stopwatch, scratch)
+    if rehearsal.problem:
+        return _unfinished_cost(rehearsal, module.total_steps)
 
-    laps = trial.laps
+    laps = rehearsal.laps
     cost = Cost(
         start=_before_training(laps),
         training=_whole_training(laps, module, config),
@@ -138,7 +138,7 @@ def _in_scratch(run: Run, config: Config, scratch: Path) -> Run:
     """Return the run with this config, and with a new folder in `scratch`."""
     config = config | {"runs_dir": str(scratch), "logger": _private_logger(config["logger"])}
     code = identity.training_code(config)
-    folder = RunFolder(Path(mkdtemp(prefix="trial-", dir=scratch)))
+    folder = RunFolder(Path(mkdtemp(prefix="rehearsal-", dir=scratch)))
     return replace(
         run, config=config, folder=folder, code=code, scoring_code=identity.scoring_code(config, code)
     )
@@ -157,18 +157,18 @@ def _with_stand_ins(run: Run, scratch: Path) -> Run:
     return replace(run, needs=needs)
 
 
-def _trial(run: Run, config: Config, callback: type, scratch: Path) -> _Trial:
+def _rehearsal(run: Run, config: Config, callback: type, scratch: Path) -> _Rehearsal:
     """Execute the run with this config, while a callback of the given class times it."""
     timer = {"_target_": f"{callback.__module__}.{callback.__name__}"}
-    trial = _in_scratch(run, config | {"callbacks": config["callbacks"] | {"stopwatch": timer}}, scratch)
+    rehearsal = _in_scratch(run, config | {"callbacks": config["callbacks"] | {"stopwatch": timer}}, scratch)
     record = None
     with stopwatch.recording() as laps, suppress(_OutOfTimeError), _time_limit() as expired:
-        record = execute(trial)
+        record = execute(rehearsal)
     if record and record.status == "finished":
-        return _Trial(laps, "")
+        return _Rehearsal(laps, "")
     if expired.is_set() or record is None:
-        return _Trial(laps, f"its trial was stopped after {MAX_TRIAL_SECONDS} s")
-    return _Trial(laps, f"its trial at beta={config['beta']:g} {record.status}: {record.message}")
+        return _Rehearsal(laps, f"its rehearsal was stopped after {MAX_REHEARSAL_SECONDS} s")
+    return _Rehearsal(laps, f"its rehearsal at beta={config['beta']:g} {record.status}: {record.message}")
 
 
 def _private_logger(node: Config) -> Config:
@@ -188,7 +188,7 @@ def _time_limit() -> Iterator[threading.Event]:
         raise _OutOfTimeError
 
     handler = signal.signal(signal.SIGALRM, expire)
-    signal.setitimer(signal.ITIMER_REAL, MAX_TRIAL_SECONDS)
+    signal.setitimer(signal.ITIMER_REAL, MAX_REHEARSAL_SECONDS)
     try:
         yield expired
     finally:
@@ -196,17 +196,17 @@ def _time_limit() -> Iterator[threading.Event]:
         signal.signal(signal.SIGALRM, handler)
 
 
-def _can_repeat(trial: _Trial) -> bool:
-    return not trial.problem and trial.laps.ended - trial.laps.started < REPEATED_BELOW_SECONDS
+def _can_repeat(rehearsal: _Rehearsal) -> bool:
+    return not rehearsal.problem and rehearsal.laps.ended - rehearsal.laps.started < REPEATED_BELOW_SECONDS
 
 
-def _unfinished_cost(trial: _Trial, steps: int) -> Cost:
-    """Count what a trial got through, and assume that the other steps are like those that it took."""
-    laps = trial.laps
+def _unfinished_cost(rehearsal: _Rehearsal, steps: int) -> Cost:
+    """Count what a rehearsal got through, and assume that the other steps are like those that it took."""
+    laps = rehearsal.laps
     seconds = laps.ended - laps.started
     if laps.steps:
         seconds += statistics.fmean(_usual_times(laps.steps)) * (steps - len(laps.steps))
-    caveat = f"its time may be far off, as {trial.problem}"
+    caveat = f"its time may be far off, as {rehearsal.problem}"
     return Cost(start=0.0, training=(seconds,), scoring=0.0, steps=steps, caveats=(caveat,))
 
 
@@ -223,7 +223,7 @@ def _outside_training(laps: Laps) -> float:
 
 
 def _one_off_seconds(laps: Laps) -> float:
-    """Return the part of a trial's time that does not grow with its steps."""
+    """Return the part of a rehearsal's time that does not grow with its steps."""
     return laps.ended - laps.started - sum(_usual_times(laps.steps))
 
 
@@ -239,7 +239,7 @@ def _usual_times(steps: Sequence[float]) -> list[float]:
 
 
 def _whole_training(laps: Laps, module: Experiment[Any], config: Config) -> tuple[float, ...]:
-    """Return the seconds for each part of the whole training that one step of the trial stands for."""
+    """Return the seconds for each part of the whole training that one step of the rehearsal stands for."""
     if not laps.steps:
         return ()
     measured, usual = np.array(laps.steps), np.array(_usual_times(laps.steps))
@@ -262,7 +262,7 @@ def _whole_training(laps: Laps, module: Experiment[Any], config: Config) -> tupl
 
 
 def _with_skipped_scoring(cost: Cost, run: Run, module: Any, dataset: Dataset, laps: Laps) -> Cost:
-    """Add the work after training that the trial did less of than the run will."""
+    """Add the work after training that the rehearsal did less of than the run will."""
     scoring = make_scoring(run.config)
     if isinstance(scoring, ImageScoring):
         module.trained = {"components": torch.zeros(1, *module.sizes["input_shape"])}
