@@ -61,7 +61,7 @@ claims: [{row: Ours, baseline: "[b]EBM", column: Likelihood, by: 0.001}]
 
 @pytest.fixture
 def work(monkeypatch):
-    """Replace the clock by one that counts the outputs of layers, and keep every rehearsal at its shortest."""
+    """Replace the clock by one that counts the outputs of layers, and keep each rehearsal short."""
     counter = SimpleNamespace(seconds=0.0)
 
     def count(layer, _, output):
