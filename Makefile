@@ -16,8 +16,8 @@ PLAN := $(addprefix plan-,$(STUDIES))
 .PRECIOUS: .venv/.extra-%
 
 help:
-	@echo 'make reproduce-<study>  run what a study lacks and print its table'
-	@echo '                        studies: $(STUDIES)'
+	@PYTHONPATH=src $(PYTHON) -B -m ebmlab.studies.catalogue configs/study
+	@echo 'make reproduce-<study>  run what one of these studies lacks, and print its table'
 	@echo '                        BUDGET=smoke|quick|standard|paper  ARGS="key=value ..."'
 	@echo 'make plan-<study>       say how long that would take, and what its seeds can detect'
 	@echo 'make results            rebuild the tables and figures in results/ from its records'

@@ -1,4 +1,6 @@
 title: "Class-incremental learning on a frozen, pretrained DINOv2: final accuracy in %"
+group: beyond
+question: How well does class-incremental learning do on a frozen, pretrained network?
 base: [experiment=continual, backbone=facebook/dinov2-small, experiment.backbone_size=98]
 seeds: {smoke: 1, quick: 2, standard: 3, paper: 10}
 floor: Softmax fine-tuning

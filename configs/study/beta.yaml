@@ -1,5 +1,7 @@
 # This study works with any experiment, as in: ebmlab reproduce beta experiment=multilabel
 title: "Does diversity help? Five regularisers on experiment=${experiment.name}, from no effect to harm"
+group: controls
+question: Does any of five diversity regularisers help, at any strength?
 base: [experiment=toy]
 seeds: {smoke: 1, quick: 3, standard: 10, paper: 10}
 

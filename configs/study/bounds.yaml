@@ -1,4 +1,6 @@
 title: The measured generalisation gap and the bounds of Laakom et al., on synthetic tasks
+group: papers
+question: How tight are the generalisation bounds? (Laakom et al., Theorems 1 to 4)
 base: [experiment=bounds]
 seeds: {smoke: 1, quick: 3, standard: 5, paper: 10}
 

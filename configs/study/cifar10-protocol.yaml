@@ -1,4 +1,6 @@
 title: "Which protocol gives the paper's baseline? Boundary-aware CIFAR-10 at β = 0, final accuracy in %"
+group: controls
+question: How many steps a task give Table 2's CIFAR-10 baseline?
 base: [experiment=continual, data=cifar10, beta=0, experiment.class_order=natural]
 seeds: {smoke: 1, quick: 2, standard: 3, paper: 3}
 

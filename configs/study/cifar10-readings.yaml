@@ -1,4 +1,6 @@
 title: "Which readings of the regulariser survive β = 1e-11? Short runs on boundary-aware CIFAR-10"
+group: controls
+question: Which definitions of the regulariser train stably at the paper's largest β?
 base:
   - experiment=continual
   - data=cifar10

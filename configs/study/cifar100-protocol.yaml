@@ -1,4 +1,6 @@
 title: "Does the trunk's batch norm matter? Boundary-aware CIFAR-100 at β = 0, final accuracy in %"
+group: controls
+question: Does batch norm explain the gap to Table 2's CIFAR-100 baseline?
 base:
   - experiment=continual
   - data=cifar100

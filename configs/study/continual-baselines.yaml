@@ -1,4 +1,6 @@
 title: "Class-incremental baselines, boundary-aware: final accuracy in %"
+group: beyond
+question: How do energies compare with replay and other class-incremental methods?
 base: [experiment=continual]
 seeds: {smoke: 1, quick: 2, standard: 3, paper: 10}
 floor: Softmax fine-tuning

@@ -1,4 +1,6 @@
 title: "Controls for Table 1: does the regulariser do more than rounding does?"
+group: controls
+question: Does the regulariser change an MNIST model more than rounding does?
 base: [experiment=mnist]
 seeds: {smoke: 1, quick: 3, standard: 3, paper: 3}
 

@@ -1,4 +1,6 @@
 title: "Figure 2 of Laakom et al.: the Swiss roll"
+group: papers
+question: Does the regulariser improve the fit to a Swiss roll? (Laakom et al., Figure 2)
 base: [experiment=swiss_roll]
 seeds: {smoke: 2, quick: 3, standard: 10, paper: 10}
 

@@ -1,6 +1,8 @@
 defaults: [shared/multilabel@_here_, _self_]
 
 title: "Blondel et al.: multilabel energies, test accuracy per label in %"
+group: papers
+question: Which energy predicts sets of labels best? (Blondel et al.)
 
 rows:
   - {name: "Unary, linear", overrides: [energy=linear]}

@@ -1,4 +1,6 @@
 title: "Is it the energy or the loss? Exact match of the likeliest label set, and accuracy per label, in %"
+group: controls
+question: Does the pairwise energy help if it is trained by exact likelihood?
 
 base: [experiment=multilabel, evaluation.mode=true]
 seeds: {smoke: 1, quick: 3, standard: 3, paper: 3}

@@ -1,6 +1,8 @@
 defaults: [shared/multilabel@_here_, _self_]
 
 title: "Blondel et al.: losses of the pairwise model, test accuracy per label in %"
+group: papers
+question: Does the Fenchel-Young loss beat three other losses? (Blondel et al.)
 
 rows:
   - {name: Energy, overrides: [loss=energy]}

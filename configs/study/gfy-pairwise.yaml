@@ -1,4 +1,6 @@
 title: "Does the pairwise energy help? Accuracy per label, exact match and micro F1 in %, cross-validated"
+group: controls
+question: Does the pairwise energy help under cross-validation, or with known couplings?
 
 base: [experiment=multilabel]
 seeds: {smoke: 1, quick: 3, standard: 3, paper: 3}

@@ -1,4 +1,6 @@
 title: Behaviour cloning with generalized Fenchel-Young losses
+group: papers
+question: Do Fenchel-Young losses help behaviour cloning? (Blondel et al.)
 base: [experiment=imitation, "data.split_seed=${seed}"]
 seeds: {smoke: 1, quick: 3, standard: 3, paper: 3}
 

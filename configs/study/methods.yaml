@@ -1,4 +1,6 @@
 title: Samplers and losses on the Swiss roll, by exact likelihood and time
+group: beyond
+question: Which sampler or loss fits a Swiss roll best, and at what cost?
 base: [experiment=toy, "evaluation.ais_levels='${by_budget:200,{smoke:3}}'"]
 seeds: {smoke: 1, quick: 3, standard: 10, paper: 10}
 

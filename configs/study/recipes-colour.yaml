@@ -1,4 +1,6 @@
 title: Our recipes on CIFAR-10, at about equal training time
+group: beyond
+question: How well do our training recipes do on CIFAR-10?
 base:
   - experiment=mnist
   - data=cifar10

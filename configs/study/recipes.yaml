@@ -1,4 +1,6 @@
 title: Our MNIST recipes beside the paper's
+group: beyond
+question: Which training recipe gives the best MNIST samples for its time?
 base:
   - experiment=mnist
   - experiment.snapshots='${by_budget:6,{smoke:2}}'

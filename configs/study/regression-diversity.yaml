@@ -1,4 +1,6 @@
 title: Does the diversity regulariser help regression? The exact KL divergence on a 1-D task
+group: beyond
+question: Does the diversity regulariser help regression?
 base: [experiment=regression, data=branching_curve, regulariser=spread]
 seeds: {smoke: 1, quick: 3, standard: 16, paper: 16}
 planned: {standard: 16, paper: 16}

@@ -1,4 +1,6 @@
 title: Predicting the density of a target on three UCI tables, beside NGBoost
+group: beyond
+question: Does an energy predict a target's density better than NGBoost?
 base: [experiment=regression, "data.split_number=${seed}"]
 seeds: {smoke: 1, quick: 3, standard: 20, paper: 20}
 

@@ -1,4 +1,6 @@
 title: "Split MNIST at full length: final accuracy in %"
+group: controls
+question: Does our continual learning match Li et al.'s results on split MNIST?
 base: [experiment=continual, data=split_mnist]
 seeds: {smoke: 1, quick: 3, standard: 3, paper: 10}
 floor: Softmax fine-tuning

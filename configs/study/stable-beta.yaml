@@ -1,4 +1,6 @@
 title: Does a β that is large enough to act help recipe=stable?
+group: beyond
+question: Does a β that is large enough to act help the stable image energy?
 base:
   - experiment=mnist
   - recipe=stable

@@ -1,4 +1,6 @@
 title: The parts of recipe=stable on the Swiss roll, by exact likelihood
+group: beyond
+question: What does each part of the stable recipe add, by exact likelihood?
 base: [experiment=toy]
 seeds: {smoke: 1, quick: 3, standard: 10, paper: 10}
 

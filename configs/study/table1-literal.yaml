@@ -1,4 +1,6 @@
 title: Table 1 read literally, with the regulariser summed over the training set
+group: controls
+question: Does Table 1 hold if the regulariser is summed over the training set?
 base: [experiment=mnist, evaluation.extractor=digits, evaluation.long_samples=null]
 seeds: {smoke: 1, quick: 3, standard: 3, paper: 3}
 

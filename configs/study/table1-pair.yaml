@@ -1,4 +1,6 @@
 title: One pair of Table 1's runs, scored as they train
+group: controls
+question: Does one pair of Table 1's runs differ after all 60 epochs?
 base:
   - experiment=mnist
   - evaluation.extractor=digits

@@ -1,4 +1,6 @@
 title: "Table 1 on the paper's scale: FID in Inception's class probabilities"
+group: controls
+question: Is the gain in Table 1 larger than the sampling noise of its metric?
 base:
   - experiment=mnist
   - evaluation.extractor='${by_budget:inception_timm_ignite,{smoke:digits}}'

@@ -1,4 +1,6 @@
 title: "Table 1 of Laakom et al.: image generation"
+group: papers
+question: Does the diversity regulariser improve MNIST samples? (Laakom et al., Table 1)
 base: [experiment=mnist]
 seeds: {smoke: 2, quick: 3, standard: 3, paper: 3}
 

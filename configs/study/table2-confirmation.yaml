@@ -1,4 +1,6 @@
 title: "The CIFAR-10 gain on fresh seeds, with a placebo: boundary-aware, final accuracy in %"
+group: controls
+question: Does the gain on CIFAR-10 hold on fresh seeds, beside a placebo?
 base:
   - experiment=continual
   - data=cifar10

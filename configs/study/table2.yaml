@@ -1,4 +1,6 @@
 title: "Table 2 of Laakom et al.: class-incremental learning, final accuracy in %"
+group: papers
+question: Does the regulariser help class-incremental CIFAR? (Laakom et al., Table 2)
 base: [experiment=continual]
 seeds: {smoke: 1, quick: 2, standard: 3, paper: 10}
 

@@ -1,6 +1,7 @@
 """`ebmlab list` and `ebmlab.runs_table`."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -177,12 +178,14 @@ def test_the_choices_are_those_that_hydra_finds(command, workspace):
     for name in ("study/own.yaml", "study/table1.yaml", "study/notes.txt", "optimizer/mine.yaml"):
         (workspace / "conf" / name).parent.mkdir(parents=True, exist_ok=True)
         (workspace / "conf" / name).touch()
-    choices, _, runs = command("list -cd conf").out.partition("\n\n")
+    *studies, choices, runs = command("list -cd conf").out.split("\n\n")
     assert runs == "Runs in runs: none\n"
-    assert choices.count("(yours)") == 2
+    assert choices.count("(yours)") == 1
     lines = choices.replace("(yours)", "").replace(",", "").replace("\n ", " ").splitlines()
     with search_path("conf"):
         found = {group: options(group) for group in GROUPS if options(group)}
+        assert sorted(re.findall(r"(?m)^  (\S+)", "\n".join(studies))) == options("study")
+    assert studies[-1] == "Your studies\n  own"
     assert {group: sorted(names) for group, *names in map(str.split, lines)} == found
     assert "mine" in found["optimizer"]
 

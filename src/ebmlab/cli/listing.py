@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from ebmlab.cli.arguments import add_config_dir, add_run_filters
 
-HELP = "show the choices, and the runs by the settings that vary"
+HELP = "show the studies, the config options and your runs"
 
 
 def add_arguments(parser: ArgumentParser) -> None:

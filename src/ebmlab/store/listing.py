@@ -1,4 +1,4 @@
-"""`ebmlab list` shows the choices, and the runs by the settings that vary. It imports no Hydra or torch."""
+"""`ebmlab list` shows the studies, the config options and the runs. It imports no Hydra or torch."""
 
 import textwrap
 from collections import Counter, defaultdict
@@ -11,9 +11,10 @@ from ebmlab.errors import InputError
 from ebmlab.reports.console import make_console
 from ebmlab.store.index import MAIN_KEYS, Filter, IndexedRun, entries, folder_and_filters, matching
 from ebmlab.store.varying import value_order, varying_settings
+from ebmlab.studies.catalogue import Entry, catalogue_lines, shipped_studies
 
 GROUPS = (
-    *("study", "experiment", "module", "data", "energy", "loss", "sampler", "regulariser"),
+    *("experiment", "module", "data", "energy", "loss", "sampler", "regulariser"),
     *("optimizer", "scheduler", "trainer", "callbacks", "recipe", "budget", "logger"),
 )
 GROUP_NAME_WIDTH = 13
@@ -25,16 +26,41 @@ MAX_DETAIL_LENGTH = 120
 def show_list(words: Sequence[str], config_dir: str | None) -> int:
     """Print the runs that match the filters in `words`, and return the exit code.
 
-    Without a filter, the options of each config group come first.
+    Without a filter, the studies and the options of each config group come first.
     """
     if config_dir and not Path(config_dir).is_dir():
         raise InputError(f"--config-dir {config_dir} is not a folder")
     runs_dir, filters = folder_and_filters(words)
     console = make_console()
-    lines = [] if filters else [*_choices(config_dir, console.width), ""]
+    lines = []
+    if not filters:
+        lines += catalogue_lines(_studies(config_dir), console.width)
+        lines += [*_choices(config_dir, console.width), ""]
     lines += _describe_runs(runs_dir, filters)
     console.out("\n".join(map(printable, lines)))
     return 0
+
+
+def _studies(config_dir: str | None) -> list[Entry]:
+    """Return our studies, and then the user's own."""
+    entries = shipped_studies(Path(str(files("ebmlab.configs")), "study"))
+    if config_dir:
+        folder = Path(config_dir, "study")
+        ours = {entry.name for entry in entries}
+        names = [name for name in _options_in(folder) if name not in ours]
+        entries += [Entry(name, "yours", _question_in(folder / f"{name}.yaml")) for name in names]
+    return entries
+
+
+def _question_in(path: Path) -> str:
+    """Return the question of a user's study, if it has one."""
+    import yaml  # Only a user's studies need it.
+
+    try:
+        study = yaml.safe_load(path.read_bytes())
+    except (OSError, yaml.YAMLError):
+        return "This file cannot be read as YAML."
+    return str(study.get("question") or "") if isinstance(study, dict) else ""
 
 
 def _choices(config_dir: str | None, width: int) -> Iterator[str]:

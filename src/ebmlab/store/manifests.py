@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
 
 from ebmlab.reports.directions import Better
 from ebmlab.store.records import Metric, Stored
+from ebmlab.studies.catalogue import Group
 
 PLACEBO = "Placebo"  # the name of the row that repeats another with its initial weights barely moved
 PLACEBO_OVERRIDE = "++experiment.placebo=true"
@@ -212,6 +213,9 @@ class Study(_Strict):
     """A study is a table of runs, with the claims, contrasts and figures that its report gives."""
 
     title: str
+    # These two only help a reader to choose a study, so a manifest does not store them.
+    group: Group | None = Field(None, exclude=True)
+    question: str = Field("", exclude=True)  # one line that says what the study asks
     base: list[str] = []  # the overrides that all runs share
     seeds: dict[str, PositiveInt | Literal["auto"]]  # the number of seeds at each budget
     first_seed: NonNegativeInt = 0  # A later one gives seeds that no earlier study has seen.
