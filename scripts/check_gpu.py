@@ -24,7 +24,7 @@ from scripts.publish.records import copy_study
 
 ROOT = Path(__file__).parents[1]
 STOP_SECONDS = 15  # the time that a stage gets to write its checkpoints
-GRACE_SECONDS = 40  # the time that is kept back for that, and for copying its records
+GRACE_SECONDS = 40  # the time that is reserved for stopping a stage and copying its records
 SHOWN_LINES = 40
 # These two programs run in processes of their own, because they import torch.
 DESCRIBE_MACHINE = """
@@ -47,7 +47,7 @@ for name in experiments.__all__:
 
 
 class Stage(NamedTuple):
-    """One command of the check."""
+    """Describe one command of the check."""
 
     name: str
     words: Sequence[str | Path]  # the arguments of `python`
@@ -55,12 +55,12 @@ class Stage(NamedTuple):
 
     @property
     def needs_all_to_have_passed(self) -> bool:
-        """Return whether a failure rules the stage out, because it takes long or vouches for the device."""
+        """Tell whether to skip this stage after a failure, as it takes long or marks the device as good."""
         return bool(self.study) or MARK_MPS in self.words
 
 
 class Outcome(TypedDict):
-    """How a stage ended. It is stored as JSON between calls."""
+    """Record how a stage ended. The record is stored as JSON between calls."""
 
     status: str  # passed, failed or stopped
     seconds: float
@@ -89,7 +89,7 @@ def stages(device: str, budget: str, work: Path, overrides: Sequence[str]) -> li
         *plan,
         Stage("The sampler's speed", ["scripts/bench_sampler.py", *bench]),
         Stage("A Table 2 step's speed", ["scripts/bench_continual.py", *bench]),
-        # The digits' extractor is the one that needs no download.
+        # The `digits` extractor is used because it needs no download.
         Stage(
             "Table 1",
             ["-m", "ebmlab", "reproduce", "table1", "evaluation.extractor=digits", *settings],
@@ -115,13 +115,13 @@ def attempt(stage: Stage, device: str, log: Path, seconds: float) -> tuple[str, 
             process.wait(STOP_SECONDS)
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
-    # Of tests that passed, only the count is of interest.
+    # If the tests passed, only their count is shown.
     shown = 1 if status == "passed" and "pytest" in stage.words else SHOWN_LINES
     return status, end_of(log, shown)
 
 
 def end_of(log: Path, count: int) -> str:
-    """Return a log's last lines. Of a study, those are the lines that follow its last run's."""
+    """Return a log's last lines. For a study, leave out the progress lines before its report."""
     lines: list[str] = []
     for line in log.read_text("utf-8", "replace").splitlines():
         if re.match(r"finished: |\d+ runs: ", line):
@@ -152,7 +152,7 @@ def code_digest() -> str:
 
 
 def run_stages(plan: Sequence[Stage], device: str, budget: str, out: Path, work: Path, minutes: float) -> int:
-    """Run the stages that have not passed yet. Return 1 if one fails, and 0 otherwise, even out of time."""
+    """Run the stages that have not passed yet. Return 1 if one fails, and 0 even if time runs out."""
     deadline = time.monotonic() + 60 * minutes - GRACE_SECONDS
     state_file = work / "stages.json"
     key = [code_digest(), *(shlex.join(map(str, stage.words)) for stage in plan)]

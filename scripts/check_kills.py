@@ -54,7 +54,7 @@ CASES = {
     "bounds": "experiment=bounds beta=1e-6",
     "options": "experiment=toy optimizer=sgd scheduler=cosine trainer.val_check_interval=3",
 }
-# A phase lasts while a function is running, which is known by its name or by its code.
+# Each phase lasts for one call of a function. The keys are the names or code objects of those functions.
 PHASES = {
     "advance": "training",  # Lightning's loop, without its set-up
     score.__code__: "scoring",
@@ -69,10 +69,10 @@ FORK = multiprocessing.get_context("fork")
 
 
 class Watch:
-    """Counts the function calls and returns in each phase of a run, and does harm at one of them."""
+    """Count the function calls and returns in each phase of a run, and call `harm` at one of them."""
 
     def __init__(self, moment: tuple[str, int] | None = None, harm: Callable[[], None] | None = None) -> None:
-        self.moment = moment  # a phase, and the number of the event in it at which to do harm
+        self.moment = moment  # a phase, and the number of the event in it at which to call `harm`
         self.harm = harm
         self.counts: Counter[str] = Counter()
         self.stack: list[tuple[FrameType | None, str]] = [(None, "start-up")]
@@ -93,7 +93,7 @@ class Watch:
         phase = self._phase(frame)
         if phase:
             self.stack.append((frame, phase))
-        elif frame.f_code is load_data.__code__:  # A run starts afresh after the run that it needs.
+        elif frame.f_code is load_data.__code__:  # Start-up begins again after a prerequisite run.
             self.stack[0] = (None, "start-up")
 
     @staticmethod
@@ -104,7 +104,7 @@ class Watch:
 
 
 def start(run: Run, watch: Watch | None = None, counts: Any = None) -> Any:
-    """Execute the run in a forked process, and return that. It puts the watch's counts in `counts`."""
+    """Start the run in a forked process, which puts the watch's counts in `counts`. Return the process."""
 
     def work() -> None:
         sys.setprofile(watch)
@@ -151,12 +151,12 @@ def _exact(value: Any) -> Any:
 
 
 class Case:
-    """One kind of run, with the results that it gives undisturbed and the length of each of its phases."""
+    """Hold one kind of run, with its results when undisturbed and the length of each of its phases."""
 
     def __init__(self, name: str, run: Run) -> None:
         self.name = name
         self.run = run
-        record = execute(run)  # Running it in this process also does its imports for every fork.
+        record = execute(run)  # This also imports the modules that the forked processes will need.
         if record.status != "finished":
             sys.exit(f"{self.name}: {record.message}")
         self.expected = results(self.run.runs_dir)
@@ -236,7 +236,8 @@ def fill_disk(case: Case, phase: str, chance: random.Random) -> bool:
         ballast.unlink(missing_ok=True)
         if failed:
             return case.ends_the_same(f"disk full in {phase}")
-        phase = chance.choice(list(case.counts))  # Late in a run, the space that it frees lets it finish.
+        # Late in a run, the files that it deletes free enough space for it to finish, so try another phase.
+        phase = chance.choice(list(case.counts))
 
 
 def write_data() -> None:
@@ -260,7 +261,7 @@ def main() -> int:
     given = parser.parse_args()
     if given.full_disk and shutil.disk_usage(given.full_disk).total > LARGEST_DISK:
         parser.error(f"--full-disk must be a file system of at most {LARGEST_DISK >> 20} MiB")
-    threadpool_limits(1)  # A fork takes no threads with it.
+    threadpool_limits(1)  # A forked process does not inherit its parent's threads.
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     resume.CHECKPOINT_SECONDS = 0

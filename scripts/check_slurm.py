@@ -41,7 +41,7 @@ KillWait=5
 NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=16000
 PartitionName=tiny Nodes=ALL Default=YES State=UP
 """
-# A user's own class, which only the working folder has. It logs each step, and is slow while asked to be.
+# This stands for a user's class in the working folder. It logs each step, and can be slowed down by a file.
 MODULE = """
 import os, pathlib, time
 from ebmlab.continual import ExperienceReplay
@@ -116,7 +116,7 @@ def running(*command: str, **options: Any) -> Iterator[subprocess.Popen]:
 def cluster(folder: Path) -> Iterator[None]:
     """Run Slurm's daemons for as long as the block lasts, with their files in `folder`."""
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    # Without a second address, getaddrinfo takes the machine to have no IPv4.
+    # Without a second address, getaddrinfo assumes that the machine has no IPv4.
     subprocess.run(["ip", "address", "add", "127.0.0.2/8", "dev", "lo"], check=True)
     (folder / "slurm.conf").write_text(CLUSTER.format(host=socket.gethostname().split(".")[0], folder=folder))
     os.environ["SLURM_CONF"] = str(folder / "slurm.conf")
@@ -160,7 +160,7 @@ def check_requeueing() -> None:
     """Check that requeued jobs resume, and that the study then equals a local run of it."""
     for seed in (0, 1):
         Path(f"slow{seed}").touch()
-    # The second is the signal that Slurm sends shortly before a job's time is up.
+    # USR2 is the signal that Slurm sends shortly before a job's time is up.
     disturbances = (("scontrol", "requeue"), ("scancel", "--signal=USR2"))
     with reproduce("sound", "cluster", *ON_SLURM) as study:
         for seed, disturbance in enumerate(disturbances):
@@ -183,7 +183,7 @@ def check_requeueing() -> None:
     check(starts[0].config["experiment"]["name"] == "pretraining", "the needed run went first")
     check(len(arrays) == 1 and len(starts) == 5, "the other four were one job array")
 
-    one_core = {min(os.sched_getaffinity(0))}  # A job has one core too.
+    one_core = {min(os.sched_getaffinity(0))}  # The local run gets one core, as a Slurm job does.
     with reproduce("sound", "local", preexec_fn=lambda: os.sched_setaffinity(0, one_core)) as study:
         check(study.wait() == 0, "the study finished locally")
     tables = {Path(runs_dir, "reports/sound.csv").read_text() for runs_dir in ("cluster", "local")}
@@ -217,7 +217,7 @@ def check_failures() -> None:
 
 
 def check_sweep() -> None:
-    """Check a plain sweep, in a folder whose name is hard on Hydra's parser and on shells."""
+    """Check a plain sweep, in a folder whose name needs quoting for Hydra's parser and for shells."""
     folder = "lr=0.1 (é)"
     words = ("train", "-m", "seed=0,1", "experiment=bounds", "budget=smoke", f"runs_dir={folder}", *ON_SLURM)
     with running(sys.executable, "-m", "ebmlab", *words) as sweep:

@@ -10,7 +10,7 @@ RECORDS = Path(__file__).parents[1] / "results" / "records"
 
 
 def current_table() -> str:
-    """Return what the table should hold for today's published records."""
+    """Compute the table of spreads from the published records."""
     archive = Archive(RECORDS)
     return published_table(archive.manifests, archive)
 

@@ -1,3 +1,3 @@
 # @package _global_
-# The paper's protocol.
+# This follows the paper's protocol at full length.
 budget: paper

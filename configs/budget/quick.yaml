@@ -1,3 +1,3 @@
 # @package _global_
-# A first real answer. It may change anything, and the table lists what.
+# This gives a first answer on two cores. It may change any of the paper's settings, and the report lists the changes.
 budget: quick

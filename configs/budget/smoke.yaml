@@ -1,3 +1,3 @@
 # @package _global_
-# Seconds, for tests. Its numbers mean nothing.
+# Each run takes seconds, and only checks that everything works. Its scores mean nothing.
 budget: smoke

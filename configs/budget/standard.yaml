@@ -1,3 +1,3 @@
 # @package _global_
-# The paper's settings, with shorter runs or fewer seeds.
+# This keeps the paper's training settings, with shorter runs or fewer seeds.
 budget: standard

@@ -2,4 +2,4 @@ _target_: ebmlab.data.Mulan
 name: birds
 drop_unlabelled: true
 standardise: true
-urls: null # mirrors of the publisher's data folder
+urls: null  # To download from elsewhere, list mirrors of the publisher's data folder.

@@ -3,4 +3,4 @@ _target_: ebmlab.data.Mulan
 name: cal500
 drop_unlabelled: true
 standardise: true
-urls: null # mirrors of the publisher's data folder
+urls: null  # To download from elsewhere, list mirrors of the publisher's data folder.

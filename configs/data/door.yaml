@@ -1,7 +1,7 @@
-# 25 human demonstrations of the Adroit hand opening a door.
+# These are 25 human demonstrations of the Adroit hand opening a door.
 _target_: ebmlab.data.DoorDemonstrations
-demonstrations: null # every episode that is not held out
+demonstrations: null  # With null, training uses every episode that is not held out.
 validation_share: 0.2
 test_share: 0.2
 split_seed: 0
-urls: null # mirrors of the publisher's pickle
+urls: null  # To download from elsewhere, list mirrors of the publisher's pickle file.

@@ -1,2 +1,3 @@
-# Your own data: data=file data.path=... It is read as pairing/<module>_file.yaml says.
+# Select your own data with data=file data.path=PATH.
+# The reader and its options depend on the experiment, and are in pairing/<module>_file.yaml.
 path: ???

@@ -1,4 +1,4 @@
-# Demonstrations from a scripted controller, not from people. Needs the control extra.
+# These demonstrations come from a scripted controller, not from people. They need the control extra.
 _target_: ebmlab.data.ScriptedReacher
 demonstrations: 64
 validation_episodes: 25

@@ -1,4 +1,4 @@
 _target_: ebmlab.data.SyntheticPoints
 shape: swiss_roll
 train: 10000
-held_out: ${by_budget:10000,{smoke:500}}  # for validation, and as many again for testing
+held_out: ${by_budget:10000,{smoke:500}}  # The validation set and the test set each have this many points.

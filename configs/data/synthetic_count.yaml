@@ -1,8 +1,8 @@
-# Synthetic: six noisy labels, coupled so that about two are on.
+# This synthetic task has six noisy labels, which are coupled so that about two are on.
 _target_: ebmlab.data.CoupledLabels
 coupling: count
-strength: 6.0  # 0 makes the labels independent given x
+strength: 6.0  # At 0, the labels are independent given x.
 temperature: 1.0
 samples: 2000
 test_samples: 1000
-sample_seed: ${seed}  # each seed has its own energy and rows
+sample_seed: ${seed}  # Each seed draws its own true energy and its own rows.

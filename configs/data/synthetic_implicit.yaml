@@ -3,4 +3,4 @@ target: implicit
 samples: 256
 test_samples: ${by_budget:200000,{quick:20000,smoke:200}}
 inputs: 8
-sample_seed: ${seed}  # the theorems are about the draw of the sample, so each seed has its own
+sample_seed: ${seed}  # The theorems are about a random training set, so each seed draws its own.

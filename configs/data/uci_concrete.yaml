@@ -1,3 +1,3 @@
 _target_: ebmlab.data.UciRegression
 name: concrete
-split_number: 0  # one of the 20 usual splits, from 0 to 19
+split_number: 0  # This selects one of the 20 standard splits, from 0 to 19.

@@ -1,2 +1,2 @@
 _target_: ebmlab.losses.ContrastiveDivergence
-alpha: 0.1  # the weight of the squared energies
+alpha: 0.1  # This weights the penalty on the squared energies.

@@ -1,2 +1,2 @@
 _target_: ebmlab.fenchel_young.CrossEntropyLoss
-epsilon: 1e-3  # probabilities are clipped here, as a sparse argmax can be exactly wrong
+epsilon: 1e-3  # Probabilities are clipped by this much, because a sparse argmax can give the true label 0.

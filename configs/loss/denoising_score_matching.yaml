@@ -1,2 +1,2 @@
 _target_: ebmlab.losses.DenoisingScoreMatching
-noise: 0.1  # the model learns the data blurred by this much
+noise: 0.1  # The model learns the data blurred by Gaussian noise with this standard deviation.

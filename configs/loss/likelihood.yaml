@@ -1,1 +1,2 @@
-_target_: ebmlab.fenchel_young.LikelihoodLoss  # exact, over all sets of up to 10 labels
+# The likelihood is exact. It sums over every label set, so it allows at most 10 labels.
+_target_: ebmlab.fenchel_young.LikelihoodLoss

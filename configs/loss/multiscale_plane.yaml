@@ -1,4 +1,4 @@
-# For points in a box 8 wide. Chosen on the Swiss roll's validation points.
+# These values suit 2-D points scaled to [-4, 4]. They were chosen on the Swiss roll's validation points.
 defaults:
   - multiscale
 

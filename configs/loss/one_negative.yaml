@@ -1,2 +1,2 @@
 _target_: ebmlab.continual.OneNegative
-negatives: classes  # or examples, Li et al.'s rule for CIFAR-100
+negatives: classes  # With `examples`, the negative is another example's label, as in Li et al.'s CIFAR-100 runs.

@@ -1,2 +1,2 @@
 _target_: ebmlab.fenchel_young.SquaredErrorLoss
-project: true  # false is plain regression on a unary energy's unclipped output
+project: true  # With false, this is plain regression on a unary energy's unclipped output.

@@ -1,5 +1,5 @@
 _target_: torch.optim.Adam
-lr: null  # null leaves this and the next to the experiment: its learning_rate and adam_betas
+lr: null  # With null, lr and betas come from experiment.learning_rate and experiment.adam_betas.
 betas: null
 eps: null
 weight_decay: null

@@ -1,5 +1,5 @@
-# Orthogonalised momentum for matrices and kernels, and Adam for the rest.
+# Muon uses orthogonalised momentum for matrices and convolution kernels, and Adam for the other parameters.
 _target_: ebmlab.training.muon.Muon
-lr: null  # null leaves this and the next to the experiment: its learning_rate and adam_betas
+lr: null  # With null, lr and betas come from experiment.learning_rate and experiment.adam_betas.
 betas: null
 momentum: 0.95

@@ -1,2 +1,5 @@
 _target_: ebmlab.diversity.SpreadRegulariser
-reading: batch_sum  # or dataset_sum, 469 times larger on MNIST; or batch_mean, 128 times smaller
+# This says how the term is summed over examples. batch_sum scales it as a sum over a batch of 128.
+# dataset_sum scales it as a sum over the training set, as the paper writes it, which is 469 times larger on MNIST.
+# batch_mean is the mean over the batch, which is 128 times smaller than batch_sum.
+reading: batch_sum

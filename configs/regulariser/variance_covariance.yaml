@@ -1,3 +1,3 @@
 _target_: ebmlab.diversity.VarianceCovariance
-target: 1.0  # the standard deviation that each feature should reach
+target: 1.0  # Each feature should reach this standard deviation.
 covariance_weight: 0.04

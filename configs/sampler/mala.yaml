@@ -1,5 +1,5 @@
 _target_: ebmlab.sampling.Mala
 steps: ${by_budget:24,{smoke:2}}
 step_size: 0.03
-schedule: constant  # or linear, geometric: the step falls to final_share of itself along each chain
+schedule: constant  # With linear or geometric, the step size falls along a chain to final_share of its first value.
 final_share: 0.1

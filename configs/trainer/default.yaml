@@ -1,7 +1,8 @@
-# Lightning's Trainer. null leaves a setting to the experiment, or else to Lightning. Add others with a +.
+# These are arguments of Lightning's Trainer. With null, the experiment's value applies, or else Lightning's default.
+# Add any other argument with a plus sign, as in +trainer.deterministic=true.
 _target_: pytorch_lightning.Trainer
-precision: null  # 32-true; or bf16-mixed, 16-mixed
-gradient_clip_val: null  # experiment.clip_norm, where there is one; 0 is off
-val_check_interval: null  # in steps, for an experiment that has no validation of its own
-max_epochs: null  # this or the next says how long your own LightningModule trains
+precision: null  # The default is 32-true. Use bf16-mixed or 16-mixed for mixed precision.
+gradient_clip_val: null  # The default is experiment.clip_norm, if the experiment has one. 0 turns clipping off.
+val_check_interval: null  # This counts steps, and is for experiments with no validation schedule of their own.
+max_epochs: null  # Set max_epochs or max_steps to say how long your own LightningModule trains.
 max_steps: null

@@ -1,4 +1,4 @@
-"""Seeded rollouts of a policy in a simulator. They need the `control` extra.
+"""Run a policy in a simulator, from seeded starting states. This needs the `control` extra.
 
 A policy maps a NumPy array of n observations, with shape `(n, d)`, to actions of shape `(n, k)`. Each
 coordinate of an action lies in [0, 1], and an `ActionRange` maps it to the simulator's own units.
@@ -25,7 +25,7 @@ MAX_EPISODES = 500
 
 
 class ActionRange:
-    """The limits of a simulator's actions, with conversions to and from the unit interval.
+    """Convert actions between a simulator's limits and the unit interval.
 
     Args:
         low: The lower limit, as one number or as one for each of the k coordinates of an action.
@@ -70,7 +70,7 @@ class ActionRange:
 
 @dataclass(frozen=True)
 class Task:
-    """A Gymnasium environment in which `rollout` can run a policy.
+    """Describe a Gymnasium environment in which `rollout` can run a policy.
 
     Its observations and its actions must be continuous vectors. A subclass can redefine `reward` and
     `success`.
@@ -150,7 +150,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Door(Task):
-    """The Adroit task in which a robot hand opens a door.
+    """Simulate the Adroit task in which a robot hand opens a door.
 
     An observation has 39 coordinates, and an action has 28.
 
@@ -209,7 +209,7 @@ class Door(Task):
 
 @dataclass(frozen=True)
 class Reacher(Task):
-    """The MuJoCo task in which an arm with two joints reaches for a target.
+    """Simulate the MuJoCo task in which an arm with two joints reaches for a target.
 
     An observation has 10 coordinates, and an action has 2.
 
@@ -267,7 +267,7 @@ class Reacher(Task):
 
 @dataclass(frozen=True, eq=False)
 class Rollouts:
-    """The episodes that `rollout` ran. Each field has one entry for each episode.
+    """Hold the episodes that `rollout` ran. Each field has one entry for each episode.
 
     Args:
         returns: The sum of each episode's rewards, with shape `(episodes,)`.
@@ -355,7 +355,7 @@ def _checked_actions(output: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.fl
 
 
 class _Episode:
-    """One environment, and everything that has happened in it since it was reset."""
+    """Step one environment, and record everything that happens in it after its reset."""
 
     def __init__(self, task: Task, env: Any, seed: int) -> None:
         self.task = task

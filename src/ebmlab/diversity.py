@@ -1,4 +1,4 @@
-"""Feature diversity (Laakom et al.): how to measure it, and regularisers that add it to any loss.
+"""Measure the diversity of a network's features (Laakom et al.), and reward it in any loss.
 
 Features are the input of one layer of a network, by default its last linear layer. They have shape `(B, D)`,
 for B examples and D features. A regulariser is any callable that maps such features to a scalar, which is
@@ -31,7 +31,8 @@ __all__ = [
 ]
 
 PAPER_BATCH_SIZE = 128
-MAX_ROOT_MEAN_SQUARE = 1000  # of features and of energies, which are both near 1 in healthy runs
+# A run has diverged once its features or energies exceed this. Both are near 1 in healthy runs.
+MAX_ROOT_MEAN_SQUARE = 1000
 _MIN_DENOMINATOR = 1e-12
 
 
@@ -72,7 +73,7 @@ def theta(features: Tensor, tau: float = 0.95) -> Tensor:
         ϑ, with shape `(...)`.
 
     Example:
-        >>> theta(torch.tensor([[1.0, 3.0], [0.0, 5.0]]), tau=1.0)  # that of the least diverse example
+        >>> theta(torch.tensor([[1.0, 3.0], [0.0, 5.0]]), tau=1.0)  # ϑ of the least diverse example
         tensor(2.)
     """
     require_tau(tau)
@@ -128,7 +129,7 @@ def find_feature_layer(module: nn.Module, layer: str | None) -> tuple[str, nn.Mo
 
 
 def apply_regulariser(regulariser: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
-    """Compute the regulariser for each model, and never show a user's regulariser more than `(B, D)`.
+    """Compute the regulariser for each model. A user's regulariser gets one model's features at a time.
 
     Args:
         regulariser: A function from features of shape `(B, D)` to a scalar.
@@ -224,13 +225,13 @@ def _require_small(name: str, values: Tensor) -> None:
 
 @dataclass(frozen=True)
 class SpreadRegulariser:
-    """The regulariser of Laakom et al., which is minus the pairwise spread, summed over examples.
+    """Compute the regulariser of Laakom et al., which is minus the pairwise spread, summed over examples.
 
         -N × mean over the batch of Σᵢ Σⱼ (fᵢ - fⱼ)²
 
-    The paper sums over the training set, and does not say what to do with a minibatch, so `reading` chooses
-    N. As the batch's mean is scaled by a fixed N, β has the same meaning at any batch size. The value has
-    no lower bound: larger features lower it, so a large β makes training diverge.
+    The paper sums over the training set, and does not say what to do with a minibatch, so the `reading`
+    argument chooses N. As the batch's mean is scaled by a fixed N, β has the same meaning at any batch size.
+    The value has no lower bound: larger features lower it, so a large β makes training diverge.
 
     Args:
         reading: "batch_sum" sets N = 128, which is what a plain sum gives at the paper's batch size.
@@ -271,7 +272,7 @@ class SpreadRegulariser:
 
 @dataclass(frozen=True)
 class ScaleFreeSpread:
-    """A bounded form of the paper's regulariser, which larger features cannot lower.
+    """Compute a bounded form of the paper's regulariser, which larger features cannot lower.
 
         -mean over the batch of Σᵢ Σⱼ (fᵢ - fⱼ)² / (2 D ‖f‖²)
 
@@ -300,7 +301,7 @@ class ScaleFreeSpread:
 
 @dataclass(frozen=True)
 class RepellingTerm:
-    """The repelling regulariser of EBGAN (Zhao et al. 2017), which pushes different examples apart.
+    """Push the features of different examples apart, with EBGAN's repelling term (Zhao et al. 2017).
 
     It is the mean, over all pairs of different examples, of the squared cosine between their features.
 
@@ -326,7 +327,7 @@ class RepellingTerm:
 
 @dataclass(frozen=True)
 class Decorrelation:
-    """The redundancy term of Barlow Twins (Zbontar et al. 2021), which decorrelates the features.
+    """Decorrelate the features, with the redundancy term of Barlow Twins (Zbontar et al. 2021).
 
     It is the mean, over all pairs of different features, of their squared correlation across the batch.
     Barlow Twins also pulls the diagonal of the correlation matrix to 1. With only one view of each example,
@@ -358,7 +359,7 @@ class Decorrelation:
 
 @dataclass(frozen=True)
 class VarianceCovariance:
-    """The variance and covariance terms of VICReg (Bardes et al. 2022).
+    """Compute the variance and covariance terms of VICReg (Bardes et al. 2022).
 
         meanᵢ max(0, target - √(Cᵢᵢ + 0.0001)) + covariance_weight × Σ over i ≠ j of Cᵢⱼ² / D
 

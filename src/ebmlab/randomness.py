@@ -1,4 +1,4 @@
-"""Random streams that are functions of (seed, purpose, step).
+"""Create random generators whose output depends only on (seed, purpose, step).
 
 The purpose is a short string, such as "batches", that keeps different uses of one seed independent.
 No generator carries state from one step to the next, so runs that differ only in β share their

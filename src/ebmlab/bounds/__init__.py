@@ -1,4 +1,4 @@
-"""The generalisation bounds of Laakom et al., and the measurements and models that go with them.
+"""Compute the generalisation bounds of Laakom et al., and measure the models that they apply to.
 
 The theorems are about an inner model G(x) = Σᵢ wᵢ φᵢ(x), which is a linear head on D features. They bound
 the generalisation gap: the expected energy of a pair (x, y), minus its mean on the training set.

@@ -1,4 +1,4 @@
-"""Measuring a model's diversity and generalisation gap, and comparing them with the theorems' bounds."""
+"""Measure a model's diversity and generalisation gap, and compare them with the theorems' bounds."""
 
 import math
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ _ENERGY_OF_TASK: dict[str, type[JointEnergy]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class DiversityReport:
-    """The result of `diversity_report`. Print it for a readable summary.
+    """Hold what `diversity_report` measured. Print it for a readable summary.
 
     Args:
         layer: The name of the layer whose input was measured.
@@ -180,7 +180,7 @@ def diversity_report(
             *head_violations(observation.head, is_output=outputs is not None),
         ],
     )
-    # The lemma's S = ‖w‖∞ √(D A² - ϑ²) needs a linear head, and a ϑ that leaves the root real.
+    # The lemma's S = ‖w‖∞ √(D A² - ϑ²) needs a linear head, and ϑ² must not exceed D A².
     if outputs is not None and theta_lower <= ROUNDING_SLACK * math.sqrt(report.width) * feature_norm:
         report = _with_lemma(report, observation.head, outputs)
     if task is None or targets is None:
@@ -231,7 +231,7 @@ def _with_bound(
 
 @dataclass(frozen=True, kw_only=True)
 class Assessment:
-    """The result of `assess`, which sets a joint energy's measured generalisation gap beside its bound.
+    """Hold a joint energy's measured generalisation gap and its bound, as `assess` returns them.
 
     Args:
         train_energy: The mean energy of the training pairs.
@@ -325,7 +325,7 @@ def assess(
         constants.append(
             Constants(
                 width=report.width,
-                # A model that was not projected may have left its class.
+                # If the model was not projected after each step, its weights may exceed the limits.
                 weight_bound=max(model.weight_bound, float(model.head.weight.abs().max())),
                 feature_norm=model.feature_norm,
                 theta=report.theta_lower if report.constants is not None else 0.0,

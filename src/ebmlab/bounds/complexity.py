@@ -1,4 +1,4 @@
-"""Monte Carlo estimates of the empirical Rademacher complexity of a class F of functions.
+"""Estimate the empirical Rademacher complexity of a class F of functions by Monte Carlo.
 
 On m examples, R_m(F) is the mean over random signs σ of the supremum over f in F of (1/m) Σₙ σₙ f(xₙ).
 It measures how well the class can fit pure noise.
@@ -33,7 +33,7 @@ _ACTIVATIONS = {
 
 
 class FunctionClass(Protocol):
-    """The interface of a class of real functions whose complexity `rademacher` can estimate.
+    """Define what `rademacher` needs from a class of real functions to estimate its complexity.
 
     Each function is given by a row of P parameters, and the methods handle many functions at once. Any
     object with these three methods will do. `Units` is an example.
@@ -76,7 +76,7 @@ class FunctionClass(Protocol):
 
 @dataclass(frozen=True)
 class Units:
-    """The class of single neurons, activation(u·x + b), whose parameters have ‖(u, b)‖ ≤ `radius`.
+    """Represent the class of single neurons, activation(u·x + b), whose parameters have ‖(u, b)‖ ≤ `radius`.
 
     This is a `FunctionClass`. A row of parameters is u followed by b.
 
@@ -157,7 +157,7 @@ class Units:
 
 @dataclass(frozen=True)
 class Estimate:
-    """A Monte Carlo estimate of a Rademacher complexity.
+    """Hold a Monte Carlo estimate of a Rademacher complexity.
 
     Args:
         value: The mean of the suprema, over the draws of random signs.

@@ -1,4 +1,4 @@
-"""The four joint energies E(x, y) that the theorems cover, and prediction by minimising over y."""
+"""Define the four joint energies E(x, y) that the theorems cover, and predict by minimising over y."""
 
 import math
 from abc import ABC, abstractmethod
@@ -27,13 +27,13 @@ from ebmlab.randomness import stream
 PairEnergy = Callable[[Tensor, Tensor], Tensor]  # it maps a batch of x and a batch of y to their energies
 MAX_FEATURES = 256
 CHANCE_PAIRS = 100_000  # the number of random pairs from which the chance energy is estimated
-NEWTON_SCHULZ_STEPS = 40  # each takes a third off the largest error
-GRID_REFINEMENTS = 4  # each makes the spacing of the search for y four times finer
+NEWTON_SCHULZ_STEPS = 40  # each step reduces the largest error by a third
+GRID_REFINEMENTS = 4  # each refinement makes the grid in the search for y four times finer
 GRAPHS = Graphs("the projection")
 
 
 class InnerModel(nn.Module):
-    """The model G(x) = Σᵢ wᵢ φᵢ(x), in which each feature φᵢ is a neuron from the class `units`.
+    """Compute G(x) = Σᵢ wᵢ φᵢ(x), in which each feature φᵢ is a neuron from the class `units`.
 
     It maps inputs of shape `(B, inputs)` to outputs of shape `(B,)`. Row i of the parameter `rows` holds
     the weights and the bias of φᵢ, and `head` holds w.
@@ -101,7 +101,7 @@ def _clip_without_svd(limit: float, matrix: Tensor) -> tuple[Tensor]:
 
 
 class JointEnergy(nn.Module, ABC):
-    """The base class of energies E(x, y) that compare the output G(x) of an inner model with a target y.
+    """Compare the output G(x) of an inner model with a target y. Joint energies subclass this.
 
     G(x) = Σᵢ wᵢ φᵢ(x) is a linear head on one layer of neurons. The two things that are compared are called
     the energy's sides. The left side is G(x). The right side is y, or a second inner model's output G₂(y).
@@ -224,7 +224,7 @@ class JointEnergy(nn.Module, ABC):
 
 
 class SquaredEnergy(JointEnergy):
-    """The regression energy E(x, y) = ½ (G(x) - y)², which Theorem 1 covers.
+    """Compute the regression energy E(x, y) = ½ (G(x) - y)², which Theorem 1 covers.
 
     `JointEnergy` describes the inner model G, and how to train it.
 
@@ -254,7 +254,7 @@ class SquaredEnergy(JointEnergy):
 
 
 class AbsoluteEnergy(JointEnergy):
-    """The regression energy E(x, y) = |G(x) - y|, which Theorem 2 covers.
+    """Compute the regression energy E(x, y) = |G(x) - y|, which Theorem 2 covers.
 
     `JointEnergy` describes the inner model G, and how to train it.
 
@@ -279,7 +279,7 @@ class AbsoluteEnergy(JointEnergy):
 
 
 class ClassificationEnergy(JointEnergy):
-    """The classification energy E(x, y) = -y G(x), for labels y = ±1, which Theorem 3 covers.
+    """Compute the classification energy E(x, y) = -y G(x), for labels y = ±1, which Theorem 3 covers.
 
     `JointEnergy` describes the inner model G, and how to train it.
 
@@ -319,7 +319,7 @@ class ClassificationEnergy(JointEnergy):
 
 
 class ImplicitEnergy(JointEnergy):
-    """The implicit regression energy E(x, y) = ½ (G₁(x) - G₂(y))², which Theorem 4 covers.
+    """Compute the implicit regression energy E(x, y) = ½ (G₁(x) - G₂(y))², which Theorem 4 covers.
 
     Several values of y can have the same G₂(y), so one x can have several answers. `JointEnergy` describes
     the inner models, and how to train them.

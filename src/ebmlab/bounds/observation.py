@@ -1,4 +1,4 @@
-"""Collecting any model's features and outputs on a set of examples, without changing the model."""
+"""Collect any model's features and outputs on a set of examples, without changing the model."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from ebmlab.errors import InputError, require_positive
 
 @dataclass(frozen=True)
 class Observation:
-    """What a model computed on a set of examples. The tensors are float64, on the CPU.
+    """Hold what a model computed on a set of examples. The tensors are float64, on the CPU.
 
     Args:
         layer: The name of the layer that the features enter.

@@ -1,4 +1,4 @@
-"""Synthetic tasks that meet the theorems' assumptions, with enough test examples to measure a small gap."""
+"""Generate tasks that meet the theorems' assumptions, with enough test examples to measure a small gap."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +22,7 @@ MAX_INPUTS = 100
 
 @dataclass(frozen=True)
 class TaskData:
-    """The examples of a synthetic task, with the task's rules for predicting and for scoring predictions.
+    """Hold the examples of a synthetic task, and its rules for making and scoring predictions.
 
     Args:
         target: The kind of task: "regression", "classification" or "implicit".
@@ -86,7 +86,7 @@ class TaskData:
 
 @dataclass(frozen=True)
 class SyntheticTask:
-    """A synthetic task with ‖x‖ = 1 and |y| ≤ 1, on which the generalisation gap can be measured precisely.
+    """Generate a task with ‖x‖ = 1 and |y| ≤ 1, on which the generalisation gap can be measured precisely.
 
     x is uniform on the unit sphere, and y is computed from
 

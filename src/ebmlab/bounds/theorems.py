@@ -1,4 +1,4 @@
-"""The lemma and Theorems 1 to 4 of Laakom et al., and checks of their assumptions.
+"""Compute the bounds in the lemma and Theorems 1 to 4 of Laakom et al., and check their assumptions.
 
 The formulas are as the paper states them. docs/bounds.md lists where they fall short.
 """
@@ -50,7 +50,7 @@ def output_bound(width: int, weight_bound: float, feature_norm: float, theta: fl
 
 @dataclass(frozen=True, kw_only=True)
 class Constants:
-    """The numbers that the theorems need to know about an inner model G(x) = Σᵢ wᵢ φᵢ(x).
+    """Hold the numbers that the theorems need to know about an inner model G(x) = Σᵢ wᵢ φᵢ(x).
 
     `diversity_report` measures them on a model.
 
@@ -93,7 +93,7 @@ class Constants:
 
 @dataclass(frozen=True)
 class Bound:
-    """A theorem's claim that the expected energy exceeds the training mean by at most `value`.
+    """State a theorem's claim that the expected energy exceeds the training mean by at most `value`.
 
     Args:
         complexity: The term that depends on the Rademacher complexity R_m(F).
@@ -288,7 +288,7 @@ def theta_lower_bound(features: Tensor, tau: float = 0.95, delta: float = 0.05) 
 
 @dataclass(frozen=True)
 class Violation:
-    """An assumption of the theorems that a model or its data breaks.
+    """Describe an assumption of the theorems that a model or its data breaks.
 
     Args:
         assumption: What the theorems assume. The wording is the same for every model, so it can be compared.

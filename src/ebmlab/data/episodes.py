@@ -133,7 +133,7 @@ def prepare(
     actions = [np.concatenate([episode.actions for episode in split]) for split in splits]
     scaler = StandardScaler().fit(observations[0].astype(np.float64))
     mean = scaler.mean_
-    # Scaling up what barely moved in the demonstrations would make any other value enormous.
+    # An observation that is nearly constant in training is not scaled up, or new values would be enormous.
     scale = np.where(scaler.scale_ < MIN_SCALE, 1, scaler.scale_)
     x = [_standardised(split, mean, scale) for split in observations]
     y = [split.astype(np.float32) for split in actions]
@@ -161,7 +161,7 @@ def prepare(
 
 
 def episode_hashes(episodes: Sequence[Demonstration]) -> Hashes:
-    """Hash each episode by its observations. Its actions are its labels, and do not count."""
+    """Hash each episode by its observations. The actions are left out, because they are the labels."""
     return np.array([hash_episode(episode.observations) for episode in episodes], np.uint64)
 
 

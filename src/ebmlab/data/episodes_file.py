@@ -104,7 +104,7 @@ def _check_actions(path: Path, actions: np.ndarray, bounds: ActionRange) -> None
 
 
 def _check_task_fits(data: EpisodeData, task: Task) -> None:
-    """Refuse an environment of other sizes now, and not after training."""
+    """Refuse an environment whose observations or actions differ in size from the file's."""
     with closing(task.make()) as environment:
         needed = (environment.observation_space.shape[0], environment.action_space.shape[0])
     found = (data.x_train.shape[1], data.y_train.shape[1])

@@ -19,7 +19,7 @@ SUBSET_FILES = {
     "mediamill_subset-test.arff": "mediamill_reduced/mediamill-test.arff",
     "mediamill_subset.xml": "mediamill/mediamill.xml",
 }
-# For each set: the number of rows in each of its files, the number of features and the number of labels.
+# This gives each set's number of rows in each of its files, its number of features and its number of labels.
 SHAPES = {
     "yeast": ((1500, 917), 103, 14),
     "scene": ((1211, 1196), 294, 6),

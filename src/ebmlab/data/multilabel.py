@@ -95,5 +95,5 @@ def mask_by_position(size: int, share: float, split: str) -> NDArray[np.bool_]:
 
 
 def _permutation(size: int, seed: int, purpose: str) -> NDArray[np.int64]:
-    # RandomState's streams are frozen, so no NumPy release moves a split.
+    # RandomState's streams are frozen, so no NumPy release changes the split.
     return np.random.RandomState(stream_seed(seed, purpose) % 2**32).permutation(size)

@@ -80,7 +80,7 @@ def _hashes(table: ParsedTable) -> Hashes:
     categories = {
         i: table.categories[column] for i, column in enumerate(features) if column in table.categories
     }
-    # A LIBSVM file's first column is feature 1 only until some row has a feature 0.
+    # Adding a row with a feature 0 shifts a LIBSVM file's columns, so the hash uses the features' numbers.
     numbered = re.fullmatch(r"feature (\d{1,9})", table.names[features[0]])
     return hash_rows(table.values[:, features], categories, first_column=int(numbered[1]) if numbered else 0)
 

@@ -60,6 +60,6 @@ class PointSet:
 
     @property
     def log_area_ratio(self) -> float:
-        """Return what to subtract from a log density in `BOX` to get one in the data's own units."""
+        """Return the amount to subtract from a log density in `BOX` to convert it to the data's own units."""
         left, right, bottom, top = self.extent
         return math.log((right - left) * (top - bottom) / (BOX[1] - BOX[0]) ** 2)

@@ -65,6 +65,6 @@ class ScriptedReacher:
         splits = [
             list(map(Demonstration, run.observations, run.actions)) for run in (train, validation, test)
         ]
-        # Only held-out episodes count, so that the reference does not move with `demonstrations`.
+        # Only held-out episodes count, so that the expert's return does not depend on `demonstrations`.
         expert_return = float(np.concatenate([validation.returns, test.returns]).mean())
         return prepare("reacher_scripted", splits, ActionRange(-1, 1), task, expert_return)

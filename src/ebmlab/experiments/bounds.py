@@ -1,4 +1,4 @@
-"""Training a joint energy, so that its generalisation gap can be compared with Laakom et al.'s bounds."""
+"""Train a joint energy, so that its generalisation gap can be compared with Laakom et al.'s bounds."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,7 @@ from ebmlab.training.steps import Data
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Bounds(Experiment[TaskData]):
-    """Trains a joint energy by projected gradient descent. configs/module/bounds.yaml has the settings."""
+    """Train a joint energy by projected gradient descent. configs/module/bounds.yaml has the settings."""
 
     kinds: ClassVar = {"data": ("joint data",), "energy": ("joint energy",), "regulariser": ("regulariser",)}
     scoring: ClassVar = "ebmlab.scoring.bounds.BoundsScoring"

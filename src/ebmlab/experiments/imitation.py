@@ -1,4 +1,4 @@
-"""Imitation learning with a structured energy, from Blondel et al."""
+"""Train a structured energy to imitate demonstrations, following Blondel et al."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from ebmlab.training.steps import Data
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Imitation(Structured[EpisodeData]):
-    """Clones a demonstrator's actions, which are scaled to [0, 1], and chooses on validation episodes."""
+    """Learn a demonstrator's actions, scaled to [0, 1], and tune on the validation episodes."""
 
     kinds: ClassVar = {"data": ("episode data",), "energy": ("structured energy",), **SEARCH_KINDS}
     scoring: ClassVar = "ebmlab.scoring.imitation.ImitationScoring"

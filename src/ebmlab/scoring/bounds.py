@@ -1,4 +1,4 @@
-"""Scoring a joint energy by its error, and by its generalisation gap beside the bound of its theorem."""
+"""Score a joint energy by its error, and by its generalisation gap beside the bound of its theorem."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,7 +39,7 @@ METRICS = {"error": Metric(better="lower")} | dict.fromkeys(_DIAGNOSTICS, Metric
 
 @dataclass(frozen=True)
 class BoundsScoring(Scoring[Bounds, TaskData]):
-    """Measures the gap and computes its bound. configs/module/bounds.yaml explains each setting."""
+    """Measure the gap and compute its bound. configs/module/bounds.yaml explains each setting."""
 
     model_class: ClassVar = "ebmlab.inference.joint.JointModel"
     metric_arguments: ClassVar = PREDICTOR_ARGUMENTS

@@ -1,4 +1,4 @@
-"""Scoring a policy's actions on held-out and simulated episodes."""
+"""Score a policy's actions on held-out and simulated episodes."""
 
 import math
 from contextlib import closing
@@ -21,7 +21,7 @@ from ebmlab.store.records import Metric
 
 @dataclass(frozen=True)
 class ImitationScoring(Scoring[Imitation, EpisodeData]):
-    """Measures a policy's error and its returns. configs/module/imitation.yaml explains each setting."""
+    """Measure a policy's error and its returns. configs/module/imitation.yaml explains each setting."""
 
     model_class: ClassVar = "ebmlab.inference.policies.PolicyModel"
     metric_arguments: ClassVar = PREDICTOR_ARGUMENTS

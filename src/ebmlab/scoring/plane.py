@@ -1,4 +1,4 @@
-"""Scoring an energy on the plane: its exact likelihood, and the paper's Jensen-Shannon distance."""
+"""Score an energy on the plane by its exact likelihood and by the paper's Jensen-Shannon distance."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +27,7 @@ COARSE_GRID_NATS = 0.01
 
 @dataclass(frozen=True)
 class PlaneScoring(Scoring[PlaneDensity, PointSet]):
-    """Integrates the density on a grid, and scores it. configs/module/plane.yaml explains each setting."""
+    """Integrate the density on a grid, and score it. configs/module/plane.yaml explains each setting."""
 
     model_class: ClassVar = "ebmlab.inference.plane.PlaneModel"
     metric_arguments: ClassVar = DENSITY_ARGUMENTS

@@ -1,4 +1,4 @@
-"""Calling a user's own metrics, from `evaluation.metrics`. Each gets the arguments that it names."""
+"""Call a user's own metrics, from `evaluation.metrics`. Each gets the arguments that it names."""
 
 import inspect
 import re
@@ -26,7 +26,12 @@ _NAMES_IN_REPORTS = (TRAINING_TIME, "row", "column", "seed", "status", "budget",
 
 @dataclass(frozen=True)
 class UserMetrics:
-    """Checks and calls the `functions`. Each has a `_target_`, arguments, and any `better` and `unit`."""
+    """Check and call a user's metric functions.
+
+    Attributes:
+        functions: The config of each metric, by name. It has a `_target_`, the function's other arguments,
+            and optionally `better` and `unit`.
+    """
 
     functions: Mapping[str, Node]
 
@@ -79,7 +84,8 @@ class UserMetrics:
             try:
                 result = function(**wanted)
             except Exception as error:
-                # Even a DivergenceError is converted, or the run would stay diverged after a fix.
+                # Even a DivergenceError is converted. Otherwise the run would be recorded as diverged,
+                # and would stay so after the user had fixed the metric.
                 raise InputError(f"{key} failed: {type(error).__name__}: {error}") from error
             values = _numbers(result, key, arguments.get("x", list))
             scores.metrics[name] = float(values.mean())
