@@ -160,7 +160,8 @@ def test_the_tutorial(installed, tmp_path):
         assert {cell["row"]: float(cell["mean"]) for cell in cells} == pytest.approx(means)
         effect = 100 * (1 - means["Tiny"] / means["Paper's CNN"])
         for text in (output, (work / "runs/reports/tiny.md").read_text("utf-8")):
-            assert f"{effect:+.3g}%" in text
+            shown = re.search(r"(?:\bis|\|)\s+([+-]?[\d.]+)%\s+\\?[(\[]", text)[1]
+            assert float(shown) == round(effect, len(shown.partition(".")[2]))
             assert "only shows that everything runs" in text
 
     first, before = as_user(installed, work, reproduce), models()

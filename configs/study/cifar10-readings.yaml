@@ -1,4 +1,4 @@
-title: "Which readings of the regulariser survive β = 1e-11? Short runs on boundary-aware CIFAR-10"
+title: "Which definitions of the regulariser survive β = 1e-11? Short runs on boundary-aware CIFAR-10"
 group: controls
 question: Which definitions of the regulariser train stably at the paper's largest β?
 base:
@@ -44,12 +44,12 @@ figures:
 notes:
   - >-
     β is 1e-11 unless it is given, and the features follow the gate unless it says otherwise. "Own label, batch
-    sum" is the default reading. Before the gate, both labels have the same features. ϑ is of the row's own
+    sum" is the default definition. Before the gate, both labels have the same features. ϑ is of the row's own
     features, so each side of the gate has its β = 0; those two train alike.
   - >-
-    At the paper budget a task has 750 steps, not 2,000: three times the length at which the default reading
+    At the paper budget a task has 750 steps, not 2,000: three times the length at which the default definition
     diverged in one seed of three. These accuracies are not comparable with the paper's.
   - >-
-    The rule, fixed before these runs: the paper reports no loss at β = 1e-11, so a reading does not fit it if
-    any seed diverges. One whose ϑ is over twice that of its β = 0 is running away, and is doubtful. The others
+    The rule, fixed before these runs: the paper reports no loss at β = 1e-11, so a definition does not fit it if
+    any seed diverges. One whose ϑ is over twice that of its β = 0 is unstable, and is doubtful. The others
     fit as far as short runs can show. Accuracy plays no part in this.

@@ -29,5 +29,5 @@ figures:
 
 notes:
   - >-
-    dataset_sum is the paper's equation read literally, as a sum over the training set. On MNIST it is 469
+    dataset_sum is the paper's equation as written, which sums over the training set. On MNIST it is 469
     times Table 1's batch_sum.

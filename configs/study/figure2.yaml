@@ -41,4 +41,4 @@ notes:
     bar. So its 0.274 cannot be matched, and the verdict compares relative effects in our reconstruction.
   - >-
     β = 1e-12 is the middle of the three values in the paper's other experiments, and was fixed before any
-    regularised run was scored. At 1e-10, a gradient ratio of 0.4%, the features run away.
+    regularised run was scored. At 1e-10, a gradient ratio of 0.4%, the features blow up.

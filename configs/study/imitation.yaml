@@ -57,6 +57,6 @@ notes:
     These tasks are our choice, as the paper's are not known to us, so there is no figure to match and no
     claim. The door's demonstrations are human; Reacher's come from a scripted controller.
   - >-
-    In brackets: the number of training demonstrations. The action error is the root mean square over
+    A heading's brackets give the number of training demonstrations. The action error is the root mean square over
     held-out episodes, with actions in [0, 1]. Each seed has its own split by episode, so the references
     below come once for each seed.

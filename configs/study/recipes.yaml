@@ -58,7 +58,7 @@ columns:
 contrasts: {row: recipe=fast, columns: [FID, FID at 10×]}
 
 figures:
-  - {kind: cost, name: cost, title: "Quality against time. Lines: snapshots, on fewer samples. Points: the final scores."}
+  - {kind: cost, name: cost, title: "Quality against time. Lines join snapshots, which are scored on fewer samples, and points are final scores."}
   - {kind: lengths, name: lengths, title: Quality against the length of the chains}
   - {kind: images, name: samples, image: samples, title: Samples from fresh chains}
   - {kind: images, name: long, image: long_chains, title: "Sixteen chains at 1, 3 and 10 times their length"}

@@ -1,4 +1,4 @@
-title: Table 1 read literally, with the regulariser summed over the training set
+title: Table 1 with the regulariser summed over the training set, as the paper writes it
 group: controls
 question: Does Table 1 hold if the regulariser is summed over the training set?
 base: [experiment=mnist, evaluation.extractor=digits, evaluation.long_samples=null]

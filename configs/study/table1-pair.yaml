@@ -24,7 +24,7 @@ columns:
   - {name: Gradient ratio, metric: gradient_ratio}
 
 figures:
-  - {kind: cost, name: cost, title: "Quality against time. Lines: snapshots, on fewer samples. Points: the final scores."}
+  - {kind: cost, name: cost, title: "Quality against time. Lines join snapshots, which are scored on fewer samples, and points are final scores."}
   - {kind: distance, name: distance, baseline: EBM, title: How far the pair drifts apart}
   - {kind: images, name: samples, image: samples, title: Samples from fresh chains}
   - {kind: curves, name: curves, title: Training, curves: [loss, validation_gap, diversity, gradient_ratio]}

@@ -1,4 +1,4 @@
-title: "One claim of Table 2 alone: boundary-aware CIFAR-10, final accuracy in %"
+title: "A single claim of Table 2: boundary-aware CIFAR-10, final accuracy in %"
 group: controls
 question: Does Table 2's gain on CIFAR-10 appear with 2,000 steps a task?
 base:

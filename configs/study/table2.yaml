@@ -69,5 +69,5 @@ notes:
     Testing has no task identity, and chooses among all classes seen. The CSV of single seeds has the
     average accuracy, the forgetting and every run's gradient ratio.
   - >-
-    Gradient ratio: the norm of the regulariser's gradient over the loss's, as a median over training.
+    The gradient ratio is the norm of the regulariser's gradient over the loss's, as a median over training.
     It tells whether β did anything.

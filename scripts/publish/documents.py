@@ -1,11 +1,13 @@
-"""Make every table and figure of results/, and the README's verdicts, from results/records."""
+"""Make every table and figure of results/, and the README's two tables, from results/records."""
 
 import io
 import re
 import tempfile
+from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
+import yaml
 from PIL import Image
 
 from ebmlab.errors import InputError
@@ -15,7 +17,7 @@ from ebmlab.reports.results import Results
 from ebmlab.reports.tables import Content
 from ebmlab.reports.words import caption
 from ebmlab.store.archive import Archive
-from scripts.publish import verdicts
+from scripts.publish import findings, headline, verdicts
 from scripts.publish.records import manifests
 
 # Of a study's budgets, the first in this order gets the study's folder, and each other a folder inside it.
@@ -42,19 +44,28 @@ def reports(results_dir: Path) -> list[tuple[Path, Content]]:
     archive = Archive(results_dir / "records")
     if archive.problems:
         raise InputError(archive.problems[0])
+    notes = _notes_on_runs(results_dir / "notes.yaml")
     found = []
     seen = set()
     for manifest in sorted(manifests(archive.runs_dir), key=lambda manifest: BUDGETS.index(manifest.budget)):
         folder = results_dir / manifest.name
         if manifest.name in seen:
             folder /= manifest.budget
+        manifest.study.notes += notes.pop(f"{manifest.name}-{manifest.budget}", [])
         found.append((folder, Content(Results(manifest, archive))))
         seen.add(manifest.name)
+    if notes:
+        raise InputError(f"results/notes.yaml has notes on {', '.join(notes)}, which is not published.")
     return found
 
 
+def _notes_on_runs(path: Path) -> dict[str, list[str]]:
+    """Read the notes that hold only for the published runs, under names such as table1-standard."""
+    return yaml.safe_load(path.read_bytes()) if path.exists() else {}
+
+
 def texts(root: Path, found: list[tuple[Path, Content]]) -> dict[Path, str]:
-    """Return the content of every published text file, including the README with its table filled in."""
+    """Return the content of every published text file, including the generated parts of the READMEs."""
     files = {}
     for folder, content in found:
         manifest = content.results.manifest
@@ -65,7 +76,13 @@ def texts(root: Path, found: list[tuple[Path, Content]]) -> dict[Path, str]:
     main = [content for folder, content in found if folder.parent == root / "results"]
     files[root / "results" / "verdicts.md"] = verdicts.page(main)
     readme = (root / "README.md").read_text("utf-8")
-    files[root / "README.md"] = _README_TABLE.sub(lambda _: verdicts.summary(main), readme)
+    files[root / "README.md"] = _README_TABLE.sub(lambda _: headline.tables(main), readme)
+    if (overview := root / "results" / "README.md").exists():
+        pages: dict[str, dict[str, str]] = defaultdict(dict)
+        for folder, content in found:
+            manifest = content.results.manifest
+            pages[manifest.name][manifest.budget] = f"{folder.relative_to(overview.parent)}/README.md"
+        files[overview] = findings.with_questions(overview.read_text("utf-8"), root / "configs/study", pages)
     return files
 
 

@@ -1,4 +1,4 @@
-"""`ebmlab clean`. It is here for the `store` fixture."""
+"""Test `ebmlab clean`. This file is here for the `store` fixture."""
 
 import os
 import shutil

@@ -22,9 +22,9 @@ def test_contrasts_with_a_row_are_scipys_paired_intervals_at_the_bonferroni_leve
     for line, ours in zip(store.csv("s-contrasts.csv"), (FIRST, SECOND), strict=True):
         low, high = stats.ttest_rel(BASE, ours).confidence_interval(1 - 0.05 / 2)
         assert (float(line["low"]), float(line["high"])) == pytest.approx((low, high))
-        assert f"{low:+.3g}, {high:+.3g}" in store.text("s.md")
-        assert f"{low:+.3g}, {high:+.3g}" in store.text("s.tex")
-    assert "The 2 intervals hold together" in store.text("s.md")
+        assert f"{low:+.1f}, {high:+.1f}" in store.text("s.md")
+        assert f"{low:+.1f}, {high:+.1f}" in store.text("s.tex")
+    assert "The 2 intervals have 95% simultaneous coverage" in store.text("s.md")
     assert "Verdict" not in store.text("s.md")
 
 
@@ -36,7 +36,7 @@ def test_contrasts_with_a_column_form_a_grid_of_the_columns_with_its_metric(stor
     }
     table = store.content(cells, metrics={"other": "gain"}, contrasts={"column": "off"}).contrast_table
     assert table.header == ["", "weak: m", "strong: m"]
-    assert table.rows == [[row, "+1 (n=4)\nno spread", "-2 (n=4)\nno spread"] for row in ("x", "y")]
+    assert table.rows == [[row, "+1\nno spread", "-2\nno spread"] for row in ("x", "y")]
     asked = {"column": "off", "columns": ["other"]}
     assert store.content(cells, metrics={"other": "gain"}, contrasts=asked).contrasts[0].obstacle == (
         "the metrics differ"
@@ -81,7 +81,7 @@ DIFFERENCES = [
 def test_rows_may_differ_in_budget_data_extractor_or_code_but_are_never_paired(store, cause, settings):
     cells = {("base", "c"): store.runs(BASE), ("ours", "c"): store.runs(FIRST, beta=1.0, **settings)}
     shown = store.content(cells, claims=CLAIM, contrasts={"row": "base"})
-    assert all("(n=4)" in row[1] for row in shown.results_table.rows)
+    assert [len(shown.results.values(row, "c")) for row in ("base", "ours")] == [4, 4]
     assert shown.verdict_table.rows[0][2:] == ["", f"not tested: the runs differ in {cause}"]
     assert shown.contrast_table.rows == [["ours", f"the runs differ in {cause}"]]
 
@@ -97,13 +97,13 @@ def test_rows_may_differ_in_budget_data_extractor_or_code_but_are_never_paired(s
 def test_a_cell_excludes_and_names_a_seed_that_differs_whatever_the_manifest_says(store, cause, settings):
     odd = store.run(2, 100.0, **settings)
     shown = store.content({("a", "c"): [*store.runs([1.0, 3.0]), odd]})
-    assert shown.results_table.rows == [["a", "2.000 ± 1.000 (n=2)\n1 of 3 excluded"]]
+    assert shown.results_table.rows == [["a", "2.0 ± 1.0\n1 of 3 excluded"]]
     assert f"{odd.folder} is excluded: it differs in {cause} from seed 0 of its cell." in shown.notes
 
 
 def test_a_seed_that_was_scored_before_a_setting_came_is_pooled(store):
     shown = store.content({("a", "c"): [*store.runs([1.0, 3.0]), store.run(2, 2.0, scoring={"ood": None})]})
-    assert shown.results_table.rows[0][1].endswith("(n=3)")
+    assert shown.results_table.rows == [["a", "2.00 ± 0.58"]]
 
 
 @pytest.mark.parametrize("setting", [lambda seed: seed, lambda seed: f"v1/fold{seed}.csv"])
@@ -128,7 +128,7 @@ def test_stored_scores_of_test_rows_widen_the_interval_and_a_damaged_file_is_nam
     shown = store.content(cells, claims=CLAIM)
     expected, verdict = stats.ttest_1samp(gains, 0).confidence_interval(0.965), shown.verdicts[0].verdict
     assert (verdict.low, verdict.high) == pytest.approx(expected)
-    assert shown.verdict_table.rows[0][2].endswith("3 pairs, 50 test rows")
+    assert shown.verdict_table.rows[0][2].endswith("], 50 test rows")
     next(store.path.rglob("m.npy")).write_bytes(b"cut")
     assert "not tested: m.npy of toy_seed" in store.content(cells, claims=CLAIM).verdict_table.rows[0][3]
 

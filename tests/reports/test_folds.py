@@ -31,7 +31,7 @@ def test_a_report_gives_nadeau_and_bengios_interval(store):
     error = np.sqrt((1 / 12 + 25 / 75) * gains.var(ddof=1))
     assert (found.low, found.high) == pytest.approx(stats.t.interval(0.965, 11, gains.mean(), error))
     assert content.contrasts[0].interval == pytest.approx(stats.t.interval(0.95, 11, gains.mean(), error))
-    assert content.verdict_table.rows[0][2].endswith("3 × 4 folds")
+    assert content.verdict_table.rows[0][2].endswith("], 4 folds")
     assert any("Nadeau" in note for note in content.notes)
 
 
@@ -70,7 +70,7 @@ def nearest(features):
 
 
 def tuned(x, y, test):
-    """Chooses on a quarter of its rows and then fits on all, as a run does."""
+    """Choose on a quarter of the rows and then fit on all, as a run does."""
     options, held = [least_squares(features) for features in (1, 3, 8)], ROWS // 5
     right = [(f(x[:, held:], y[:, held:], x[:, :held]) == (y[:, :held] > 0)).sum((1, 2)) for f in options]
     return np.choose(np.argmax(right, 0)[:, None, None], [f(x, y, test) for f in options])

@@ -67,6 +67,8 @@ class Cells(HTMLParser):
             self.inside = True
         elif tag == "br":
             self.handle_data("\n")
+        elif tag == "svg":  # A plot ends its cell.
+            self.inside = False
 
     def handle_endtag(self, tag):
         self.inside = self.inside and tag not in ("td", "th")
@@ -138,7 +140,7 @@ def test_the_page_stands_alone_and_fits_wide_and_narrow_windows_in_light_and_dar
             assert page.evaluate("document.documentElement.scrollWidth") <= width
             backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
         assert page.locator(".scroll").first.evaluate("box => box.scrollWidth > box.clientWidth")
-        assert page.locator("h2").first.inner_text() == "Verdicts"
+        assert page.locator("h3").first.inner_text() == "Verdicts"
         assert page.locator("pre").inner_text() == NAMES[0]
         assert page.locator("img").evaluate_all("all => all.map(i => i.naturalWidth > 0 && !!i.alt)") == [
             True
@@ -146,7 +148,7 @@ def test_the_page_stands_alone_and_fits_wide_and_narrow_windows_in_light_and_dar
 
         # The first claim: an effect of 1.033 [0.890, 1.177] where 2 was claimed.
         boxes = [
-            page.locator(f".single {mark}").first.bounding_box() for mark in (".zero", "circle", ".claimed")
+            page.locator(f".verdicts {mark}").first.bounding_box() for mark in (".zero", "circle", ".claimed")
         ]
         zero, effect, claimed = (box["x"] + box["width"] / 2 for box in boxes)
         assert 2 * (effect - zero) / (claimed - zero) == pytest.approx(3.1 / 3, abs=0.02)
@@ -167,7 +169,7 @@ def test_the_terminal_has_one_table_that_fits_then_the_verdicts_then_three_notes
     print_report(console := Console(file=io.StringIO(), width=width), content)
     table, rest = console.file.getvalue().split("Does row 1")
     assert max(map(len, (table + rest).splitlines())) <= min(width, 100)
-    assert {f"{columns[0]}:", f"{columns[-1]}:", "sampler.steps=20", "1.042"} <= set(table.split())
+    assert {f"{columns[0]}:", f"{columns[-1]}:", "sampler.steps=20", "1.04"} <= set(table.split())
     assert table.count(columns[0]) == 1
     assert "…" not in table
     assert (rest.count("\n- "), "41 rows" in rest, columns[-2] in rest) == (3, True, True)

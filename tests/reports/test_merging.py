@@ -73,7 +73,7 @@ def test_versions_that_disagree_are_not_joined_and_no_run_is_lost(store, other_s
     merged = merge()
     assert cells(merged) == {("a", "c"): ("2", "15.0")}
     assert "Another version of this study" in merged.text("s.md")
-    assert "2.000 ± 0.577 (n=3)" in next(merged.path.glob("reports/sweep-*.md")).read_text()
+    assert "| 2.00 ± 0.58 |" in next(merged.path.glob("reports/sweep-*.md")).read_text()
 
 
 @pytest.mark.parametrize("swapped", [False, True])

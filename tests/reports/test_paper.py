@@ -1,4 +1,4 @@
-"""Tables and figures as a paper takes them: through a real TeX, and read back from the PDF."""
+"""Test tables and figures as a paper takes them: through a real TeX, and read back from the PDF."""
 
 import re
 import shutil
@@ -207,7 +207,7 @@ def test_the_paired_effects_are_a_figure_too_with_the_intervals_of_the_tables(st
     claim = saved[0].axes[0]
     assert claim.lines[-1].get_xdata()[0] == 1.5
     assert claim.get_title().endswith("supported (provisional)")
-    assert "supported (provisional)" in store.text("index.html")
+    assert 'provisional">supported</span> <small>provisional, as 3 pairs' in store.text("index.html")
     assert (store.path / "reports/s-paired-effects.pdf").read_bytes().startswith(b"%PDF")
 
     report(manifest, store.path)

@@ -12,6 +12,7 @@ from scipy import stats
 
 from ebmlab.errors import InputError
 from ebmlab.store.records import Record, RunFolder, read_curve, write_curves
+from ebmlab.studies.catalogue import HEADINGS, shipped_studies
 from scripts.publish.documents import rebuild, reports, texts
 from scripts.publish.history import History
 from scripts.publish.records import add_studies
@@ -40,15 +41,42 @@ def test_the_published_tables_are_what_the_records_give():
         folder / f"{figure.name}.png" for folder, content in found for figure in content.results.study.figures
     }
     published = {path for path in RESULTS.rglob("[!.]*.*") if not path.is_relative_to(RESULTS / "records")}
-    assert not published - {*expected, *figures, RESULTS / "README.md"}, "published without records"
+    assert not published - {*expected, *figures, RESULTS / "notes.yaml"}, "published without records"
 
 
-def test_the_readme_keeps_a_verdicts_scope_and_a_study_its_first_plan():
-    found = reports(RESULTS)
-    lines = texts(ROOT, found)[ROOT / "README.md"].splitlines()
-    assert all("reduced protocol" in line for line in lines if line.startswith("| [table1]"))
-    plans = {content.results.manifest.name: content.results.planned for _, content in found}
-    assert plans["table2-cell"] == 3
+def test_the_readme_gives_the_studies_means_and_names_their_protocol_and_scale():
+    block = (ROOT / "README.md").read_text("utf-8").partition("<!-- make results -->")[2]
+    tables = block.partition("<!-- end -->")[0].strip().split("\n\n")
+    first, second = ([line.strip("| ").split(" | ") for line in table.splitlines()] for table in tables)
+
+    def means(study, row):
+        with (RESULTS / study / "table.csv").open(encoding="utf-8", newline="") as file:
+            return [float(line["mean"]) for line in csv.DictReader(file) if line["row"] == row]
+
+    assert first[2][2:] == ["0.01085", "0.00985"]
+    expected = [means("table1", row)[0] for row in ("EBM", "β = 1e-13")]
+    assert list(map(float, first[3][2:])) == pytest.approx(expected, rel=5e-4)
+    assert second[2][2:] == ["39.15", "29.02", "48.40", "34.78"]
+    for line, row in zip(second[4:], ("EBM", "β = 1e-12"), strict=True):
+        assert list(map(float, line[-4:])) == pytest.approx(means("table2", row)[:4], abs=0.005)
+    assert "another scale" in first[3][1]
+    assert all("reduced protocol: `standard`" in line[0] for line in (first[3], second[4]))
+
+
+def test_a_study_keeps_its_first_plan():
+    assert "(`paper` budget, 6 seeds, 3 planned)" in (RESULTS / "verdicts.md").read_text("utf-8")
+
+
+def test_each_published_study_has_one_finding_under_the_heading_of_its_group():
+    sections = (RESULTS / "README.md").read_text("utf-8").split("\n## ")
+    found = [
+        (name, section.partition("\n")[0])
+        for section in sections
+        for name in re.findall(r"(?m)^\*\*\[([\w-]+)\]", section)
+    ]
+    studies = shipped_studies(ROOT / "configs/study")
+    expected = [(name, HEADINGS[group]) for name, group, _ in studies if (RESULTS / name).is_dir()]
+    assert sorted(found) == sorted(expected)
 
 
 def test_the_results_are_small_and_name_no_machines_folder():
@@ -120,11 +148,30 @@ def test_a_published_study_gives_the_same_report_as_its_runs_folder(store, proje
     assert {path.name for path in kept} == {"record.json", "metrics.csv", "m.npy", "s-quick.json"}
     assert not any(re.search(b"someone|" + bytes(tmp_path), path.read_bytes()) for path in kept)
     readme = (project / "README.md").read_text("utf-8")
-    assert re.fullmatch(r"Before\n.*\n(\|.*\n){3}<!-- end -->\nAfter\n", readme)
+    assert readme == "Before\n<!-- make results -->\n\n<!-- end -->\nAfter\n"
     low, high = stats.ttest_1samp([2, 3, 3.5], 0).confidence_interval(0.965)
-    assert (
-        f"| +1 | +2.83 [{low:+.3g}, {high:+.3g}] | `quick`, 3 seeds | **supported** (provisional) |" in readme
+    line = (project / "results/verdicts.md").read_text("utf-8").splitlines()[-1]
+    assert line.startswith("| [s](s/README.md) (`quick` budget, 3 seeds) |")
+    assert f"| +1 | +2.8 [{low:+.1f}, {high:+.1f}]" in line
+    assert "| supported: provisional" in line
+
+
+def test_a_note_on_the_published_runs_goes_to_its_page_and_a_question_to_the_overview(store, project):
+    add_studies([study(store, budget="standard"), study(store)], project)
+    (project / "configs/study").mkdir(parents=True)
+    (project / "configs/study/s.yaml").write_text("question: Is new better?\n")
+    (overview := project / "results/README.md").write_text("**[s]** stale\nIt is.\n")
+    (notes := project / "results/notes.yaml").write_text("s-quick: [Seed 1 ran elsewhere.]")
+    files = texts(project, reports(project / "results"))
+    assert [path for path in files if "- Seed 1 ran elsewhere." in files[path]] == [
+        project / "results/s/quick/README.md"
+    ]
+    assert files[overview] == (
+        "**[s](s/README.md)** (`standard`, also [`quick`](s/quick/README.md)). *Is new better?*\nIt is.\n"
     )
+    notes.write_text("s-paper: [Lost.]")
+    with pytest.raises(InputError, match="s-paper, which is not published"):
+        reports(project / "results")
 
 
 def test_the_longest_budget_gets_the_plain_names_and_replaced_runs_go(store, project):

@@ -1,7 +1,8 @@
-"""`ebmlab.verdict` and `ebmlab verdict`, on anyone's numbers."""
+"""Test `ebmlab.verdict` and `ebmlab verdict`, on anyone's numbers."""
 
 import doctest
 import math
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -92,7 +93,9 @@ def test_bad_arguments_are_named(arguments, cause):
 def test_the_command_gives_the_functions_verdict(judged):
     found, (code, text) = ebmlab.verdict(A, B, planned=4), judged(CLEAN)
     assert code == 0
-    assert all(part in text for part in ("Supported", f"{found.low:+.3g}", f"{found.high:+.3g}"))
+    assert "Supported" in text
+    low, high = map(float, re.search(r"interval (\S+) to (\S+); 4 pairs", text).groups())
+    assert (low, high) == pytest.approx((found.low, found.high), abs=(found.high - found.low) / 40)
     assert "Contradicted" in judged(CLEAN, "--better lower")[1]
     assert "Smaller than claimed" in judged(CLEAN, "--claimed 0.5 --margin 0")[1]
     assert "provisional, as 4 pairs could miss a failure in up to 53% of seeds" in text

@@ -36,9 +36,9 @@ def test_a_sweep_is_tabulated_by_the_keys_that_vary_with_contrasts_and_curves(st
     assert content.title == "Sweep of toy on set, extractor digits (budget=quick)"
     assert content.results_table.header == ["", "m"]
     assert [row[:2] for row in content.results_table.rows] == [
-        ["beta=-1", "1 of 3 diverged\nthe rest: 8.500 ± 0.500 (n=2)"],
-        ["beta=0", "5.333 ± 0.882 (n=3)"],
-        ["beta=0.1", "4.167 ± 0.601 (n=3)"],
+        ["beta=-1", "1 of 3 diverged\nthe rest: 8.50 ± 0.50"],
+        ["beta=0", "5.33 ± 0.88"],
+        ["beta=0.1", "4.17 ± 0.60"],
     ]
     name = content.results.manifest.name
     line = store.csv(f"{name}-contrasts.csv")[1]
@@ -98,8 +98,8 @@ def test_every_evaluation_has_its_row_and_a_diverged_seed_counts_in_each(store):
     store.runs([1.0, 2.0, None], scoring={"samples": 100})
     store.runs([5.0, 6.0], scoring={"samples": 1000})
     assert sweeps(store)[0].results_table.rows == [
-        ["evaluation.samples=100", "1 of 3 diverged\nthe rest: 1.500 ± 0.500 (n=2)"],
-        ["evaluation.samples=1000", "1 of 3 diverged\nthe rest: 5.500 ± 0.500 (n=2)"],
+        ["evaluation.samples=100", "1 of 3 diverged\nthe rest: 1.50 ± 0.50"],
+        ["evaluation.samples=1000", "1 of 3 diverged\nthe rest: 5.50 ± 0.50"],
     ]
 
 
@@ -268,7 +268,7 @@ def test_the_best_setting_is_told_from_the_baseline_allowing_for_the_others(stor
     (content,) = sweeps(store)
     assert content.choice.row == "beta=0.5"
     assert (low > 0) == can_tell == ("The seeds can tell it from beta=0:" in content.choice.summary)
-    assert f"[{low:+.3g}, " in content.choice.summary
+    assert f"[{low:+.1f}, " in content.choice.summary
 
 
 def test_rows_are_ranked_on_the_seeds_they_share_and_the_baseline_wins_a_tie(store):

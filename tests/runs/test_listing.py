@@ -1,4 +1,4 @@
-"""`ebmlab list` and `ebmlab.runs_table`."""
+"""Test `ebmlab list` and `ebmlab.runs_table`."""
 
 import json
 import re

@@ -401,7 +401,8 @@ def test_a_study_logs_its_cells_and_its_report_once(study, workspace):
     mean = np.mean([record.metrics["fid_digits"] for record in done.records.values() if record.metrics])
     plain, wild = table(summary, "study/table")["data"]
     assert (plain[0], wild[0], "diverged" in wild[1]) == ("β = 0, it's <b>", "wild", True)
-    assert float(plain[1].split()[0]) == pytest.approx(mean, rel=1e-3)
+    shown = plain[1].split()[0]
+    assert float(shown) == round(mean, len(shown.partition(".")[2]))
     assert "wild" in str(table(summary, "study/verdicts")["data"])
     figure = summary.files / summary.last["study/figures/samples"]["path"]
     assert figure.read_bytes() == (workspace / "runs/reports/own-samples.png").read_bytes()

@@ -1,4 +1,4 @@
-"""The `ebmlab list` command."""
+"""Define the `ebmlab list` command."""
 
 from argparse import ArgumentParser, Namespace
 

@@ -1,1 +1,1 @@
-"""Statistics, verdicts, tables and figures. They read records, and never train."""
+"""Make statistics, verdicts, tables and figures from records. Nothing here trains a model."""

@@ -14,7 +14,7 @@ from ebmlab.store.archive import result_settings
 from ebmlab.store.manifests import PLACEBO, Claim, Manifest
 
 CANNOT_ACT = "β cannot act"
-NOISE = "noise so far"
+MATCHED_BY_PLACEBO = "the placebo matches the effect"
 _STRENGTH_KEYS = ("beta", "gradient_ratio")  # the settings that turn the regulariser on
 _REGULARISER_KEYS = {*_STRENGTH_KEYS, "regulariser"}
 
@@ -46,8 +46,8 @@ class Judgement:
         caveats = []
         if self.verdict.provisional:
             caveats.append("provisional")
-        if self.verdict.detail.startswith(NOISE):
-            caveats.append(NOISE)
+        if self.verdict.detail.startswith(MATCHED_BY_PLACEBO):
+            caveats.append(MATCHED_BY_PLACEBO)
         if self.mixed_devices.pairs:
             caveats.append("across devices")
         return caveats
@@ -76,7 +76,7 @@ def judge_claim(
         word = next((status for status in LOST if status in statuses), "not tested")
         return Judgement(claim, Verdict(word, "; ".join(lost)), scope)
     if not all(compared):
-        return Judgement(claim, Verdict("not tested", "the data is not at hand"), ())
+        return Judgement(claim, Verdict("not tested", "the data is not available"), ())
 
     compared = _up_to_the_first_gap(compared)
     candidate, baseline, *placebo = compared
@@ -122,7 +122,8 @@ def _noting_noise(controlled: Verdict, uncontrolled: Verdict, placebo_effect: fl
         return controlled
     if controlled.verdict == uncontrolled.verdict and abs(placebo_effect) < abs(controlled.effect):
         return controlled
-    return replace(controlled, detail=_joined(f"{NOISE}, as the placebo matches it", controlled.detail))
+    remark = f"{MATCHED_BY_PLACEBO}, so it may be noise"
+    return replace(controlled, detail=_joined(remark, controlled.detail))
 
 
 def _needs_more_seeds(verdict: Verdict, effect: Effect, baseline: list[Seed]) -> bool:

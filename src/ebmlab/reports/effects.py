@@ -8,42 +8,40 @@ from statistics import median
 
 from matplotlib.ticker import MaxNLocator
 
-from ebmlab.reports.headings import contrast_heading
-from ebmlab.reports.results import Contrast
+from ebmlab.reports.headings import claim_name, contrast_heading
+from ebmlab.reports.results import Contrast, Judgement
+from ebmlab.reports.rounding import with_interval
 from ebmlab.reports.statistics import Verdict
-from ebmlab.reports.tables import Content, effect_unit, with_interval
+from ebmlab.reports.tables import Content, effect_unit
 from ebmlab.reports.words import words
 
 MAX_PANELS = 48
 MAX_LINES = 30
 MARGIN = 6  # percent of a panel's width, on each side
-MAX_WIDTH = (
-    5  # An interval that is wider than this many median intervals is cut, or it would flatten the rest.
-)
+# An interval that is wider than this many median intervals is cut, or it would flatten the rest.
+MAX_WIDTH = 5
 
 
 @dataclass(frozen=True)
 class EffectLine:
-    """One effect in a panel.
+    """A line shows one effect in a panel.
 
     Attributes:
         label: The row or column whose effect it is.
         text: The effect and its interval in words, or the reason why there is none.
         marks: The interval's lower end, the mean and the upper end. It is empty if there is no interval.
         claimed: The claimed size, if the effect was claimed.
-        remark: What the verdict adds to its word.
     """
 
     label: str
     text: str
     marks: tuple[float, ...] = ()
     claimed: float | None = None
-    remark: str = ""
 
 
 @dataclass(frozen=True)
 class EffectPanel:
-    """Effects on one scale, which includes zero. At least one of them has an interval."""
+    """A panel shows effects on one scale, which includes zero. At least one of them has an interval."""
 
     title: str
     lines: Sequence[EffectLine]
@@ -94,24 +92,25 @@ def verdict_remark(verdict: Verdict, text: str) -> str:
     return text.removeprefix(verdict.verdict).lstrip(": ")
 
 
+def claim_panel(content: Content, judged: Judgement) -> EffectPanel | None:
+    """Give a claim a panel of its own, as claims can differ a hundredfold. One with no interval gets none."""
+    claim, verdict = judged.claim, judged.verdict
+    if not verdict.has_interval:
+        return None
+    unit = effect_unit(claim)
+    measured = with_interval(verdict.effect, verdict.low, verdict.high, unit, claim.by)
+    line = EffectLine(
+        label="",
+        text=f"{measured}; claimed {claim.by:+g}{unit}",
+        marks=(verdict.low, verdict.effect, verdict.high),
+        claimed=claim.by,
+    )
+    return EffectPanel(claim_name(content.results, claim), [line], unit, verdict_label(verdict))
+
+
 def claim_panels(content: Content) -> list[EffectPanel]:
-    """Give each claim that has an interval a panel of its own, as their sizes can differ a hundredfold."""
-    panels = []
-    for judged, (name, claimed, measured, text) in zip(
-        content.verdicts, content.verdict_table.rows, strict=True
-    ):
-        verdict = judged.verdict
-        if not verdict.has_interval:
-            continue
-        line = EffectLine(
-            label="",
-            text=f"{measured}; claimed {claimed}",
-            marks=(verdict.low, verdict.effect, verdict.high),
-            claimed=judged.claim.by,
-            remark=verdict_remark(verdict, text),
-        )
-        panels.append(EffectPanel(name, [line], effect_unit(judged.claim), verdict_label(verdict)))
-    return panels
+    """Return the panel of each claim that has an interval."""
+    return [panel for judged in content.verdicts if (panel := claim_panel(content, judged))]
 
 
 def contrast_panels(content: Content) -> tuple[list[EffectPanel], bool]:

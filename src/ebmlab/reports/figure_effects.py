@@ -36,7 +36,7 @@ _CLAIMED: dict[str, Any] = {"color": COLOURS[1], "linestyle": "--"}
 
 
 class EffectsFigure:
-    """The figure of a report's claims and contrasts. A report with no interval has none.
+    """This figure shows a report's claims and contrasts. A report with no interval has none.
 
     Attributes:
         png: Where its PNG file goes. The PDF is beside it.
@@ -99,7 +99,8 @@ def _draw(figure: Figure, everything: Sequence[tuple[EffectPanel, str]]) -> None
     figure.set_size_inches(COLUMN_INCHES if across == 1 else PAGE_INCHES, sum(heights) + AXIS_INCHES * down)
     grid = figure.add_gridspec(down, across, height_ratios=heights)
     for i, (panel, x_label) in enumerate(shown):
-        _draw_panel(figure.add_subplot(grid[i]), panel, x_label)
+        place = grid[i:] if i == len(shown) - 1 else grid[i]  # The last panel fills its row.
+        _draw_panel(figure.add_subplot(place), panel, x_label)
 
     legend = {"Effect and 95% interval": Line2D([], [], marker="o", **_INTERVAL)}
     if any(panel.verdict for panel, _ in shown):

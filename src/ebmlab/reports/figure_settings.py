@@ -30,7 +30,7 @@ MAX_UPRIGHT_TICKS = 6
 
 
 class _Point(NamedTuple):
-    """A cell, with its place on the x axis."""
+    """A point is a cell with its place on the x axis."""
 
     x: float
     runs: list[Seed]

@@ -40,7 +40,7 @@ _DRAW: dict[str, Callable[..., None]] = {
 
 
 class Picture(BaseModel):
-    """A figure's PNG file, with the texts that go with it."""
+    """A picture names a figure's PNG file, and holds the texts that go with it."""
 
     file: str
     title: str
@@ -49,7 +49,7 @@ class Picture(BaseModel):
 
 
 class Pictures(Stored):
-    """The figures of one report. This is stored beside them, so that they need not be drawn again."""
+    """This lists a report's figures. It is stored beside them, so that they need not be drawn again."""
 
     digest: str  # a hash of what they were drawn from
     drawn: list[Picture]
@@ -89,9 +89,8 @@ def draw_figures(results: Results, folder: Path) -> list[str]:
     for spec in results.study.figures:
         columns = spec.columns or (every_column if spec.kind in ("sweep", "setting") else every_column[:1])
         name = f"{results.manifest.name}-{spec.name}.png"
-        with saved_figure(
-            folder / name, {"Title": caption(spec, results)}, results.manifest.stand_ins
-        ) as figure:
+        metadata = {"Title": f"{caption(spec, results)} {results.title}."}
+        with saved_figure(folder / name, metadata, results.manifest.stand_ins) as figure:
             _DRAW[spec.kind](figure, spec, results, _rows(spec, results), columns)
         names.append(name)
     return names

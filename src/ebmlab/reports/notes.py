@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from ebmlab.reports.results import LOST, Contrast, Judgement, Results
+from ebmlab.reports.rounding import with_error
 from ebmlab.reports.seeds import ranges
 from ebmlab.store.archive import library_versions
 from ebmlab.store.manifests import PLACEBO, PLACEBO_OVERRIDE
@@ -16,9 +17,9 @@ _OUTDATED_NOTE = "Columns that name no metric show "
 
 
 def all_notes(results: Results, verdicts: Sequence[Judgement], contrasts: Sequence[Contrast]) -> list[str]:
-    """Return every note of a report, each once."""
+    """Return every note of a report but its legend, each once."""
     manifest = results.manifest
-    notes = [" ".join(_legend(results, verdicts, contrasts, brief=False))]
+    notes = []
     if verdicts:
         notes.append(_claims_tested(results, verdicts))
     if any(run.by_fold for cell in results.cells.values() for run in cell):
@@ -50,7 +51,7 @@ def terminal_notes(
     results: Results, verdicts: Sequence[Judgement], contrasts: Sequence[Contrast]
 ) -> list[str]:
     """Return the terminal's few notes: how to read the table, and then what matters most."""
-    notes = [" ".join(_legend(results, verdicts, contrasts, brief=True))]
+    notes = [legend(results, verdicts, contrasts, brief=True)]
     for of_a_kind in (_lost_seeds(results), _exclusions(results), _missing_data(results)):
         if len(of_a_kind) > 1:
             notes.append(f"{of_a_kind[0]} The page has {len(of_a_kind) - 1:,} more.")
@@ -75,16 +76,34 @@ def published_figures(results: Results, column: str) -> dict[str, str]:
     }
 
 
-def _legend(
-    results: Results, verdicts: Sequence[Judgement], contrasts: Sequence[Contrast], brief: bool
-) -> Iterator[str]:
-    yield "Cells are mean ± SEM over n seeds."
+def legend(
+    results: Results, verdicts: Sequence[Judgement], contrasts: Sequence[Contrast], brief: bool = False
+) -> str:
+    """Say how to read the tables. This is the one place that gives the usual number of seeds."""
+    sentences = [_how_cells_read(results)]
     if results.study.floor and any(results.below_floor(*place) for place in results.cells):
-        yield f"† does not beat the row “{results.study.floor}”."
+        sentences.append(f"A cell with † does not beat the row “{results.study.floor}”.")
     if verdicts:
-        yield "An effect is the difference paired by seed; positive is better."
+        sentences.append("An effect is the difference paired by seed, and positive is better.")
     if not brief and any(judged.claim.relative for judged in verdicts):
-        yield "An effect with a % is in percent of the baseline."
+        sentences.append("An effect with a % is in percent of the baseline.")
+    return " ".join([*sentences, *_how_contrasts_read(results, contrasts, brief)])
+
+
+def _how_cells_read(results: Results) -> str:
+    seeds = results.usual_seeds
+    if not seeds:
+        return "No cell has any runs."
+    text = "Cells are from one seed" if seeds == 1 else f"Cells are mean ± SEM over {seeds:,} seeds"
+    if any(len(runs) not in (0, seeds) for runs in results.cells.values()):
+        text += ", unless they give another n"
+    summaries = (results.summary(*place).numbers for place in results.cells)
+    if any(len(numbers) > 1 and "±" not in with_error(*numbers) for numbers in summaries):
+        return f"{text}. An SEM that rounds to 0 is left out."
+    return f"{text}."
+
+
+def _how_contrasts_read(results: Results, contrasts: Sequence[Contrast], brief: bool) -> Iterator[str]:
     tested = [contrast for contrast in contrasts if contrast.interval]
     if not tested or (brief and tested[0].baseline[0] == tested[0].row):
         return  # The terminal does not show contrasts between columns.
@@ -92,8 +111,11 @@ def _legend(
         "Exploratory comparisons" if brief else "Contrasts (positive is better) are exploratory, so they"
     )
     yield f"{subject} get intervals, but no verdict."
-    level = f"The {len(tested):,} intervals hold together at 95%" if tested[1:] else "The interval is 95%"
-    yield f"{level}, if no seed was added after a look."
+    if len(tested) > 1:
+        level = f"The {len(tested):,} intervals have 95% simultaneous coverage"
+    else:
+        level = "The interval has 95% coverage"
+    yield f"{level}, if the number of seeds was fixed in advance."
     if not brief and any(not results.direction(contrast.column) for contrast in tested):
         yield "A column marked (difference) has no known better direction: positive is larger."
 
@@ -103,7 +125,7 @@ def _claims_tested(results: Results, verdicts: Sequence[Judgement]) -> str:
     sentences = [f"Claims tested: {tested} of {len(verdicts)}, all fixed in advance."]
     if results.planned:
         sentences.append(f"The first plan was {results.planned} seeds.")
-    sentences.append("Each interval is 95% on its own, however often seeds were added.")
+    sentences.append("Each claim's interval has 95% coverage on its own, however often seeds were added.")
     return " ".join(sentences)
 
 
@@ -143,7 +165,7 @@ def _placebo(results: Results) -> list[str]:
         return []
     return [
         f"{PLACEBO} is {study.placebo} with each initial weight moved by one rounding step. "
-        "An effect that it matches counts as noise."
+        "It shows how large an effect rounding noise alone can give."
     ]
 
 
@@ -153,7 +175,7 @@ def _published(results: Results) -> Iterator[str]:
     for name in results.columns:
         if not results.comparable(name) and (figures := published_figures(results, name)):
             listed = "; ".join(f"{figure} for {row}" for row, figure in figures.items())
-            yield f"The published {name} is not comparable with ours, so it is not in the table: {listed}."
+            yield f"The published figures for {name} are not comparable with ours. They are {listed}."
 
 
 def _study_notes(results: Results) -> list[str]:

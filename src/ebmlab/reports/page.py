@@ -16,13 +16,12 @@ from ebmlab.reports.figures import Picture
 from ebmlab.reports.sweep_choice import Choice
 from ebmlab.reports.tables import Content
 
-PAGE_PIXELS = 0.48  # At this many for each pixel of a figure, three narrow figures fit side by side.
 _ONE_PIECE = re.compile(r"(paper: )?\S+ ± \S+|\[\S+ \S+\]|\S+e-\d+")  # A cell may wrap, but not inside these.
 
 
 @dataclass(frozen=True)
 class Section:
-    """The part of the page that shows one study or sweep.
+    """A section is the part of the page that shows one study or sweep.
 
     Attributes:
         content: Its tables and notes.
@@ -49,15 +48,24 @@ class Section:
 
     @property
     def notes(self) -> list[str]:
-        """Return the notes, without those on the best setting, which the page shows under the table."""
-        shown = [self.content.results.manifest.best, self.choice.summary if self.choice else ""]
+        """Return the notes, without the legend and those on the best setting, which stand under the table."""
+        shown = [self.content.legend, self.content.results.manifest.best]
+        if self.choice:
+            shown.append(self.choice.summary)
         return [note for note in self.content.notes if not any(text and text in note for text in shown)]
 
+    @property
+    def tally(self) -> list[tuple[str, int]]:
+        """Count the claims with each verdict, the most common first."""
+        return Counter(
+            effects.verdict_label(judged.verdict) for judged in self.content.verdicts
+        ).most_common()
+
     def image(self, picture: Picture) -> tuple[str, int]:
-        """Return the picture as a data URL, and its width on the page in pixels."""
+        """Return the picture as a data URL, and its width in pixels."""
         path = self.folder / picture.file
         with Image.open(path) as image:
-            width = round(PAGE_PIXELS * image.width)
+            width = image.width
         return f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}", width
 
 
@@ -70,11 +78,9 @@ def page(sections: Sequence[Section], problems: Sequence[str]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    verdicts = [judged.verdict for section in sections for judged in section.content.verdicts]
     return environment.get_template("page.html").render(
         sections=sections,
         problems=problems,
-        tally=Counter(map(effects.verdict_label, verdicts)),
         effects=effects,
         zip=zip,
         unbroken=_unbroken,

@@ -20,9 +20,11 @@ logging.getLogger("fontTools").setLevel(logging.WARNING)  # Under Hydra, it woul
 
 COLUMN_INCHES = 3.25
 PAGE_INCHES = 6.75
-MAX_PANELS_IN_A_COLUMN = 6
+MAX_PLOTS_ABREAST = 4
+MAX_IMAGES_ABREAST = 5
 LETTER_INCHES = 0.06  # the average width of a letter at 8 points
 TEXT_LINE_INCHES = 0.14
+COLOUR_BAR_INCHES = 0.5
 LINE_STYLES = ("-", "--", "-.", ":")  # Paired runs can coincide, and solid lines would hide each other.
 MARKERS = "osD^vP*X"
 # This is Okabe and Ito's palette, which colour-blind readers can tell apart, without its yellow.
@@ -71,25 +73,34 @@ def saved_figure(png: Path, metadata: Mapping[str, str], stand_ins: Sequence[str
 def add_panels(figure: Figure, count: int, across: int = 0, aspect: float = 0.0) -> list[Axes]:
     """Add a grid of panels, one column wide, or as wide as the page if more than two stand abreast.
 
+    The grid has no holes. If its rows cannot all be equally long, a shorter row has wider panels.
+
     Args:
         figure: The figure, which is resized.
         count: The number of panels.
-        across: How many stand abreast. By default this depends on `count`.
+        across: The most that stand abreast. By default this depends on `count`.
         aspect: A panel's height divided by its width. By default a panel has a fixed height.
     """
-    across = across or _usual_across(count)
+    across = across or _usual_across(count, MAX_IMAGES_ABREAST if aspect else MAX_PLOTS_ABREAST)
     down = math.ceil(count / across)
+    row_lengths = [len(row) for row in np.array_split(range(count), down)]
     width = COLUMN_INCHES if across <= 2 else PAGE_INCHES
     usual_height = 2.1 if across == 1 else 1.5
-    height = width / across * aspect if aspect else usual_height
+    height = width / row_lengths[0] * aspect if aspect else usual_height
     figure.set_size_inches(width, height * down)
-    return [figure.add_subplot(down, across, i + 1) for i in range(count)]
+    if count % down == 0:
+        return [figure.add_subplot(down, count // down, i + 1) for i in range(count)]
+    # Each row gets a grid of its own, because Matplotlib cannot lay out panels that span many thin columns.
+    outer = figure.add_gridspec(down)
+    rows = [outer[row].subgridspec(1, length) for row, length in enumerate(row_lengths)]
+    return [figure.add_subplot(row[i]) for row in rows for i in range(row.ncols)]
 
 
-def _usual_across(count: int) -> int:
-    if count <= MAX_PANELS_IN_A_COLUMN:
+def _usual_across(count: int, most: int) -> int:
+    """Choose how many panels stand abreast, preferably so that all rows are equally long."""
+    if count in (1, 2, 4):  # These fit in one column of a paper.
         return min(count, 2)
-    return 5 if count in (9, 10) else 4
+    return next((across for across in range(most, 2, -1) if count % across == 0), most)
 
 
 def label_panel(axes: Axes, title: str = "", x: str = "", y: str = "") -> None:
@@ -98,7 +109,8 @@ def label_panel(axes: Axes, title: str = "", x: str = "", y: str = "") -> None:
     place = axes.get_subplotspec()
     assert isinstance(figure, Figure)
     assert place
-    down, across = place.get_gridspec().get_geometry()
+    across = place.get_gridspec().ncols
+    down = place.get_topmost_subplotspec().get_gridspec().nrows
     room_for_y_label = 0.3 if y else 0.0
     letters_across = (figure.get_figwidth() / across - room_for_y_label) / LETTER_INCHES
     letters_down = (figure.get_figheight() / down - 0.3) / LETTER_INCHES
@@ -113,12 +125,24 @@ def add_height(figure: Figure, inches: float) -> None:
     figure.set_figheight(figure.get_figheight() + inches)
 
 
+def make_room_for_colour_bar(figure: Figure) -> list[Axes]:
+    """Make the figure taller, and return the panels that a colour bar below them takes its room from."""
+    place = figure.axes[-1].get_subplotspec()
+    assert place
+    grid, outer = place.get_gridspec(), place.get_topmost_subplotspec().get_gridspec()
+    if grid is not outer:  # The last row has a grid of its own, which has to hold the bar too.
+        row = figure.get_figheight() / outer.nrows
+        outer.set_height_ratios([*[row] * (outer.nrows - 1), row + COLOUR_BAR_INCHES])
+    add_height(figure, COLOUR_BAR_INCHES)
+    return [axes for axes in figure.axes if axes.get_gridspec() is grid]
+
+
 def _make_room_for_titles(figure: Figure) -> None:
     """Make the figure taller by the longest title in each row of panels."""
     lines_by_row: dict[int, int] = {}
     for axes in figure.axes:
         if place := axes.get_subplotspec():
-            row = place.rowspan.start
+            row = place.get_topmost_subplotspec().rowspan.start
             title = axes.get_title() or axes.get_title("left")
             lines_by_row[row] = max(lines_by_row.get(row, 0), len(title.splitlines()))
     add_height(figure, TEXT_LINE_INCHES * sum(lines_by_row.values()))

@@ -29,7 +29,7 @@ MAX_WARNINGS = 50
 
 @dataclass(frozen=True)
 class SweepReport:
-    """One table of a sweep, as it was written.
+    """A sweep's report holds one of its tables, as it was written.
 
     Attributes:
         manifest: The table's rows, columns and runs. It is derived from the records, and has no file.
@@ -115,7 +115,7 @@ def _report_command(folders: Sequence[Path], metrics: Sequence[str] = ()) -> str
 
 @dataclass(frozen=True)
 class _Report:
-    """A study or a sweep, with the folder that its files go to. Only one that `has_figures` is drawn."""
+    """A report holds a study or a sweep, and its files' folder. It is drawn only if it `has_figures`."""
 
     content: Content
     folder: Path
@@ -127,7 +127,7 @@ class _Report:
 
 
 class _Writer:
-    """Writes reports into a runs folder one by one, and then the page that shows them all."""
+    """Write reports into a runs folder one by one, and then the page that shows them all."""
 
     def __init__(
         self, archive: Archive, studies: Sequence[Manifest], command: str, metrics: Sequence[str] = ()

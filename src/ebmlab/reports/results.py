@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, mode
 from typing import NamedTuple
 
 from ebmlab.reports.claims import Judgement, judge_claim
@@ -121,6 +121,11 @@ class Results:
             for run in cell
         }
         return list(distinct.values())
+
+    @cached_property
+    def usual_seeds(self) -> int:
+        """Return the most common number of seeds in a cell, or 0 if no cell has any."""
+        return mode([len(runs) for runs in self.cells.values() if runs] or [0])
 
     @cached_property
     def planned(self) -> int | None:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from ebmlab.reports.results import Contrast, Results
-from ebmlab.reports.tables import with_interval
+from ebmlab.reports.rounding import with_interval
 
 
 @dataclass(frozen=True)
 class Choice:
-    """The outcome of a sweep on validation data.
+    """A choice is the outcome of a sweep on validation data.
 
     Attributes:
         row: The name of the best row, or None if no row can be named.

@@ -21,7 +21,7 @@ _IDENTITY_NOTES = {
 
 
 class Labels:
-    """The names of a table's rows, such as "beta=0.1, energy=mlp".
+    """Give a table's rows names such as "beta=0.1, energy=mlp".
 
     Attributes:
         names: The name of each row, in the table's order.

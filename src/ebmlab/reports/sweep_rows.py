@@ -19,7 +19,7 @@ _MAY_FOLLOW_THE_SEED = re.compile(r"(seed|random_state|path|file|weights|checkpo
 
 @dataclass(slots=True)
 class SweepRun:
-    """A run with one of its evaluations. A run that was never scored has None in its place.
+    """Pair a run with one of its evaluations, or with None if it was never scored.
 
     `training` and `scoring` hold its dotted settings, each with a number for the version of the code.
     """
@@ -37,7 +37,7 @@ Rows = dict[Settings, list[SweepRun]]
 
 @dataclass(frozen=True)
 class SweepTable:
-    """The runs of one experiment, budget, data set, split and extractor.
+    """A table holds the runs of one experiment, budget, data set, split and extractor.
 
     Attributes:
         key: What all its runs share. The names of the table's files are made from it.
@@ -176,7 +176,7 @@ def _rows_by_table(runs: list[SweepRun]) -> dict[Hashable, Rows]:
 
 
 class _CodeVersions:
-    """Numbers the versions of the code, so that no file has two hashes under one number."""
+    """Number the versions of the code, so that no file has two hashes under one number."""
 
     def __init__(self) -> None:
         self._versions: list[dict[str, str]] = []

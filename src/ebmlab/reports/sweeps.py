@@ -33,7 +33,7 @@ _DIAGNOSTICS = {"gradient_ratio": "gradient ratio", "diversity": "diversity ϑ"}
 
 
 class SweepContent(Content):
-    """A sweep's tables and notes, with the setting that it chose if it is on validation data."""
+    """Hold a sweep's tables and notes, with the setting that it chose if it is on validation data."""
 
     def __init__(self, results: Results, betas: dict[str, float], choice: Choice | None) -> None:
         super().__init__(results)
@@ -54,7 +54,7 @@ class SweepContent(Content):
 
 
 class Sweep:
-    """One table of runs that are in no study.
+    """A sweep is one table of runs that are in no study.
 
     Attributes:
         manifest: Its rows, columns and runs, in the form that a study has.

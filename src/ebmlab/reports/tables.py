@@ -4,23 +4,11 @@ import math
 from dataclasses import dataclass
 
 from ebmlab.reports.headings import claim_name, column_heading, contrast_heading
-from ebmlab.reports.notes import all_notes, published_figures, terminal_notes
+from ebmlab.reports.notes import all_notes, legend, published_figures, terminal_notes
 from ebmlab.reports.results import Contrast, Judgement, Results
+from ebmlab.reports.rounding import EffectFormat, with_error, with_interval
 from ebmlab.reports.statistics import Verdict
 from ebmlab.store.manifests import Claim
-
-__all__ = [
-    "REDUCED",
-    "Content",
-    "ReportTable",
-    "contrast_cell",
-    "contrast_heading",
-    "effect_unit",
-    "in_words",
-    "signed",
-    "with_error",
-    "with_interval",
-]
 
 REDUCED = "reduced protocol"  # This marks a verdict on a paper's claim, from runs that are not the paper's.
 
@@ -46,7 +34,8 @@ class Content:
         verdict_table: The table of claims, with a row for each of `verdicts`.
         contrast_table: The table of contrasts.
         tables: Those of the three tables that have rows.
-        notes: The notes under the tables.
+        legend: The note that says how to read the tables, and how many seeds a cell has.
+        notes: The notes under the tables, including the legend.
     """
 
     def __init__(self, results: Results) -> None:
@@ -62,7 +51,8 @@ class Content:
         self.contrast_table = _contrast_table(results, self.contrasts)
         tables = (self.results_table, self.verdict_table, self.contrast_table)
         self.tables = [table for table in tables if table.rows]
-        self.notes = all_notes(results, self.verdicts, self.contrasts)
+        self.legend = legend(results, self.verdicts, self.contrasts)
+        self.notes = [self.legend, *all_notes(results, self.verdicts, self.contrasts)]
 
     def sentence(self, judged: Judgement) -> str:
         """State a claim as a question, and answer it with its verdict."""
@@ -71,10 +61,10 @@ class Content:
         column = column_heading(self.results, claim.column).text(", ")
         sentences = [
             f"Does {claim.row} beat {claim.baseline} in {column}?",
-            in_words(judged.verdict, claim.by, unit),
+            in_words(judged.verdict, claim.by, unit, self.results.usual_seeds),
         ]
         if judged.placebo is not None:
-            sentences.append(f"The placebo's effect is {signed(judged.placebo)}{unit}.")
+            sentences.append(f"The placebo's effect is {_placebo_effect(judged)}.")
         if judged.scope:
             article = "a " if self._is_about_a_paper(claim) else ""
             sentences.append(f"This is {article}{self._scope(judged)}.")
@@ -97,9 +87,11 @@ class Content:
         unit = effect_unit(claim)
         measured = ""
         if verdict.seeds:
-            measured = f"{with_interval(verdict.effect, verdict.low, verdict.high, unit)}, {_basis(verdict)}"
+            measured = with_interval(verdict.effect, verdict.low, verdict.high, unit, claim.by)
+            if basis := _basis(verdict, self.results.usual_seeds):
+                measured += f", {basis}"
         if judged.placebo is not None:
-            measured += f"; placebo {signed(judged.placebo)}{unit}"
+            measured += f"; placebo {_placebo_effect(judged)}"
         outcome = f"{verdict} ({self._scope(judged)})" if judged.scope else str(verdict)
         return [claim_name(self.results, claim), f"{claim.by:+g}{unit}", measured, outcome]
 
@@ -109,61 +101,59 @@ def effect_unit(claim: Claim) -> str:
     return "%" if claim.relative else ""
 
 
-def with_error(mean: float, sem: float | None = None) -> str:
-    """Format a mean to four significant digits, and its standard error to the same decimal place."""
-    size = max(abs(mean), sem or 0)
-    if size and not 1e-3 <= size < 1e6:
-        return f"{mean:.1e}" if sem is None else f"{mean:.1e} ± {sem:.0e}"
-    decimals = max(0, 3 - math.floor(math.log10(size))) if size else 0
-    return f"{mean:.{decimals}f}" if sem is None else f"{mean:.{decimals}f} ± {sem:.{decimals}f}"
-
-
-def signed(number: float) -> str:
-    """Format a number with its sign and three significant digits. Thousands get no exponent."""
-    if number == 0:
-        return "0"
-    return f"{number:+.0f}" if 999.5 <= abs(number) < 1e6 else f"{number:+.3g}"
-
-
-def with_interval(effect: float, low: float, high: float, unit: str = "") -> str:
-    """Format an effect as "+1.2 [-0.3, +2.7]". An infinite interval is left out."""
-    size = f"{signed(effect)}{unit}"
-    return f"{size} [{signed(low)}, {signed(high)}]" if math.isfinite(low) else size
-
-
-def in_words(verdict: Verdict, claimed: float | None, unit: str = "") -> str:
-    """State a verdict and its effect in sentences."""
+def in_words(verdict: Verdict, claimed: float | None, unit: str = "", usual_seeds: int = 0) -> str:
+    """State a verdict and its effect in sentences. The number of pairs is left out if it is the usual one."""
     word = "no verdict" if verdict.verdict == "not tested" else verdict.verdict
     if word[0].isascii():  # A capital β would read as a B.
         word = word.capitalize()
     text = f"{word}: {verdict.detail}." if verdict.detail else f"{word}."
     if not verdict.seeds:
         return text
-    basis = _basis(verdict)
-    if verdict.has_interval:
-        basis = f"95% interval {signed(verdict.low)} to {signed(verdict.high)}; {basis}"
-    claim = f", where {claimed:+g}{unit} was claimed" if claimed else ""
-    return f"{text} The effect is {signed(verdict.effect)}{unit} ({basis}){claim}."
+    shown = _format_of(verdict, claimed or 0, unit)
+    support = (
+        [f"95% interval {shown.end(verdict.low)} to {shown.end(verdict.high)}"]
+        if verdict.has_interval
+        else []
+    )
+    if basis := _basis(verdict, usual_seeds):
+        support.append(basis)
+    text += f" The effect is {shown.effect(verdict.effect)}"
+    if support:
+        text += f" ({'; '.join(support)})"
+    return f"{text}, where {claimed:+g}{unit} was claimed." if claimed else f"{text}."
 
 
-def contrast_cell(contrast: Contrast, between: str = "\n") -> str:
-    """Format a contrast's effect, then `between`, and then its interval or the reason why it has none."""
+def contrast_cell(contrast: Contrast, usual_seeds: int) -> str:
+    """Format a contrast's effect with its interval, or with the reason why it has none."""
     if contrast.effect is None:
         return contrast.obstacle
-    size = f"{signed(contrast.effect.mean)} (n={contrast.effect.seeds})"
-    if contrast.interval is None:
-        return f"{size}{between}{contrast.obstacle}"
-    low, high = contrast.interval
-    return f"{size}{between}[{signed(low)}, {signed(high)}]"
+    text = with_interval(contrast.effect.mean, *(contrast.interval or (-math.inf, math.inf)))
+    text += _unusual_count(contrast.effect.seeds, usual_seeds)
+    return text if contrast.interval else f"{text}\n{contrast.obstacle}"
 
 
-def _basis(verdict: Verdict) -> str:
-    """Say how much data an effect rests on."""
+def _format_of(verdict: Verdict, claimed: float, unit: str) -> EffectFormat:
+    return EffectFormat.of(verdict.effect, verdict.low, verdict.high, unit, claimed)
+
+
+def _placebo_effect(judged: Judgement) -> str:
+    """Format the placebo's effect with the same digits as the claim's."""
+    assert judged.placebo is not None
+    return _format_of(judged.verdict, judged.claim.by, effect_unit(judged.claim)).effect(judged.placebo)
+
+
+def _basis(verdict: Verdict, usual_seeds: int) -> str:
+    """Say how much data an effect rests on, besides the usual number of seeds."""
+    parts = [f"{verdict.seeds} pairs"] if verdict.seeds != usual_seeds else []
     if verdict.folds:
-        return f"{verdict.seeds} × {verdict.folds} folds"
-    if verdict.test_rows:
-        return f"{verdict.seeds} pairs, {verdict.test_rows:,} test rows"
-    return f"{verdict.seeds} pairs"
+        parts.append(f"{verdict.folds} folds")
+    elif verdict.test_rows:
+        parts.append(f"{verdict.test_rows:,} test rows")
+    return ", ".join(parts)
+
+
+def _unusual_count(seeds: int, usual_seeds: int) -> str:
+    return "" if seeds == usual_seeds else f" (n={seeds})"
 
 
 def _results_table(results: Results) -> ReportTable:
@@ -182,7 +172,9 @@ def _cell(results: Results, row: str, column: str, published: str | None) -> str
     summary = results.summary(row, column)
     lines = summary.remarks()
     if summary.numbers:
-        score = f"{with_error(*summary.numbers)} (n={summary.statuses['finished']})"
+        score = with_error(*summary.numbers)
+        if not lines:  # A remark such as "1 of 3 diverged" gives the count itself.
+            score += _unusual_count(summary.seeds, results.usual_seeds)
         if summary.below_floor:
             score += " †"
         # The mean of the surviving seeds flatters a row, so it comes after the lost ones.
@@ -202,7 +194,7 @@ def _contrast_table(results: Results, contrasts: list[Contrast]) -> ReportTable:
         return ReportTable([], [])
     rows: dict[str, list[str]] = {}
     for contrast in contrasts:
-        rows.setdefault(contrast.row, [contrast.row]).append(contrast_cell(contrast))
+        rows.setdefault(contrast.row, [contrast.row]).append(contrast_cell(contrast, results.usual_seeds))
     columns = dict.fromkeys(contrast.column for contrast in contrasts)
     if asked.column is None:
         baseline = f"row “{asked.row}”"

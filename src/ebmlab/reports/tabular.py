@@ -6,7 +6,6 @@ The tables need no package but booktabs, so `\phantom` pads their numbers to lin
 import math
 import re
 import textwrap
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -56,8 +55,7 @@ def tabulars(content: Content) -> dict[str, str]:
 
 
 def _results_table(results: Results) -> str:
-    seed_counts = Counter(len(runs) for runs in results.cells.values() if runs)
-    usual_seeds = seed_counts.most_common(1)[0][0] if seed_counts else 0
+    usual_seeds = results.usual_seeds
     names = []
     rows = []
     for row in results.study.rows:

@@ -2,7 +2,6 @@
 
 import re
 import textwrap
-from collections import Counter
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
@@ -20,8 +19,8 @@ NAME_WIDTH = 26  # A row's name wraps after this many characters.
 LINE_WIDTH = 28  # A line in a cell wraps after this many.
 NOTE_LENGTH = 400  # A longer note is cut.
 GAP = 2  # the spaces between two columns
-_SEED_COUNT = re.compile(r" \(n=\d+\)")
-_LINE_BREAK = re.compile(r" (?=±|\(n=|\[|diverged|collapsed|failed)|(?<=rest:) ")  # where a cell may break
+# A cell may break at these spaces.
+_LINE_BREAK = re.compile(r" (?=±(?! \S+\)e)|\(n=|\[|diverged|collapsed|failed)|(?<=rest:) ")
 
 
 class _Rank(IntEnum):
@@ -54,7 +53,7 @@ def print_report(console: Console, content: Content) -> None:
     if len(content.verdicts) > MAX_ROWS:
         left_out.append(f"all {len(content.verdicts):,} verdicts")
     if left_out:
-        console.print(f"Only on the page: {textwrap.shorten(', '.join(left_out), NOTE_LENGTH)}.", width=width)
+        console.print(f"Only on the page: {textwrap.shorten('; '.join(left_out), NOTE_LENGTH)}.", width=width)
     if command := content.results.manifest.best:
         console.print(f"\nThis scores the best settings on test data:\n{command}", soft_wrap=True)
 
@@ -64,8 +63,7 @@ def _print_table(console: Console, content: Content, width: int) -> list[str]:
     all_rows = content.results_table.rows
     row_names = [row[0] for row in all_rows[:MAX_ROWS]]
     columns, left_out = _columns(content, row_names)
-    corner, columns = _without_usual_count(columns)
-    names_width = min(_longest_line([corner, *row_names]), NAME_WIDTH, width // 3)
+    names_width = min(_longest_line(row_names), NAME_WIDTH, width // 3)
     room = width - names_width
 
     # Cells take more lines only if that makes room for more than diagnostics.
@@ -73,7 +71,7 @@ def _print_table(console: Console, content: Content, width: int) -> list[str]:
     if _scores_that_fit(broken, room) > _scores_that_fit(columns, room):
         columns = broken
     widths = _fitting_widths(columns, room)
-    shown = [(_Column(corner, row_names), names_width)]
+    shown = [(_Column("", row_names), names_width)]
     shown += [(columns[position], widths[position]) for position in sorted(widths)]
     console.print(_rich_table(shown, width), width=width)
 
@@ -91,7 +89,7 @@ def _columns(content: Content, row_names: list[str]) -> tuple[list[_Column], lis
     left_out = []
     contrasts = {}
     if baseline:
-        contrasts = {(c.row, c.column): contrast_cell(c, " ") for c in content.contrasts}
+        contrasts = {(c.row, c.column): contrast_cell(c, results.usual_seeds) for c in content.contrasts}
     elif content.contrasts:
         left_out.append("the contrasts")
     contrasted = {column for _, column in contrasts}
@@ -116,16 +114,6 @@ def _columns(content: Content, row_names: list[str]) -> tuple[list[_Column], lis
             cells = [contrasts.get((row, column.name), "") for row in row_names]
             columns.append(_Column(heading, cells, max(rank, _Rank.CONTRAST)))
     return columns, left_out
-
-
-def _without_usual_count(columns: list[_Column]) -> tuple[str, list[_Column]]:
-    """Take the commonest "(n=3)" out of the cells, and return it as the text of the table's corner."""
-    counts = Counter(_SEED_COUNT.findall("".join(cell for column in columns for cell in column.cells)))
-    if not counts:
-        return "", columns
-    usual = counts.most_common(1)[0][0]
-    shortened = [replace(c, cells=[cell.replace(usual, "") for cell in c.cells]) for c in columns]
-    return usual.strip(" ()"), shortened
 
 
 def _scores_that_fit(columns: list[_Column], room: int) -> int:

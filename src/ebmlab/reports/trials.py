@@ -38,7 +38,7 @@ def trials(figure: Figure, spec: TrialsFigure, results: Results, _: list[str], c
     keys = [*spec.logarithmic, ""]  # The empty key stands for the trial's number.
     across = 3 if len(keys) > 2 else 1  # Two abreast in one column would leave no room for powers of ten.
     handles = {}
-    for number, (axes, key) in enumerate(zip(add_panels(figure, len(keys), across), keys, strict=True)):
+    for axes, key in zip(add_panels(figure, len(keys), across), keys, strict=True):
         if key:
             x = _places(axes, [settings[row][key] for row in order], spec.logarithmic[key])
         else:
@@ -55,7 +55,9 @@ def trials(figure: Figure, spec: TrialsFigure, results: Results, _: list[str], c
                 on_the_edge: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
                 (handles[kind],) = axes.plot(x[chosen], worse_edge, linestyle="", **(look | on_the_edge))
         axes.margins(0.08, 0.15)
-        label_panel(axes, "", words(key, results) if key else "Trial", metric if number % across == 0 else "")
+        place = axes.get_subplotspec()
+        y_label = metric if place and place.is_first_col() else ""
+        label_panel(axes, "", words(key, results) if key else "Trial", y_label)
     add_legend(figure, list(handles.values()), list(handles))
 
 

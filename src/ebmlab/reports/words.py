@@ -84,7 +84,7 @@ def heading(column: str, results: Results) -> str:
 
 
 def caption(spec: FigureSpec, results: Results) -> str:
-    """Return a figure's title, how to read it, and the title of its study."""
+    """Return a figure's title, and how to read it."""
     sentences = [f"{spec.title.rstrip('.')}."] if spec.title else []
     sentences.append(_HOW_TO_READ.get(spec.kind, "Points are means over seeds, ± 1 SEM.").format(spec=spec))
     drawn = (runs for (row, _), runs in results.cells.items() if not spec.rows or row in spec.rows)
@@ -93,4 +93,4 @@ def caption(spec: FigureSpec, results: Results) -> str:
     most_seeds = max(map(len, results.cells.values()))
     if spec.kind in ("curves", "distance", "cost", "lengths") and most_seeds > MAX_DRAWN_SEEDS:
         sentences.append(f"Only the first {MAX_DRAWN_SEEDS} seeds are drawn.")
-    return " ".join([*sentences, f"{results.title}."])
+    return " ".join(sentences)

@@ -32,7 +32,7 @@ def show_list(words: Sequence[str], config_dir: str | None) -> int:
         raise InputError(f"--config-dir {config_dir} is not a folder")
     runs_dir, filters = folder_and_filters(words)
     console = make_console()
-    lines = []
+    lines: list[str] = []
     if not filters:
         lines += catalogue_lines(_studies(config_dir), console.width)
         lines += [*_choices(config_dir, console.width), ""]

@@ -214,8 +214,8 @@ class Study(_Strict):
 
     title: str
     # These two only help a reader to choose a study, so a manifest does not store them.
-    group: Group | None = Field(None, exclude=True)
-    question: str = Field("", exclude=True)  # one line that says what the study asks
+    group: Group | None = Field(default=None, exclude=True)
+    question: str = Field(default="", exclude=True)  # one line that says what the study asks
     base: list[str] = []  # the overrides that all runs share
     seeds: dict[str, PositiveInt | Literal["auto"]]  # the number of seeds at each budget
     first_seed: NonNegativeInt = 0  # A later one gives seeds that no earlier study has seen.

@@ -1,4 +1,4 @@
-"""Reading a study's YAML together with a command's overrides. This module does not import torch."""
+"""Read a study's YAML together with a command's overrides. This module does not import torch."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,7 +30,7 @@ _OPTIONAL_KEY = re.compile(
 
 @dataclass(frozen=True)
 class StudyRequest:
-    """A study as one command asks for it."""
+    """A request holds a study as one command asks for it."""
 
     name: str
     study: Study

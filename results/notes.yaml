@@ -1,0 +1,66 @@
+# These notes hold only for the published runs, so they are not in the study's own file.
+# `make results` adds them to the page of that study and budget. Revise them when its runs are replaced.
+
+table1-literal-standard:
+  - >-
+    At β = 1e-11, one seed diverges, one ends at an FID of 911, and the third doubles ϑ. At β = 1e-13, dataset_sum
+    moves the weights about 100 times as far as the placebo does, and batch_sum about as far as the placebo.
+
+table1-scale-quick:
+  - >-
+    The paper's four figures lie within one SD of the floor. Its seeds spread far less than the floor does, so it
+    may have scored more images than we inferred.
+  - >-
+    β = 1e-13 cannot act here, so its apparent gain of 7% [-27, +41] is noise. The placebo gains 10%, and drawing
+    other chains from the same weights gains 12%.
+
+figure2-quick:
+  - Our mean effect matches the claimed one only by chance, as the width of its interval shows.
+
+table2-standard:
+  - These runs take an eighth of the full number of steps, or a twentieth on boundary-aware CIFAR-10.
+
+table2-cell-paper:
+  - >-
+    Five of the six pairs favour β = 1e-12, but the fresh seeds of table2-confirmation do not confirm that. ϑ is
+    higher with β in five pairs, and by 3% on average over all six.
+  - The pair of seed 1 ran on two kinds of processor, so it also differs in rounding.
+
+table2-confirmation-paper:
+  - Two of the six pairs favour β = 1e-12. The placebo changes the accuracy by -6.7 points in one seed.
+  - >-
+    ϑ rises with β in all six pairs, but by anything from 2 to 194. Its interval includes zero, so it does not meet
+    the rule for confirming the paper's mechanism.
+
+cifar10-protocol-paper:
+  - >-
+    The true gap between the rows may be smaller. At 2,000 steps these three seeds are among the four worst of the
+    twelve in table2-cell and table2-confirmation, whose mean is 35.9 ± 0.8.
+
+cifar10-readings-standard:
+  - >-
+    A task has 250 steps here, so a definition that survives may still diverge later. With a batch mean on the
+    default features, ϑ moves from 91 by +0.4 [-1.2, +1.9], which is a paired t interval from the single seeds.
+
+recipes-standard:
+  - recipe=stable was tuned on validation images with the model of seed 0.
+  - >-
+    1.3% of the samples of recipe=stable are suspected copies of training images, which is about the test's
+    false-alarm rate of 1%.
+  - The runs were trained at the commit that is named below, and scored at f2fed174c3.
+
+recipes-colour-standard:
+  - recipe=stable_colour was tuned on validation images, with seed 0.
+  - The columns at 1× and 10× are on 512 samples.
+  - >-
+    The runs come from three commits. At the commit of seed 0, the loss does not leave out chains that run away,
+    and without that guard seed 1 diverges. The other differences between the commits do not touch training.
+
+continual-baselines-standard:
+  - >-
+    On CIFAR-100, the five softmax rows use one trunk and the EBM another. Both were pretrained with the same
+    settings and seed, on different processors. They score 72.95% and 73.09% on CIFAR-10, and only the EBM's has
+    its record here.
+
+backbones-standard:
+  - The runs' times leave out their shared features, which took 57 core-minutes.
