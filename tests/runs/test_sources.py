@@ -9,8 +9,9 @@ from ebmlab.runs.settings import checked_config
 # A name that ends with a slash stands for all files in that folder.
 EVERY_EXPERIMENT = """
     accel/deferred_checks accel/tf32 data/splits energies experiments/base experiments/trained_rows
-    files/arrays files/preprocessing randomness runs/devices runs/fit runs/ours/fit spectral
-    training/callbacks training/checkpoints training/packages training/parts training/resume training/steps
+    files/arrays files/preprocessing randomness runs/devices runs/fit runs/groups runs/ours/fit spectral
+    training/callbacks training/checkpoint_io training/checkpoints training/packages training/parts
+    training/resume training/steps
 """
 DENSITY = """
     accel/compiled accel/gradient_norms accel/graphs accel/threads conditions diversity experiments/density

@@ -4,6 +4,7 @@ Each command has a file here with its arguments and a `run` function. That funct
 only when it is called, so that `ebmlab --help` does not wait for PyTorch.
 """
 
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,9 @@ from ebmlab.cli.parser import COMMANDS, parsers
 from ebmlab.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, InputError, plain_warnings
 from ebmlab.launch.resources import limit_threads_to_the_quota
 
+# Python would search all objects for cycles every 10 collections, which takes a fifth of the time to import
+# PyTorch and Lightning. Young objects are still collected as usual, and all of them after each run.
+FULL_COLLECTION_INTERVAL = 1000
 NEEDS_WSL = (
     "ebmlab's commands need Linux or macOS, for their file locks and signals. "
     "On Windows, run `wsl --install`, and then install and use ebmlab inside WSL."
@@ -31,6 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Only a parser without subparsers can take a flag between two overrides.
     given = commands[command].parse_intermixed_args(words[1:])
 
+    gc.set_threshold(*gc.get_threshold()[:2], FULL_COLLECTION_INTERVAL)
     plain_warnings()
     limit_threads_to_the_quota()
     signal.signal(signal.SIGTERM, signal.default_int_handler)

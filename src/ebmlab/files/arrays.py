@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ebmlab.files.watching import note_input
+
 
 def digest(*arrays: ArrayLike) -> str:
     """Hash the dtypes, shapes and values of arrays, whatever file they came from."""
@@ -19,6 +21,7 @@ def digest(*arrays: ArrayLike) -> str:
 
 def file_digest(path: Path) -> str:
     """Return a file's SHA-256. The file is read again only if it has changed."""
+    note_input(path)
     status = path.stat()
     return _content_digest(path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 

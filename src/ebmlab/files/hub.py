@@ -11,6 +11,7 @@ from types import ModuleType
 from ebmlab.errors import InputError, MissingDataError
 from ebmlab.files.arrays import file_digest
 from ebmlab.files.network import offline
+from ebmlab.files.watching import note_input
 
 CONFIG_FILE = "config.json"
 PROCESSOR_PATTERN = "*processor_config.json"
@@ -60,6 +61,7 @@ def model_folder(source: str, role: str) -> Path:
         MissingDataError: The model is not cached and cannot be downloaded.
     """
     local = Path(source).expanduser()
+    note_input(local)
     if source and local.is_dir():
         if not _is_complete(local):
             raise InputError(f"the {role} in the folder {source} is incomplete: it needs {REQUIRED_FILES}")
@@ -130,6 +132,8 @@ def _weight_files(folder: Path) -> list[Path]:
 
 def _is_complete(folder: Path) -> bool:
     """Return whether a folder has every file of its model. An interrupted download leaves only some."""
+    for file in folder.glob("*"):
+        note_input(file)  # safetensors reads in Rust, where no listener would see it.
     weights = _weight_files(folder)
     if not (folder / CONFIG_FILE).is_file() or len(weights) < _expected_shards(weights):
         return False

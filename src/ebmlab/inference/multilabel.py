@@ -9,7 +9,6 @@ from ebmlab.errors import InputError
 from ebmlab.files.tables.unlabelled import Rows
 from ebmlab.inference.models import Columns, RowModel
 from ebmlab.learners.multilabel_baselines import Predictor
-from ebmlab.scoring.structured import predict as argmax_of
 
 
 class MultilabelModel(RowModel):
@@ -32,8 +31,7 @@ class MultilabelModel(RowModel):
         if self.module.is_baseline:
             fitted = self.module.trained["fitted"]
             return np.asarray(getattr(fitted, "probabilities", fitted)(x), np.float64)
-        with self.computing():
-            return argmax_of(self.module, x)
+        return self.in_batches(self.module.energy.predict, x)
 
     def predict(self, rows: Any) -> NDArray[np.int64]:
         """Return 1 for each label whose probability is above 0.5, and otherwise 0, shaped `(n, labels)`."""

@@ -13,7 +13,6 @@ from ebmlab.files.tables.unlabelled import Rows
 from ebmlab.inference.models import Columns, RowModel
 from ebmlab.metrics.plane import PlaneGrid, energies_of
 from ebmlab.randomness import stream
-from ebmlab.runs.ours.score import make_scoring
 
 
 class PlaneModel(RowModel):
@@ -44,9 +43,14 @@ class PlaneModel(RowModel):
 
     def _surface(self) -> tuple[PlaneGrid, Tensor]:
         """Return the grid, and the energy in each of its cells."""
-        grid = PlaneGrid(BOX, make_scoring(self.config).grid)  # type: ignore[attr-defined]
+        grid = PlaneGrid(BOX, self.config["evaluation"].get("grid") or self._default_grid())
         with self.computing():
             return grid, grid.energies(self.module.energy, self.module.device)
+
+    def _default_grid(self) -> int:
+        from ebmlab.runs.ours.score import make_scoring  # It imports Lightning.
+
+        return make_scoring(self.config).grid  # type: ignore[attr-defined]
 
     def columns(self, rows: Rows, scores: bool) -> Columns:
         return [("energy", list(self.energy(rows.x)))]

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from ebmlab.control import ActionRange
 from ebmlab.files.tables.unlabelled import Rows
 from ebmlab.inference.models import Columns, RowModel
-from ebmlab.scoring.structured import predict as argmax_of
 
 
 class PolicyModel(RowModel):
@@ -26,8 +25,7 @@ class PolicyModel(RowModel):
         """
         if not isinstance(observations, str | PathLike) and np.ndim(observations) == 1:
             return self.predict([observations])[0]
-        with self.computing():
-            actions = argmax_of(self.module, self.inputs(observations))
+        actions = self.in_batches(self.module.energy.predict, self.inputs(observations))
         action_range = ActionRange(self.preprocessing["action_low"], self.preprocessing["action_high"])
         return action_range.from_unit(actions)
 

@@ -10,6 +10,7 @@ from ebmlab.files.atomic import replacing, require_writable
 from ebmlab.files.csv_output import csv_text
 from ebmlab.inference.loading import load
 from ebmlab.inference.models import Columns, Model
+from ebmlab.inference.networks import load_without_lightning
 from ebmlab.reports.console import make_console
 
 
@@ -20,7 +21,7 @@ def predict(
     if output:
         output = output.expanduser().absolute()
         _check_output(output, source)
-    model = load(run, *overrides)
+    model = load_without_lightning(run, overrides) or load(run, *overrides)
     if not isinstance(model, Model):
         raise InputError(
             f"{run} holds your own module, whose inputs only you know: use ebmlab.load in Python. "

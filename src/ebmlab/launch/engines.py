@@ -82,8 +82,7 @@ class Engine:
         announce(runs, console, self._announced)
         pending = [run for run in runs if not run.is_done()]
         if counted:
-            pace = f", {self.jobs} at a time" if self.jobs else ""
-            console.print(f"{len(runs)} runs: {len(runs) - len(pending)} done, {len(pending)} to do{pace}")
+            console.print(count_line(len(runs), len(pending), self.jobs))
         if not pending:
             return
         stages = _stages(pending)
@@ -181,6 +180,12 @@ class _Slurm(Engine):
                 for run, line in zip(batch, lines, strict=False):
                     outcomes.end(run, line)
                 outcomes.record_deaths()
+
+
+def count_line(runs: int, pending: int = 0, jobs: int | None = None) -> str:
+    """Say how many runs are done and how many are left."""
+    pace = f", {jobs} at a time" if jobs else ""
+    return f"{runs} runs: {runs - pending} done, {pending} to do{pace}"
 
 
 @contextmanager

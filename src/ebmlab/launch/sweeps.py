@@ -16,9 +16,10 @@ from omegaconf import DictConfig, OmegaConf
 from rich.console import Console
 
 from ebmlab.errors import EXIT_DIVERGED, EXIT_FAILED, InputError
-from ebmlab.launch.engines import Engine, started
+from ebmlab.launch.engines import count_line, started
 from ebmlab.launch.hydra_launcher import HydraLauncher
 from ebmlab.launch.pilots import train_pilots
+from ebmlab.launch.repeats import Checks
 from ebmlab.reports.console import make_console
 from ebmlab.runs.calibration import describe_choices, require_beta, run_config
 from ebmlab.runs.config import OptunaSweeper, compose, explained, key_of, parse, plain, search_path
@@ -52,17 +53,23 @@ def train(overrides: Sequence[str], multirun: bool, config_dir: str | None) -> i
         return tune(search, launcher, overrides, notes)
 
     console = make_console(stderr=True)
-    with started(launcher, str(configs[0]["device"]), len(configs)) as engine:
-        runs = engine.call(check_jobs, configs, config_dir, engine.elsewhere)
-        if train_pilots(runs, engine, console):
-            runs = engine.call(check_jobs, configs, config_dir, engine.elsewhere)
+    checks = Checks(Path(str(configs[0]["runs_dir"])), [overrides, multirun, config_dir, configs])
+    if earlier := checks.finished():
+        runs = earlier.runs
+        _introduce(runs, notes, runs[0].config["device"] if multirun else None, console)
         if multirun:
-            runs = [replace(run, label=label) for run, label in zip(runs, job_labels(jobs), strict=True)]
-        require_beta(runs)
-        for line in (*notes, *describe_choices(runs)):
-            console.print(line)
-        _introduce(runs, multirun, engine, console)
-        engine.run(with_prerequisites(runs), console, counted=multirun)
+            console.print(count_line(len(with_prerequisites(runs))))
+    else:
+        with started(launcher, str(configs[0]["device"]), len(configs)) as engine:
+            runs = checks.call(engine, check_jobs, configs, config_dir, engine.elsewhere)
+            if train_pilots(runs, engine, console):
+                runs = checks.call(engine, check_jobs, configs, config_dir, engine.elsewhere)
+            if multirun:
+                runs = [replace(run, label=label) for run, label in zip(runs, job_labels(jobs), strict=True)]
+            require_beta(runs)
+            _introduce(runs, notes, engine.devices(runs[0].config) if multirun else None, console)
+            engine.run(with_prerequisites(runs), console, counted=multirun)
+        checks.store(runs)
     if multirun:
         _report(runs, console)
     return _exit_code(runs)
@@ -172,11 +179,15 @@ def _search_request(
     return request if request.space else None
 
 
-def _introduce(runs: Sequence[Run], multirun: bool, engine: Engine, console: Console) -> None:
-    """Say where the runs will go, and on which data."""
-    if multirun:
+def _introduce(
+    runs: Sequence[Run], notes: Sequence[str], sweep_devices: str | None, console: Console
+) -> None:
+    """Say where the runs will go, and on which data. A single run has no `sweep_devices`."""
+    for note in (*notes, *describe_choices(runs)):
+        console.print(note)
+    if sweep_devices:
         data = "; ".join(dict.fromkeys(map(_data_of, runs)))
-        console.print(f"On {engine.devices(runs[0].config)}, with {data}")
+        console.print(f"On {sweep_devices}, with {data}")
         return
     (run,) = runs
     line = f"{run.folder.path}: on {run.config['device']}, with {_data_of(run)}"

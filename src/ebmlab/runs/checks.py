@@ -1,7 +1,7 @@
 """Turning a config into a `Run`, before any folder exists: check it, read its data, and do a dry run."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -9,10 +9,11 @@ from pathlib import Path
 
 from ebmlab.errors import InputError
 from ebmlab.files.atomic import require_writable
+from ebmlab.files.watching import note_input
 from ebmlab.runs import calibration, identity, stored
 from ebmlab.runs.config import compose
 from ebmlab.runs.devices import computing, device_of, is_here
-from ebmlab.runs.fit import Dataset
+from ebmlab.runs.groups import Dataset
 from ebmlab.runs.matching import Matcher
 from ebmlab.runs.run import Run
 from ebmlab.runs.runner import Findings, Runner
@@ -20,7 +21,7 @@ from ebmlab.runs.runners import runner_for
 from ebmlab.runs.settings import checked_config, provenance_keys
 from ebmlab.store.records import Config, Metric, RunFolder
 from ebmlab.training.packages import package_of
-from ebmlab.training.parts import build, target
+from ebmlab.training.parts import build, checked, is_node, target
 from ebmlab.training.tracebacks import describe
 
 # A prerequisite run takes these from the run that needs it.
@@ -41,17 +42,31 @@ class Checker:
         self._metrics: dict[str, dict[str, Metric]] = {}
         self._runs: dict[str, Run] = {}
         self._compose = cache(compose)
+        self._note_data_folders = cache(_note_data_folders)
         self._matcher = Matcher()
 
     def check(self, config: Config) -> Run:
         """Return the config's run, which may be a stored one. Raise `InputError` if it could not work."""
         key = json.dumps(config, sort_keys=True)
         if key not in self._runs:
+            self._read_data_file(config)
             if calibration.needs_pilot(config):
                 self._runs[key] = self._check_with_pilot(config)
             else:
                 self._runs[key] = self._check(checked_config(config))
         return self._runs[key]
+
+    def _read_data_file(self, config: Config) -> None:
+        """Read a user's data file first, so that an error in it does not wait for Lightning's import.
+
+        Other data is read after the settings are checked, because it may have to be downloaded.
+        """
+        node = config.get("data")
+        if is_node(node) and str(node["_target_"]).startswith("ebmlab.data.") and "path" in node:
+            data_dir = Path(str(config.get("data_dir"))).expanduser().absolute()
+            typed = checked(node, "data")
+            with _as_input_error():
+                self._dataset((typed, str(data_dir)), lambda: build(typed, "data").load(data_dir))
 
     def _check_with_pilot(self, config: Config) -> Run:
         """Check a run that asks for a gradient ratio, and give it its β if its pilot has finished."""
@@ -75,10 +90,12 @@ class Checker:
             config["device"] = str(device)
         require_writable(Path(config["runs_dir"]), "runs_dir=")
         _check_logger(config)
+        if "path" not in config.get("data", {}):
+            self._note_data_folders(Path(config["data_dir"]))
 
         runner = runner_for(config | {"device": "cpu"} if self._elsewhere else config)
         with _as_input_error():
-            dataset = self._dataset(runner)
+            dataset = self._dataset(runner.data_key(), runner.load_data)
             with computing(runner.config):
                 findings = runner.dry_run(dataset, stored.start_of(config), training=True)
                 run = describe_run(config, dataset, findings, stored.input_files(config))
@@ -90,10 +107,10 @@ class Checker:
             return replace(run, backend="")
         return _on_its_first_device(run) if asked_device == "auto" else run
 
-    def _dataset(self, runner: Runner) -> Dataset:
-        key = json.dumps(runner.data_key(), sort_keys=True)
+    def _dataset(self, settings: object, load: Callable[[], Dataset]) -> Dataset:
+        key = json.dumps(settings, sort_keys=True)
         if key not in self._datasets:
-            self._datasets[key] = runner.load_data()
+            self._datasets[key] = load()
         return self._datasets[key]
 
     def _prerequisite(self, config: Config, overrides: list[str]) -> Run:
@@ -140,6 +157,12 @@ def describe_run(config: Config, dataset: Dataset, findings: Findings, files: di
         scoring_code=scoring_code,
         extractor_digest=findings.extractor_digest,
     )
+
+
+def _note_data_folders(data_dir: Path) -> None:
+    """Note the folders in which readers look for data, because a file that arrives there may be preferred."""
+    for folder in (data_dir, *data_dir.glob("*/"), *data_dir.glob("*/*/")):
+        note_input(folder)
 
 
 def _check_logger(config: Config) -> None:

@@ -34,6 +34,7 @@ _BOOKKEEPING = {
     "ebmlab.files.atomic",
     "ebmlab.files.download",
     "ebmlab.files.network",
+    "ebmlab.files.watching",
     "ebmlab.runs",
     "ebmlab.runs.code",
     "ebmlab.store.format1",
@@ -97,6 +98,13 @@ def digests(modules: Iterable[str], scoring: bool = False) -> Digests:
     for package in packages:
         found |= {name + LIBRARY_SUFFIX: version for name, version in versions_of(package).items()}
     return dict(sorted(found.items()))
+
+
+def is_current(recorded: Digests) -> bool:
+    """Return whether a run's code and libraries are as its record says. This imports none of them."""
+    files = (name.removesuffix(".py") for name in recorded if name.endswith(".py"))
+    modules = [file.removesuffix("/__init__").replace("/", ".") for file in files]
+    return bool(modules) and digests(modules) == recorded
 
 
 def libraries_in(found: Digests) -> dict[str, str]:
@@ -269,15 +277,21 @@ def _parse(text: bytes, package: str) -> _Source:
                 imports.append((named, ""))
             else:
                 by_value = True
-    statements = [node for node in _statements(tree, True) if not isinstance(node, ast.ImportFrom)]
-    is_index = all(
-        isinstance(node, ast.Assign) and _name(node.targets[0]) == "__all__" for node in statements
-    )
+    is_index = all(map(_only_exports, _statements(tree, True)))
     whole = _digest(_outline(tree, True).encode())
     has_hooks = re.search(_SCORING_HOOK.pattern.encode(), text)
     training = _digest(_outline(tree, False).encode()) if has_hooks else whole
     calls_hook = bool(has_hooks) and _uses_scoring_hook(tree)
     return _Source(whole, training, calls_hook, tuple(imports), by_value, is_index)
+
+
+def _only_exports(statement: ast.stmt) -> bool:
+    """Return whether a module's statement only offers a name, either at once or on first use."""
+    if isinstance(statement, ast.Assign):
+        return _name(statement.targets[0]) == "__all__"
+    if isinstance(statement, ast.If):
+        return _name(statement.test) == "TYPE_CHECKING"
+    return isinstance(statement, ast.ImportFrom) or getattr(statement, "name", "") == "__getattr__"
 
 
 def _uses_scoring_hook(node: ast.AST) -> bool:

@@ -17,7 +17,8 @@ from ebmlab.files.atomic import remove_drafts, write_text
 from ebmlab.files.network import no_downloads, offline
 from ebmlab.runs import code, identity, stored
 from ebmlab.runs.devices import computing
-from ebmlab.runs.fit import Attempt, Dataset
+from ebmlab.runs.fit import Attempt
+from ebmlab.runs.groups import Dataset
 from ebmlab.runs.provenance import provenance_of
 from ebmlab.runs.run import Run
 from ebmlab.runs.runner import Runner

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Any
 
 from pytorch_lightning import Callback, LightningDataModule, LightningModule, Trainer
 from pytorch_lightning.loggers import Logger
@@ -16,30 +16,10 @@ from ebmlab.runs.devices import computing, device_of
 from ebmlab.store.records import Config, RunFolder
 from ebmlab.training import packages
 from ebmlab.training.callbacks import Curves, Divergence, LayerSeeding, Progress, step_of
-from ebmlab.training.checkpoints import CheckedFiles, State
+from ebmlab.training.checkpoint_io import CheckedFiles
+from ebmlab.training.checkpoints import State
 from ebmlab.training.parts import Node, build, is_subclass, target
 from ebmlab.training.resume import HeldSignals, Resume, StopRequestedError
-
-PART_GROUPS = ("energy", "loss", "sampler", "regulariser", "optimizer", "scheduler")
-GROUPS = ("data", *PART_GROUPS)
-SHARED_SETTINGS = ("name", "placebo")  # Any `experiment` takes these, whether or not its constructor does.
-FIXED_TRAINER_SETTINGS = (
-    "plugins",
-    "default_root_dir",
-    "enable_checkpointing",
-    "enable_autolog_hparams",
-    "inference_mode",
-)
-
-
-class Dataset(Protocol):
-    """What a run needs to know of any data."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def digest(self) -> str: ...
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ from pydantic_core import to_jsonable_python
 
 from ebmlab.errors import InputError
 from ebmlab.files.arrays import digest, file_digest
+from ebmlab.files.stamps import files_below
 from ebmlab.runs import code
-from ebmlab.runs.fit import GROUPS, SHARED_SETTINGS, Dataset
+from ebmlab.runs.groups import GROUPS, SHARED_SETTINGS, Dataset
 from ebmlab.runs.runners import runner_for
 from ebmlab.runs.settings import provenance_keys
 from ebmlab.store.records import Config, Metric
@@ -171,15 +172,6 @@ def _possible_paths(key: str, value: object, may_name_files: bool = True) -> Ite
 
 def _path_digest(path: Path) -> str:
     """Hash a file, or all the files below a folder except the hidden ones."""
-    files = [path]
-    visited = set()
-    for parent, folders, names in os.walk(path, followlinks=True):
-        real_parent = os.path.realpath(parent)
-        if real_parent in visited:  # A link leads back to here.
-            folders.clear()
-            continue
-        visited.add(real_parent)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__")))
-        files += [Path(parent, name) for name in names if not name.startswith(".")]
+    files = [path, *files_below(path)]
     contents = {file.relative_to(path).as_posix(): file_digest(file) for file in files if file.is_file()}
     return fingerprint(contents=contents)

@@ -4,14 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ebmlab.errors import InputError
-from ebmlab.runs.fit import Attempt, Dataset
+from ebmlab.runs.groups import Dataset
 from ebmlab.scoring import Scores
 from ebmlab.store.records import Config, Metric, Record, RunFolder
 from ebmlab.training.checkpoints import State
 from ebmlab.training.parts import Node
+
+if TYPE_CHECKING:
+    from ebmlab.runs.fit import Attempt
 
 # These settings of the Trainer only show what it does.
 DISPLAY_SETTINGS = ("enable_progress_bar", "enable_model_summary", "profiler", "detect_anomaly")
@@ -94,7 +97,7 @@ class Runner(ABC):
         return {}
 
     @abstractmethod
-    def train_and_score(self, dataset: Dataset, attempt: Attempt) -> Scores:
+    def train_and_score(self, dataset: Dataset, attempt: "Attempt") -> Scores:
         """Train or resume, write model.pt, and score the model."""
 
     @abstractmethod

@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, ValidationError
 
+from ebmlab import training
 from ebmlab.errors import InputError
-from ebmlab.runs.fit import FIXED_TRAINER_SETTINGS, GROUPS
+from ebmlab.runs.groups import FIXED_TRAINER_SETTINGS, GROUPS
 from ebmlab.runs.runner import DISPLAY_SETTINGS
 from ebmlab.runs.runners import runner_for
 from ebmlab.store.records import Config, explain
 from ebmlab.training import packages
-from ebmlab.training.beta import Beta
 from ebmlab.training.parts import Node, checked, is_subclass, target
 
 CALIBRATION_KEYS = ("gradient_ratio", "pilot")  # A checked config has these only if they are set.
@@ -68,7 +68,7 @@ def checked_config(config: Config) -> Config:
     groups["trainer"] = _trainer_node(config)
     callbacks = {name: node for name, node in (config.get("callbacks") or {}).items() if node}
     has_beta_callback = any(
-        is_subclass(target(node, f"callbacks.{name}"), Beta) for name, node in callbacks.items()
+        is_subclass(target(node, f"callbacks.{name}"), training.Beta) for name, node in callbacks.items()
     )
     values |= runner.checked_nodes(groups, has_beta_callback)
     values |= {key: checked(node, key) for key, node in groups.items()}

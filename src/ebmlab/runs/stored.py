@@ -25,7 +25,17 @@ CSV_LOGGER = {"_target_": "ebmlab.runs.CsvLogger"}
 
 
 def open_run(path: Path, warn: bool = True) -> tuple[RunFolder, Record, Config]:
-    """Open a finished run, and adapt its config to this machine. Warn if its code has changed since."""
+    """Find a finished run, and check its config against today's classes. Warn if its code has changed."""
+    folder, record, config = find_run(path)
+    config = checked_config(config)
+    if warn and (files := code.changed_sources(record.code, training_code(config))):
+        message = f"{files[0]} has changed since {path} was trained, so its model may act differently"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return folder, record, config
+
+
+def find_run(path: Path) -> tuple[RunFolder, Record, Config]:
+    """Read a finished run's record, and adapt its config to this machine. No class is imported."""
     folder = RunFolder(path.expanduser().resolve())
     record = folder.read()
     if record is None:
@@ -42,10 +52,6 @@ def open_run(path: Path, warn: bool = True) -> tuple[RunFolder, Record, Config]:
         config["data_dir"] = default_data_dir()
     if not is_here(record.provenance.device):
         config["device"] = "auto"
-    config = checked_config(config)
-    if warn and (files := code.changed_sources(record.code, training_code(config))):
-        message = f"{files[0]} has changed since {path} was trained, so its model may act differently"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
     return folder, record, config
 
 

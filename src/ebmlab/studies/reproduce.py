@@ -1,25 +1,33 @@
 """`ebmlab reproduce`: train the runs that a study lacks, and then report on it."""
 
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console
 
-from ebmlab.errors import EXIT_FAILED
-from ebmlab.launch.engines import Engine, started
+from ebmlab.errors import EXIT_FAILED, InputError
+from ebmlab.files.arrays import file_digest
+from ebmlab.files.stamps import files_below
+from ebmlab.launch.engines import Engine, count_line, started
 from ebmlab.launch.hydra_launcher import HydraLauncher
 from ebmlab.launch.pilots import train_pilots
+from ebmlab.launch.repeats import Checks
 from ebmlab.reports.console import make_console
 from ebmlab.runs.calibration import require_beta
 from ebmlab.runs.config import search_path
 from ebmlab.runs.run import Run
 from ebmlab.store.archive import Archive, first_plan
-from ebmlab.store.manifests import Manifest
+from ebmlab.store.manifests import Manifest, latest_manifests
 from ebmlab.studies.auto_seeds import with_more_seeds
 from ebmlab.studies.definition import StudyRequest, load_study
 from ebmlab.studies.expansion import expand
 from ebmlab.studies.power import out_of_reach
+
+# This matches a resolver such as `${oc.env:NAME}` or `${now:%H}`, whose value no file shows.
+_OUTSIDE_RESOLVER = re.compile(r"\$\{(?!by_budget:|by_backbone:|by_folder:|oc\.select:)[^}]*:")
 
 
 def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs: int | None) -> int:
@@ -38,20 +46,21 @@ def reproduce(name: str, overrides: Sequence[str], config_dir: str | None, jobs:
     runs_dir = Path(config["runs_dir"]).expanduser()
     console = make_console(stderr=True)
 
-    with started(launcher, config["device"], run_count, jobs) as engine:
-        where = engine.devices(config)
-        console.print(f"{name}, budget={request.budget}, on {where}: checking the settings and the data")
-        tried: set[tuple[Path, str]] = set()
-        # There is one round, unless `seeds: auto` adds seeds.
-        this_round: StudyRequest | None = request
-        while this_round:
-            manifest, runs = _expand_after_pilots(this_round, config_dir, command, engine, console)
-            _store(manifest, runs_dir, console)
-            if this_round is request:
-                _introduce(request, manifest, runs_dir, console)
-            engine.run([run for run in runs if run.key not in tried], console)
-            tried |= {run.key for run in runs}
-            this_round = with_more_seeds(this_round, manifest, runs_dir, console)
+    checks = Checks(runs_dir, [command, jobs, request.study, config, _config_digests(config_dir)])
+    earlier = checks.finished()
+    if earlier and earlier.manifest and _is_latest(earlier.manifest, runs_dir):
+        manifest, runs = earlier.manifest, earlier.runs
+        console.print(f"{name}, budget={request.budget}: nothing has changed since its last check")
+        _introduce(request, manifest, runs_dir, console)
+        console.print(count_line(len(runs)))
+    else:
+        with started(launcher, config["device"], run_count, jobs) as engine:
+            where = engine.devices(config)
+            console.print(f"{name}, budget={request.budget}, on {where}: checking the settings and the data")
+            check = partial(_expand_after_pilots, config_dir, command, checks, engine, console)
+            manifest, runs = _train_in_rounds(request, check, runs_dir, engine, console)
+        if _depends_only_on_files(request, manifest, launcher, config_dir):
+            checks.store(runs, manifest)
 
     from ebmlab.reports.report import report  # It imports Matplotlib, now that the workers' memory is free.
     from ebmlab.tracking.studies import log_study
@@ -69,13 +78,68 @@ def study_launcher(request: StudyRequest) -> tuple[HydraLauncher, int]:
     return launcher, len(set(cells)) * request.seeds
 
 
+def _train_in_rounds(
+    request: StudyRequest,
+    check: Callable[[StudyRequest], tuple[Manifest, list[Run]]],
+    runs_dir: Path,
+    engine: Engine,
+    console: Console,
+) -> tuple[Manifest, list[Run]]:
+    """Check the study and train what it lacks. There is one round, unless `seeds: auto` adds seeds."""
+    tried: set[tuple[Path, str]] = set()
+    this_round: StudyRequest | None = request
+    while this_round:
+        manifest, runs = check(this_round)
+        _store(manifest, runs_dir, console)
+        if this_round is request:
+            _introduce(request, manifest, runs_dir, console)
+        engine.run([run for run in runs if run.key not in tried], console)
+        tried |= {run.key for run in runs}
+        this_round = with_more_seeds(this_round, manifest, runs_dir, console)
+    return manifest, runs
+
+
+def _config_files(config_dir: str | None) -> list[Path]:
+    return [path for path in files_below(Path(config_dir)) if path.suffix == ".yaml"] if config_dir else []
+
+
+def _config_digests(config_dir: str | None) -> dict[str, str]:
+    """Hash all the user's config files, because any of them could be selected by a row or a column."""
+    return {str(path): file_digest(path) for path in _config_files(config_dir) if path.is_file()}
+
+
+def _depends_only_on_files(
+    request: StudyRequest, manifest: Manifest, launcher: HydraLauncher, config_dir: str | None
+) -> bool:
+    """Return whether the same command and the same files would always give the same cells."""
+    if request.study.seeds[request.budget] == "auto" or launcher.config.hydra.searchpath:
+        return False
+    if any(cell.missing for cell in manifest.cells):  # Its data may turn up anywhere.
+        return False
+    texts = [path.read_text("utf-8", "replace") for path in _config_files(config_dir) if path.is_file()]
+    return not any(map(_OUTSIDE_RESOLVER.search, [manifest.command, *texts]))
+
+
+def _is_latest(manifest: Manifest, runs_dir: Path) -> bool:
+    """Return whether this manifest is on disk, and the study has not been run in another way since."""
+    try:
+        return any(latest.model_dump() == manifest.model_dump() for latest in latest_manifests(runs_dir))
+    except InputError:
+        return False
+
+
 def _expand_after_pilots(
-    request: StudyRequest, config_dir: str | None, command: str, engine: Engine, console: Console
+    config_dir: str | None,
+    command: str,
+    checks: Checks,
+    engine: Engine,
+    console: Console,
+    request: StudyRequest,
 ) -> tuple[Manifest, list[Run]]:
     """Return the study's manifest and runs, after training any pilots that must choose their β."""
-    manifest, runs = engine.call(expand, request, config_dir, command, engine.elsewhere)
+    manifest, runs = checks.call(engine, expand, request, config_dir, command, engine.elsewhere)
     if train_pilots(runs, engine, console):
-        manifest, runs = engine.call(expand, request, config_dir, command, engine.elsewhere)
+        manifest, runs = checks.call(engine, expand, request, config_dir, command, engine.elsewhere)
     require_beta(runs)
     return manifest, runs
 

@@ -24,7 +24,7 @@ from ebmlab.experiments.multilabel import Multilabel
 from ebmlab.runs import identity
 from ebmlab.runs.devices import computing, device_of
 from ebmlab.runs.execute import cache_dir, execute
-from ebmlab.runs.fit import Dataset
+from ebmlab.runs.groups import Dataset
 from ebmlab.runs.ours.fit import make_experiment
 from ebmlab.runs.ours.runner import ExperimentRunner
 from ebmlab.runs.ours.score import make_scoring

@@ -13,15 +13,8 @@ from ebmlab.errors import InputError
 from ebmlab.experiments.base import ADAM, Experiment
 from ebmlab.experiments.trained_rows import from_stored, hashes_of, to_stored, without_trained_rows
 from ebmlab.randomness import seed_globals
-from ebmlab.runs.fit import (
-    PART_GROUPS,
-    Attempt,
-    Dataset,
-    build_callback,
-    fitting,
-    init_from_error,
-    make_trainer,
-)
+from ebmlab.runs.fit import Attempt, build_callback, fitting, init_from_error, make_trainer
+from ebmlab.runs.groups import PART_GROUPS, Dataset
 from ebmlab.store import format1
 from ebmlab.store.records import Config, CurveRow
 from ebmlab.training import checkpoints

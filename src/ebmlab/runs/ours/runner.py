@@ -17,7 +17,8 @@ from ebmlab.experiments.trained_rows import from_stored, hashes_of, to_stored
 from ebmlab.files.network import no_downloads
 from ebmlab.runs.config import shipped_targets
 from ebmlab.runs.devices import device_of
-from ebmlab.runs.fit import Attempt, Dataset
+from ebmlab.runs.fit import Attempt
+from ebmlab.runs.groups import Dataset
 from ebmlab.runs.ours import fit, score
 from ebmlab.runs.runner import DISPLAY_SETTINGS, Findings, Runner, changed_data_error
 from ebmlab.scoring import Scores

@@ -10,7 +10,7 @@ from ebmlab.errors import DivergenceError, InputError
 from ebmlab.experiments.base import Experiment
 from ebmlab.experiments.trained_rows import from_stored, hashes_of
 from ebmlab.runs.devices import computing, device_of, isolated_randomness
-from ebmlab.runs.fit import Dataset
+from ebmlab.runs.groups import Dataset
 from ebmlab.runs.ours.fit import experiment_class, make_experiment, usable_splits
 from ebmlab.scoring import Scores, Scoring
 from ebmlab.store import format1

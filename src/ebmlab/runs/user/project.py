@@ -14,7 +14,8 @@ from torch.nn.parameter import is_lazy
 from ebmlab.energies import nudge_weights
 from ebmlab.errors import InputError
 from ebmlab.randomness import seed_globals
-from ebmlab.runs.fit import PART_GROUPS, SHARED_SETTINGS, build_callback, init_from_error, make_trainer
+from ebmlab.runs.fit import build_callback, init_from_error, make_trainer
+from ebmlab.runs.groups import PART_GROUPS, SHARED_SETTINGS
 from ebmlab.runs.user.seeding import LoaderSeeding, seed_data
 from ebmlab.store.records import Config
 from ebmlab.training import packages
