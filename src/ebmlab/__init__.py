@@ -1,4 +1,4 @@
-"""Energy-based models: a PyTorch library, and studies that test published claims."""
+"""ebmlab is a PyTorch library of energy-based models, with studies that test published claims."""
 
 import sys
 from importlib import import_module

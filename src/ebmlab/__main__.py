@@ -1,4 +1,4 @@
-"""Runs the `ebmlab` command for `python -m ebmlab`."""
+"""Run the `ebmlab` command for `python -m ebmlab`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""The errors that commands show as one message without a traceback, and the commands' exit codes."""
+"""Define the errors that commands show as one message without a traceback, and the exit codes."""
 
 import math
 import warnings

@@ -1,1 +1,1 @@
-"""Private support for speed: C code, threads, CUDA graphs, prefetching, deferred checks and float16."""
+"""This private package supports C code, threads, CUDA graphs, prefetching, deferred checks and float16."""

@@ -1,4 +1,4 @@
-"""What is known of a CUDA card once it has been tried. This imports no torch, so a launcher can read it."""
+"""Describe a CUDA card once it has been tried. This imports no torch, so a launcher can read it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ MAX_RUNS_ON_A_CARD = 4
 
 @dataclass(frozen=True)
 class Card:
-    """What trying one card has shown."""
+    """Hold what trying one card has shown."""
 
     index: int
     problem: str = ""  # why no kernel runs on it, with the remedy, or empty if one does

@@ -1,4 +1,4 @@
-"""Loading our optional C libraries through ctypes, and checking that they match their sources.
+"""Load our optional C libraries through ctypes, and check that they match their sources.
 
 The build embeds a hash of the C sources in each library. setup.py runs this file to compute that hash, so
 the file may import only the standard library.

@@ -1,4 +1,4 @@
-"""Divergence checks that a training loop can postpone.
+"""Let a training loop postpone its checks for divergence.
 
 Reading a value from a GPU makes the CPU wait until the GPU has caught up. So a training loop may put a
 `Checks` object in the context variable `current`. Checks are then queued on the device, and are all read at
@@ -19,7 +19,7 @@ MAX_UNREAD = 10_000  # each queued check holds a little of the device's memory
 
 
 class _Check(NamedTuple):
-    """A scalar whose absolute value must not exceed `limit`, and the training step that computed it."""
+    """Hold a scalar whose absolute value must not exceed `limit`, and the step that computed it."""
 
     value: Tensor
     message: str
@@ -33,7 +33,7 @@ class _Check(NamedTuple):
 
 
 class Checks:
-    """A queue of checks whose values stay on the accelerator until `read` is called.
+    """Queue checks, whose values stay on the accelerator until `read` is called.
 
     Args:
         even_on_cpu: Whether to queue values on the CPU too. By default they are checked at once.

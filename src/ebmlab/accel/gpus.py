@@ -1,4 +1,4 @@
-"""Trying a CUDA card before a run takes it, and explaining why one cannot be used.
+"""Try a CUDA card before a run takes it, and explain why one cannot be used.
 
 `torch.cuda.is_available()` is not enough. It is true for a card that this PyTorch has no kernels for, and,
 once Lightning has been imported, also for a driver that is too old.
@@ -19,7 +19,7 @@ from ebmlab.accel.nvidia_driver import Version
 
 @dataclass(frozen=True)
 class _Build:
-    """One of PyTorch's published CUDA builds."""
+    """Describe one of PyTorch's published CUDA builds."""
 
     cuda: Version
     min_driver: int

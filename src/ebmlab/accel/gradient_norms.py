@@ -1,4 +1,4 @@
-"""Measuring the norm of a gradient, even if part of the backward pass runs in float16.
+"""Measure the norm of a gradient, even if part of the backward pass runs in float16.
 
 float16 holds only magnitudes from 6e-8 to 65504. A gradient can fall outside of that range at either end: a
 regulariser's may be tiny or huge, and a `GradScaler` multiplies a loss by 65536 or more. So, much as a

@@ -1,4 +1,4 @@
-"""Replaying a computation as a CUDA graph, which takes one launch instead of thousands.
+"""Replay a computation as a CUDA graph, which takes one launch instead of thousands.
 
 A replay repeats the same kernels on the same memory addresses, and runs no Python. Two safeguards keep it
 correct. Each graph is stored under a key that covers everything that could change its kernels or addresses,
@@ -94,7 +94,7 @@ def can_record(device: torch.device) -> bool:
 
 
 class _Graph(NamedTuple):
-    """A recorded graph, and the tensors from which it reads its inputs."""
+    """Hold a recorded graph, and the tensors from which it reads its inputs."""
 
     static_inputs: list[Tensor]
     replay: Replay
@@ -106,7 +106,7 @@ class _Graph(NamedTuple):
 
 
 class Graphs:
-    """A cache of the most recently used graphs. Work is recorded when its key is seen for the second time.
+    """Cache the most recently used graphs. Work is recorded when its key is seen for the second time.
 
     Args:
         name: What the work is called in the warning that it cannot be recorded.
@@ -271,7 +271,7 @@ def _attributes_changed(module: nn.Module, before: dict[str, object]) -> bool:
 
 
 class _OperationLog(TorchDispatchMode):
-    """Logs every operation, and raises an error before any that a graph could not replay.
+    """Log every operation, and raise an error before any that a graph could not replay.
 
     Such an operation draws random numbers, moves values between the device and the CPU, or writes to a
     tensor that the work did not create.

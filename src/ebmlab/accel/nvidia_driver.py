@@ -1,4 +1,4 @@
-"""Questions for NVIDIA's driver, which answers even where PyTorch cannot use it. This imports no torch."""
+"""Query NVIDIA's driver, which answers even where PyTorch cannot use it. This imports no torch."""
 
 import ctypes
 from pathlib import Path

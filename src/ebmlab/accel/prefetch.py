@@ -1,4 +1,4 @@
-"""Drawing the random indices of many training steps at once, and copying them to the GPU together.
+"""Draw the random indices of many training steps at once, and copy them to the GPU together.
 
 The indices are drawn on the CPU, so that they are the same on every device. Each copy to a GPU makes the CPU
 wait, so one copy serves many steps.
@@ -15,7 +15,7 @@ Plan = dict[str | int, Tensor]
 
 
 class Ahead:
-    """A cache that holds the plans of the coming steps on a device."""
+    """Cache the plans of the coming steps on a device."""
 
     def __init__(self) -> None:
         self._plans: dict[tuple[int, torch.device], Plan] = {}

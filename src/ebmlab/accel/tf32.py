@@ -1,4 +1,4 @@
-"""Setting and restoring whether float32 products may round to TF32.
+"""Set and restore whether float32 products may round to TF32.
 
 PyTorch has two sets of switches: the older `allow_tf32` and `set_float32_matmul_precision`, and the newer
 `fp32_precision`. Reading an older one raises an error while the two disagree. Lightning reads the older

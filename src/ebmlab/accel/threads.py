@@ -1,4 +1,4 @@
-"""Running our C code on as many threads as PyTorch uses."""
+"""Run our C code on as many threads as PyTorch uses."""
 
 import ctypes
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The `ebmlab` command.
+"""Run the `ebmlab` command.
 
 Each command has a file here with its arguments and a `run` function. That function imports what it needs
 only when it is called, so that `ebmlab --help` does not wait for PyTorch.

@@ -1,4 +1,4 @@
-"""Arguments that several commands share."""
+"""Define the arguments that several commands share."""
 
 from argparse import ArgumentParser
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The `ebmlab clean` command."""
+"""Define the `ebmlab clean` command."""
 
 from argparse import ArgumentParser, Namespace
 

@@ -1,4 +1,4 @@
-"""The `ebmlab dashboard` command."""
+"""Define the `ebmlab dashboard` command."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The `ebmlab evaluate` command."""
+"""Define the `ebmlab evaluate` command."""
 
 from argparse import ArgumentParser, Namespace
 

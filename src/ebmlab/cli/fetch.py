@@ -1,4 +1,4 @@
-"""The `ebmlab fetch` command."""
+"""Define the `ebmlab fetch` command."""
 
 from argparse import ArgumentParser, Namespace
 

@@ -1,4 +1,4 @@
-"""The parser of the `ebmlab` command, which has a subparser for each file of this package."""
+"""Build the parser of the `ebmlab` command, which has a subparser for each file of this package."""
 
 from argparse import ArgumentParser
 

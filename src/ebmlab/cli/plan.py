@@ -1,4 +1,4 @@
-"""The `ebmlab plan` command."""
+"""Define the `ebmlab plan` command."""
 
 import math
 import time

@@ -1,4 +1,4 @@
-"""The `ebmlab predict` command."""
+"""Define the `ebmlab predict` command."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path

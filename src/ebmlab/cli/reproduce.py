@@ -1,4 +1,4 @@
-"""The `ebmlab reproduce` command."""
+"""Define the `ebmlab reproduce` command."""
 
 from argparse import ArgumentParser, Namespace
 

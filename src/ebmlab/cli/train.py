@@ -1,4 +1,4 @@
-"""The `ebmlab train` command."""
+"""Define the `ebmlab train` command."""
 
 from argparse import ArgumentParser, Namespace
 

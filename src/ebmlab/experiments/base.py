@@ -1,4 +1,4 @@
-"""The base class of our LightningModules. It builds their parts and optimiser, logs, and saves the model."""
+"""Define the base class of our LightningModules, which builds their parts, logs, and saves the model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -30,7 +30,7 @@ ADAM = {"_target_": "torch.optim.Adam", "fused": True}
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Experiment(LightningModule, ABC, Generic[Dataset]):
-    """Trains a model that is assembled from ebmlab's data, energies and losses.
+    """Train a model that is assembled from ebmlab's data, energies and losses.
 
     A subclass is a dataclass whose fields are the `experiment.*` settings. It needs `kinds`, `scoring`, a
     `steps` field, `datamodule` and `training_step`. The other hooks have defaults, which assume that the

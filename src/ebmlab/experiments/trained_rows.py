@@ -1,4 +1,4 @@
-"""Remembering which rows a model was trained on, so that a run which starts from it is not scored on them.
+"""Remember which rows a model was trained on, so that a run which starts from it is not scored on them.
 
 A data set is a dataclass. It keeps a split such as "test" in a field `test`, or in `x_test` and `y_test`.
 Data from files also has `row_hashes`, which were taken before any scaling. Other rows are hashed here.

@@ -20,7 +20,7 @@ REPEATABILITY_TOLERANCE = 1e-3
 
 
 class TransformersModel:
-    """Holds a transformers image model, in float32, together with its image processor.
+    """Hold a transformers image model, in float32, together with its image processor.
 
     An image's features are the model's pooled output if it has a trained pooler. Otherwise a feature map
     is averaged over space, and a sequence of tokens is pooled as `token_pooling` says.

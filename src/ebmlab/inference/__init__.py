@@ -1,4 +1,4 @@
-"""Using a finished run: loading its model, predicting, sampling and scoring it again."""
+"""This package loads a finished run's model, in order to predict, sample or score again."""
 
 from ebmlab.inference.models import Model, RowModel
 

@@ -1,4 +1,4 @@
-"""Trained image classifiers, from continual learning or from pretraining."""
+"""Classify images with a model from continual learning or from pretraining."""
 
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ from ebmlab.inference.models import Columns
 
 
 class ImageClassifier(ImageInputModel):
-    """Classifies images. The result of `energy` has a column for each of `class_names`."""
+    """Classify images. The result of `energy` has a column for each of `class_names`."""
 
     predict_options: ClassVar = ("pixel_range", "frames", "scores")
 
@@ -42,14 +42,14 @@ class ImageClassifier(ImageInputModel):
 
 
 class ContinualClassifier(ImageClassifier):
-    """Classifies with a label energy, among all the classes that it has learnt."""
+    """Classify with a label energy, among all the classes that it has learnt."""
 
     def _batch_energies(self, images: Tensor) -> Tensor:
         return self.module.label_energies(images)
 
 
 class PretrainedClassifier(ImageClassifier):
-    """Classifies with a softmax network, whose energies are its negated logits."""
+    """Classify with a softmax network, whose energies are its negated logits."""
 
     def _batch_energies(self, images: Tensor) -> Tensor:
         return -self.module.classifier(images.permute(0, 2, 3, 1))

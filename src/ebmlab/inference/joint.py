@@ -1,4 +1,4 @@
-"""A trained joint energy E(x, y), from the experiment on generalisation bounds."""
+"""Predict with a trained joint energy E(x, y), from the experiment on generalisation bounds."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from ebmlab.inference.models import Columns, RowModel
 
 
 class JointModel(RowModel):
-    """Predicts a target y from inputs x, by minimising E(x, y)."""
+    """Predict a target y from inputs x, by minimising E(x, y)."""
 
     def energy(self, x: Any, y: ArrayLike) -> NDArray[np.float32]:
         """Return E(x, y), shaped `(n,)`, for rows `x` shaped `(n, inputs)` and targets `y` shaped `(n,)`."""

@@ -1,4 +1,4 @@
-"""The base classes of what `ebmlab.load` returns. A model takes and gives values in the user's own units."""
+"""Define the base classes of what `ebmlab.load` returns. A model works in the user's own units."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ BATCH_SIZE = 256
 
 @dataclass(frozen=True, repr=False)
 class Model:
-    """Wraps a trained experiment for use on new inputs. A `Scoring` names its subclass in `model_class`.
+    """Wrap a trained experiment for use on new inputs. A `Scoring` names its subclass in `model_class`.
 
     A subclass adds whatever methods suit it, and `tables` for `ebmlab predict`.
 
@@ -76,7 +76,7 @@ class Model:
 
 
 class RowModel(Model):
-    """Takes unscaled rows of a table, as a file, a DataFrame or an array.
+    """Take unscaled rows of a table, as a file, a DataFrame or an array.
 
     A subclass needs only `predict`. Its data's `preprocessing` must have `features`, `shift` and `scale`.
     """

@@ -1,4 +1,4 @@
-"""A trained multilabel classifier."""
+"""Predict labels with a trained multilabel classifier."""
 
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ from ebmlab.learners.multilabel_baselines import Predictor
 
 
 class MultilabelModel(RowModel):
-    """Predicts a set of labels for each row, with a structured energy or a baseline."""
+    """Predict a set of labels for each row, with a structured energy or a baseline."""
 
     predict_options: ClassVar = ("decimal", "scores")
 

@@ -29,7 +29,7 @@ MODEL_CLASSES = {
 
 
 class TrainedEnergy:
-    """Stands in for a trained experiment, with the attributes that the `MODEL_CLASSES` read."""
+    """Stand in for a trained experiment, with the attributes that the `MODEL_CLASSES` read."""
 
     def __init__(self, config: Config, trained: State) -> None:
         self.name = config["experiment"]["name"]

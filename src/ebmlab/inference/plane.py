@@ -1,4 +1,4 @@
-"""A trained density on the plane."""
+"""Score and draw points with a trained density on the plane."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from ebmlab.randomness import stream
 
 
 class PlaneModel(RowModel):
-    """Scores and draws points, with a density that is normalised on a grid."""
+    """Score and draw points, with a density that is normalised on a grid."""
 
     def energy(self, points: Any) -> NDArray[np.float64]:
         """Compute minus the log density, in the data's own units.

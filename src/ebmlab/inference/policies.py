@@ -1,4 +1,4 @@
-"""A policy that was trained by imitation."""
+"""Choose actions with a policy that was trained by imitation."""
 
 from os import PathLike
 from typing import Any
@@ -12,7 +12,7 @@ from ebmlab.inference.models import Columns, RowModel
 
 
 class PolicyModel(RowModel):
-    """Chooses an action for each observation."""
+    """Choose an action for each observation."""
 
     def predict(self, observations: Any) -> NDArray[np.float64]:
         """Choose actions, in the environment's units.

@@ -1,1 +1,1 @@
-"""Running many runs at once, in local workers or on a cluster, and showing their progress."""
+"""Run many runs at once, in local workers or on a cluster, and show their progress."""

@@ -1,4 +1,4 @@
-"""Carrying out many runs: in this process, in local workers, or through one of Hydra's launchers.
+"""Carry out many runs: in this process, in local workers, or through one of Hydra's launchers.
 
 Unless the runs are in this process, it never imports torch, whose memory is better left to the workers.
 """
@@ -37,7 +37,7 @@ Arguments = TypeVarTuple("Arguments")
 
 
 class Engine:
-    """Carries out runs through any of Hydra's launchers. Subclasses replace the ones that we know better.
+    """Carry out runs through any of Hydra's launchers. Subclasses replace the ones that we know better.
 
     Args:
         launcher: The launcher that the command line chose.
@@ -110,7 +110,7 @@ class Engine:
 
 
 class _InProcess(Engine):
-    """Runs everything in the command's own process. This is what `hydra/launcher=basic` stands for."""
+    """Run everything in the command's own process. This is what `hydra/launcher=basic` stands for."""
 
     in_process = True
 
@@ -128,7 +128,7 @@ class _InProcess(Engine):
 
 
 class _Pool(Engine):
-    """Runs everything in local workers. This is what `hydra/launcher=joblib` stands for."""
+    """Run everything in local workers. This is what `hydra/launcher=joblib` stands for."""
 
     def __init__(self, launcher: HydraLauncher, workers: Workers) -> None:
         super().__init__(launcher, workers.jobs, workers.gpus)
@@ -155,7 +155,7 @@ class _Pool(Engine):
 
 
 class _Slurm(Engine):
-    """Submits the runs as Slurm job arrays. This is what `hydra/launcher=submitit_slurm` stands for."""
+    """Submit the runs as Slurm job arrays. This is what `hydra/launcher=submitit_slurm` stands for."""
 
     elsewhere = True
 
@@ -278,7 +278,7 @@ def _folders_used_by(run: Run) -> list[Path]:
 
 
 class _Stages(NamedTuple):
-    """Runs in the order in which they are launched."""
+    """Hold runs in the order in which they are launched."""
 
     prerequisites: list[Run]
     others: list[Run]

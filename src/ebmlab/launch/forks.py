@@ -1,4 +1,4 @@
-"""Ending the processes that a run forks, such as a DataLoader's workers, when the run's process is gone.
+"""End the processes that a run forks, such as a DataLoader's workers, when the run's process is gone.
 
 PyTorch's workers look for their parent only between batches, and never end if they are still sending one.
 They would go on holding what they inherited: the run's lock, and the pipe by which a pool notices a death.

@@ -1,4 +1,4 @@
-"""Driving the Hydra launcher that a command line chose, and the job in which it attempts a run."""
+"""Drive the Hydra launcher that a command line chose, and define the job that attempts a run."""
 
 import logging
 import os
@@ -26,7 +26,7 @@ _QUIET = ["hydra/hydra_logging=none", "hydra/job_logging=none"]
 
 
 class HydraLauncher:
-    """The launcher that a command line chose. Make it within `search_path`, from any one job's overrides.
+    """Wrap the launcher that a command line chose. Make it within `search_path`, from any job's overrides.
 
     Attributes:
         config: That job's config, with Hydra's own settings.

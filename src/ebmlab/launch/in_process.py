@@ -1,4 +1,4 @@
-"""Running jobs one after another in this process, with what Hydra's basic launcher gives each job."""
+"""Run jobs one after another in this process, with what Hydra's basic launcher gives each job."""
 
 import os
 from collections.abc import Iterator, Sequence

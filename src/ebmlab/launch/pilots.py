@@ -1,4 +1,4 @@
-"""Training the pilot runs that a command's runs await. `runs/calibration.py` explains what they are for."""
+"""Train the pilot runs that a command's runs await. `runs/calibration.py` explains what they are for."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Watching the runs' folders, to say how each run ended and how long the rest will take."""
+"""Watch the runs' folders, to say how each run ended and how long the rest will take."""
 
 import heapq
 import math
@@ -55,7 +55,7 @@ def outcome(run: Run, record: Record | None) -> str:
 
 
 class Estimate(NamedTuple):
-    """The time that is left, and which parts of it are guesses."""
+    """Hold the time that is left, and say which parts of it are guesses."""
 
     seconds: float
     unmeasured: int  # how many runs count as average ones, because none of their kind has been timed
@@ -80,7 +80,7 @@ class Estimate(NamedTuple):
 
 @dataclass(eq=False)
 class RunTiming:
-    """Holds what has been seen of one run, which starts up, trains at some pace, and is then scored.
+    """Hold what has been seen of one run, which starts up, trains at some pace, and is then scored.
 
     A "share" is the number in the run's progress file. It rises from 0 to `TRAINING_SHARE` during training.
     """
@@ -131,7 +131,7 @@ class RunTiming:
 
 
 class Pace:
-    """Estimates the time left: it times each kind of run, and simulates the workers on the rest.
+    """Estimate the time left, by timing each kind of run and simulating the workers on the rest.
 
     Args:
         runs: The runs, in the order in which they will start.
@@ -236,7 +236,7 @@ def _means(pairs: Iterable[tuple[str, float]]) -> dict[str, float]:
 
 
 class Outcomes:
-    """Prints one line for each run, when it has ended."""
+    """Print one line for each run, when it has ended."""
 
     def __init__(self, runs: Sequence[Run], console: Console, on_end: Callable[[Run], None]) -> None:
         self.console = console

@@ -54,7 +54,7 @@ Arguments = TypeVarTuple("Arguments")
 
 
 class StoredCheck(Stored):
-    """Holds what a command's check found, and what that depended on."""
+    """Hold what a command's check found, and what that depended on."""
 
     installation: str  # a hash of the stamps of our own files and of the installed libraries
     inputs: Stamps
@@ -63,7 +63,7 @@ class StoredCheck(Stored):
 
 
 class Checks:
-    """Carries out the checks of one command, and stores them for when the command is repeated.
+    """Carry out the checks of one command, and store them for when the command is repeated.
 
     Args:
         runs_dir: The runs folder. The check is stored in its subfolder `cache/checks`.

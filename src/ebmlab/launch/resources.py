@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use, which in a container or a job are not the machine's.
+"""Find the cores and memory that this process may use. A container or a job may not have them all.
 
 Only the standard library is imported, because the limit on threads must be set before NumPy or torch loads.
 """

@@ -1,4 +1,4 @@
-"""Deciding which GPU each local worker gets. The cards are tried in another process, which imports torch."""
+"""Decide which GPU each local worker gets. The cards are tried in another process, which imports torch."""
 
 import os
 import warnings
@@ -18,7 +18,7 @@ from ebmlab.launch.workers import Workers
 
 @dataclass(frozen=True)
 class Seating:
-    """The places that the GPUs have for runs."""
+    """Hold the places that the GPUs have for runs."""
 
     gpus: tuple[str, ...] = ()  # a name for CUDA_VISIBLE_DEVICES for each place, taking the cards in turn
     has_exclusive_card: bool = False

@@ -1,4 +1,4 @@
-"""`ebmlab train --cfg` and `--info`, which show a config and train nothing."""
+"""Show a config without training, for `ebmlab train --cfg` and `--info`."""
 
 import logging
 from collections.abc import Iterator, Sequence

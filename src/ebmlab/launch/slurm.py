@@ -1,4 +1,4 @@
-"""Additions to Hydra's Slurm launcher: defaults that suit our runs, waiting for jobs and cancelling them.
+"""Give Hydra's Slurm launcher defaults that suit our runs, wait for its jobs, and cancel them.
 
 submitit stops waiting at the first job that is killed, and without Slurm's accounting it never learns of
 one. So the queue is asked too, for jobs that carry this command's name.
@@ -56,7 +56,7 @@ def prepare(settings: DictConfig, given: Collection[str], device: str) -> None:
 
 
 class Queue:
-    """The part of Slurm's queue that holds this user's jobs of one name."""
+    """Watch the part of Slurm's queue that holds this user's jobs of one name."""
 
     def __init__(self, name: str) -> None:
         self._selection = ["--me", f"--name={name}"]

@@ -1,4 +1,4 @@
-"""`ebmlab train`: from a command line to the runs of one job or a sweep.
+"""`ebmlab train` turns a command line into the runs of one job or of a sweep.
 
 It composes each job's config, checks them all, and hands the runs to an engine, as `ebmlab reproduce` does.
 """

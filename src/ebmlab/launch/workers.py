@@ -1,4 +1,4 @@
-"""A pool of local worker processes that suits long runs.
+"""Keep a pool of local worker processes that suits long runs.
 
 On Ctrl-C, or when one worker dies, loky's pool kills them all. Here each writes a checkpoint first.
 """
@@ -36,7 +36,7 @@ Result = TypeVar("Result")
 
 @dataclass
 class Workers:
-    """A pool of processes, to be used in a `with` block.
+    """Keep a pool of processes for the length of a `with` block.
 
     Args:
         jobs: The number of processes.

@@ -1,4 +1,4 @@
-"""One run: its config, checks, identity and execution.
+"""This package composes, checks, identifies and executes one run.
 
 `checks.py` turns a config into a `Run`, and `execute.py` carries that out. Whatever differs between our
 experiments and a user's own LightningModule is behind the `Runner` interface, in `ours/` and `user/`.

@@ -1,4 +1,4 @@
-"""Choosing β from the gradient ratio that a run asks for. This module does not import torch.
+"""Choose β from the gradient ratio that a run asks for. This module does not import torch.
 
 While β is too small to change training, the gradient ratio is proportional to it. So one pilot run at a tiny
 β gives the β for every ratio. A command checks its runs, trains the pilots that they await, and then checks

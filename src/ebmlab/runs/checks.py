@@ -1,4 +1,4 @@
-"""Turning a config into a `Run`, before any folder exists: check it, read its data, and do a dry run."""
+"""Turn a config into a `Run`, before any folder exists: check it, read its data, and do a dry run."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -29,7 +29,7 @@ _INHERITED = ("data_dir", "runs_dir", "device", "logger", "reuse")
 
 
 class Checker:
-    """Checks the runs of one command, and reads each data set once. Use it within `search_path`.
+    """Check the runs of one command, and read each data set once. Use it within `search_path`.
 
     If the runs will go `elsewhere`, the dry run is on the CPU, as a login node need not have their device.
     Unless it `chooses_beta`, a run that asks for a gradient ratio awaits its pilot even if that has finished.

@@ -1,4 +1,4 @@
-"""The code that a run depends on: every source file that its classes import, ours and the user's.
+"""Hash the code that a run depends on, which is every source file that its classes import.
 
 A file's hash is that of its syntax tree, so comments, docstrings and formatting do not count.
 """

@@ -1,4 +1,4 @@
-"""Composing one run's config from command-line overrides, with Hydra."""
+"""Compose one run's config from command-line overrides, with Hydra."""
 
 import logging
 import os
@@ -53,7 +53,7 @@ class TrialSampler:
 
 @dataclass
 class OptunaSweeper:
-    """Holds the `hydra.sweeper.*` of `hydra/sweeper=optuna`, under the names in Hydra's own plugin."""
+    """Hold the `hydra.sweeper.*` of `hydra/sweeper=optuna`, under the names in Hydra's own plugin."""
 
     defaults: list[Any] = field(default_factory=lambda: ["_self_", {"sampler": "tpe"}])
     _target_: str = "ebmlab.studies.tuning.tune"
@@ -117,7 +117,7 @@ def explained() -> Iterator[None]:
 
 
 class _UsersFolder(SearchPathPlugin):
-    """Adds the user's config folder. Unlike `hydra.searchpath`, it can also hold a study's file."""
+    """Add the user's config folder. Unlike `hydra.searchpath`, it can also hold a study's file."""
 
     path: Path | None = None
 

@@ -1,4 +1,4 @@
-"""Choosing a run's device, and the settings that make the run repeat bit for bit there."""
+"""Choose a run's device, and the settings that make the run repeat bit for bit there."""
 
 import copy
 import os

@@ -1,4 +1,4 @@
-"""The body of a run. It trains if need be, scores, and keeps the record true at every point."""
+"""Carry out a run: train it if need be, score it, and keep its record true at every point."""
 
 import gc
 import shutil
@@ -69,7 +69,7 @@ def execute(run: Run, model_wanted: bool = False) -> Record:
 
 
 class _Recorder:
-    """Writes the record and the progress file during one attempt."""
+    """Write the record and the progress file during one attempt."""
 
     def __init__(self, run: Run, record: Record) -> None:
         self.folder = run.folder

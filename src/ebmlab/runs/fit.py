@@ -1,4 +1,4 @@
-"""What every run's training shares: building the Trainer, and fitting with checkpoints and curves."""
+"""Build the Trainer of any run, and fit with checkpoints and curves."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -24,7 +24,7 @@ from ebmlab.training.resume import HeldSignals, Resume, StopRequestedError
 
 @dataclass(frozen=True)
 class Attempt:
-    """What one attempt at training gets from `execute`."""
+    """Hold what one attempt at training gets from `execute`."""
 
     folder: RunFolder
     logger: Logger
@@ -83,7 +83,7 @@ def make_trainer(
 
 
 class Fitting:
-    """The loggers and callbacks that give a `Trainer.fit` its curves, checkpoints and progress."""
+    """Hold the loggers and callbacks that give a `Trainer.fit` its curves, checkpoints and progress."""
 
     def __init__(self, attempt: Attempt, signals: HeldSignals, on_checkpoint: Callable[[], None]) -> None:
         self.attempt = attempt

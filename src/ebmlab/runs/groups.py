@@ -15,7 +15,7 @@ FIXED_TRAINER_SETTINGS = (
 
 
 class Dataset(Protocol):
-    """Describes what a run needs to know of whatever its `data` group loads."""
+    """Describe what a run needs to know of whatever its `data` group loads."""
 
     @property
     def name(self) -> str: ...

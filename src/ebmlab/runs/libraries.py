@@ -1,4 +1,4 @@
-"""The versions of the installed libraries that a run's code imports."""
+"""Find the versions of the installed libraries that a run's code imports."""
 
 import sys
 from functools import cache

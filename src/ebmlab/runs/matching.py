@@ -1,4 +1,4 @@
-"""Giving a checked run its id and folder, and explaining why an earlier run could not be used."""
+"""Give a checked run its id and folder, and explain why an earlier run could not be used."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -29,7 +29,7 @@ class _StoredRun:
 
 
 class Matcher:
-    """Matches the runs of one command with the folders on disk, which it lists and reads once."""
+    """Match the runs of one command with the folders on disk, which it lists and reads once."""
 
     def __init__(self) -> None:
         self._folders = cache(Folders)

@@ -1,4 +1,4 @@
-"""Which override wins when several set the same thing, and which of those cases are refused.
+"""Decide which override wins when several set the same thing, and which of those cases are refused.
 
 Overrides come in levels, such as a study's base, a column, a row and the command line. A later level wins
 over an earlier one. `beta` and `gradient_ratio` count as one setting, because each decides β.

@@ -1,4 +1,4 @@
-"""Recording where and with what a run was made: the commit, the libraries' versions and the hardware."""
+"""Record where and with what a run was made: the commit, the libraries' versions and the hardware."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""A checked run, which can be handed to any process. This module does not import torch."""
+"""Describe a checked run, which can be handed to any process. This module does not import torch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from ebmlab.store.records import Config, Metric, RunFolder
 
 @dataclass(frozen=True)
 class Run:
-    """Everything that the checks found out about one run."""
+    """Hold everything that the checks found out about one run."""
 
     id: str
     evaluation: str  # the id of the scoring that was asked for
@@ -56,7 +56,7 @@ class Run:
 
     @property
     def key(self) -> tuple[Path, str]:
-        """Two runs with the same key ask for the same work."""
+        """Return a key that two runs share if they ask for the same work."""
         return self.folder.path, self.evaluation
 
     @property

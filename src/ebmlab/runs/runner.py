@@ -1,4 +1,4 @@
-"""The interface to everything that differs between our experiments and a user's own LightningModule."""
+"""Define the interface to all that differs between our experiments and a user's own LightningModule."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ DISPLAY_SETTINGS = ("enable_progress_bar", "enable_model_summary", "profiler", "
 
 @dataclass(frozen=True)
 class Findings:
-    """What a dry run found out."""
+    """Hold what a dry run found out."""
 
     metrics: dict[str, Metric] = field(default_factory=dict)
     backend: str = "torch"
@@ -31,7 +31,7 @@ class Findings:
 
 
 class Runner(ABC):
-    """Checks, trains, scores and loads the model of one config. `runner_for` picks the subclass."""
+    """Check, train, score and load the model of one config. `runner_for` picks the subclass."""
 
     # A run's identity covers these two modules and what they import. The runner itself only delegates.
     training_module: ClassVar[str]

@@ -1,4 +1,4 @@
-"""Checking a run's config: its keys, its types, and the settings that could not work."""
+"""Check the keys and the types of a run's config, and refuse the settings that could not work."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -38,7 +38,7 @@ _TRAINER_REFUSALS = {
 
 
 class _Values(BaseModel):
-    """The top-level keys that are not nodes."""
+    """Validate the top-level keys that are not nodes."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 

@@ -1,4 +1,4 @@
-"""Opening a finished run, wherever its folder now is. Only its stored config counts, not today's YAML."""
+"""Open a finished run, wherever its folder now is. Only its stored config counts, not today's YAML."""
 
 import copy
 import os

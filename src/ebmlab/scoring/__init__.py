@@ -1,4 +1,4 @@
-"""Scoring trained experiments. Training imports nothing from here, so an edit never retrains a run."""
+"""This package scores trained experiments. Training imports none of it, so an edit never retrains a run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ PREDICTOR_ARGUMENTS = (*DENSITY_ARGUMENTS, "y_true", "y_pred")
 
 @dataclass(frozen=True)
 class Examples:
-    """Holds the examples that a user's metric gets. Inputs are scaled as the network takes them."""
+    """Hold the examples that a user's metric gets. Inputs are scaled as the network takes them."""
 
     x_train: Any
     x: Any  # the held-out inputs
@@ -31,7 +31,7 @@ class Examples:
 
 @dataclass(frozen=True)
 class Picture:
-    """Holds uint8 pixels shaped `(height, width, 3)`, and a heading for each column if it is a grid."""
+    """Hold uint8 pixels shaped `(height, width, 3)`, and a heading for each column if it is a grid."""
 
     pixels: NDArray[Any]
     columns: list[str] = field(default_factory=list)
@@ -39,7 +39,7 @@ class Picture:
 
 @dataclass
 class Scores:
-    """Holds everything that one evaluation found. Only `metrics` is required.
+    """Hold everything that one evaluation found. Only `metrics` is required.
 
     Attributes:
         metrics: The value of each metric.
@@ -69,7 +69,7 @@ class Scores:
 
 @dataclass(frozen=True)
 class Scoring(Generic[Module, Dataset]):
-    """Scores the model of an `Experiment`.
+    """Score the model of an `Experiment`.
 
     A subclass is a frozen dataclass whose fields are the `evaluation.*` settings. It needs `metrics` and
     `score`. Give it a field `split`, which is "test" or "validation", so that the experiment can be tuned.

@@ -1,1 +1,1 @@
-"""What runs and studies leave on disk: records, manifests, and the index of a runs folder."""
+"""This package reads and writes what runs and studies leave on disk, such as records and manifests."""

@@ -1,4 +1,4 @@
-"""The data files that a user's own code opened during a run, which the run's data_files.json lists."""
+"""Keep the data files that a user's own code opened during a run listed in its data_files.json."""
 
 from pathlib import Path
 

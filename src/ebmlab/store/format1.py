@@ -1,4 +1,4 @@
-"""Everything that is known about format 1. Its files are upgraded in memory when they are read."""
+"""Upgrade the files of format 1 in memory when they are read. No other module knows that format."""
 
 from collections.abc import Callable
 from importlib.metadata import version
@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 
 class RecordFields(BaseModel):
-    """The fields by which format 1 described a run's code."""
+    """Declare the fields by which format 1 described a run's code."""
 
     revision: int | None = None  # a number that each experiment raised by hand
     sources: str | None = None  # a hash of the user's own classes, which is empty if there are none

@@ -1,4 +1,4 @@
-"""Upgrading the config of a record of format 2 or earlier, in memory, when it is read."""
+"""Upgrade the config of a record of format 2 or earlier, in memory, when it is read."""
 
 from collections import defaultdict
 from functools import cache

@@ -1,4 +1,4 @@
-"""Reading a runs folder as a table of each run's status, settings and metrics, without Hydra or torch."""
+"""Read a runs folder as a table of each run's status, settings and metrics, without Hydra or torch."""
 
 import difflib
 import json
@@ -27,7 +27,7 @@ Filter = tuple[str, str]  # a key, and the text after its `=`
 
 @dataclass(frozen=True)
 class IndexedRun:
-    """One run's row in the index."""
+    """Hold one run's row in the index."""
 
     folder: Path
     status: str  # the record's status, or "interrupted", or "damaged"

@@ -1,4 +1,4 @@
-"""Finding out whether some process holds a lock, without writing anything."""
+"""Find out whether some process holds a lock, without writing anything."""
 
 import fcntl
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The names of a run's parts, its folder and its group. They need a stored config, and no Hydra or torch."""
+"""Name a run's parts, its folder and its group. This needs a stored config, and no Hydra or torch."""
 
 import hashlib
 import json
@@ -116,7 +116,7 @@ def _group_settings(config: Config) -> dict[str, Any]:
 
 
 class Folders:
-    """The run folders in one runs folder, which is listed once."""
+    """List the run folders of one runs folder, once."""
 
     def __init__(self, runs_dir: Path) -> None:
         self._runs_dir = runs_dir

@@ -1,4 +1,4 @@
-"""A run's folder, its record.json and its curves. Nothing here imports torch, so reports start quickly."""
+"""Read and write a run's record.json and curves. This imports no torch, so reports start quickly."""
 
 import csv
 from collections.abc import Mapping, Sequence
@@ -39,7 +39,7 @@ class _Header(BaseModel):
 
 
 class Stored(BaseModel):
-    """A JSON file that names its format."""
+    """Read and write a JSON file that names its format."""
 
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
@@ -76,14 +76,14 @@ BY_FOLD = "{} by fold"  # the key, in an evaluation's details, of a cross-valida
 
 
 class Metric(BaseModel, frozen=True):
-    """What an experiment declares about a metric. A diagnostic has no better direction."""
+    """Hold what an experiment declares about a metric. A diagnostic has no better direction."""
 
     unit: str = ""
     better: Literal["lower", "higher"] | None = None
 
 
 class Evaluation(BaseModel):
-    """One scoring of a trained model."""
+    """Hold one scoring of a trained model."""
 
     settings: dict[str, Any]
     metrics: dict[str, float]
@@ -106,7 +106,7 @@ class Evaluation(BaseModel):
 
 
 class Provenance(BaseModel):
-    """Where, when and with what a run was made."""
+    """Say where, when and with what a run was made."""
 
     commit: str | None
     dirty: bool | None
@@ -123,7 +123,7 @@ class Provenance(BaseModel):
 
 
 class Record(Stored, format1.RecordFields):
-    """The content of a run's record.json."""
+    """Hold the content of a run's record.json."""
 
     id: str
     status: Status
@@ -149,13 +149,13 @@ class Record(Stored, format1.RecordFields):
 
     @property
     def ended(self) -> bool:
-        """Whether the run has a result. Divergence is one too, as the run would only diverge again."""
+        """Return whether the run has a result. Divergence is one too, as the run would only diverge again."""
         return self.status in ("finished", "diverged")
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    """Where a run keeps each thing."""
+    """Give the path of each file that a run keeps."""
 
     path: Path
 
@@ -181,7 +181,7 @@ class RunFolder:
 
     @property
     def replaced_model(self) -> Path:
-        """A copy of a model.pt that could not be restored, from before the run was trained again."""
+        """Return where a model.pt that could not be restored is kept when its run is trained again."""
         return self.path / "replaced_model.pt"
 
     @property

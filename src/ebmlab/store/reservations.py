@@ -1,4 +1,4 @@
-"""How a running command tells `ebmlab clean` which runs it has finished, is waiting for or starts from.
+"""Let a running command tell `ebmlab clean` which runs it has finished, awaits or starts from.
 
 The command lists them in a hidden file of the runs folder, and locks that file until it ends. The operating
 system releases the lock if the command is killed, so a file that is not locked means nothing.
@@ -18,7 +18,7 @@ _PREFIX = ".in-use-"
 
 
 class Reservations:
-    """The runs that one command uses."""
+    """Mark the runs that one command uses."""
 
     def __init__(self) -> None:
         self._files: dict[Path, TextIO] = {}

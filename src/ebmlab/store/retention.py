@@ -1,4 +1,4 @@
-"""Deciding which runs `ebmlab clean` keeps, and why.
+"""Decide which runs `ebmlab clean` keeps, and why.
 
 Unless the user selects runs, one may go only if no study, report or command can still use it. That is rare:
 `ebmlab report` shows every result, and the same command resumes every checkpoint.
@@ -27,7 +27,7 @@ _ANY_PILOT = "/pilots"  # This stands for every pilot among the names that a run
 
 @dataclass(frozen=True)
 class Selection:
-    """What the user has explicitly asked to delete."""
+    """Hold what the user has explicitly asked to delete."""
 
     filters: Sequence[Filter] = ()
     replaced: bool = False  # only the runs that a study has replaced
@@ -36,7 +36,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class Decision:
-    """Whether a run may be deleted, with the reason."""
+    """Say whether a run may be deleted, and why."""
 
     may_go: bool
     reason: str
@@ -99,7 +99,7 @@ def _decide_if_unsafe(run: IndexedRun, reserved: set[str]) -> Decision | None:
 
 
 class _Studies:
-    """The runs that the stored versions of all studies list.
+    """Index the runs that the stored versions of all studies list.
 
     A version is current until the same command stores another. A trial with an override is a different
     command, so it does not replace what the plain command would find again.
@@ -138,7 +138,7 @@ def _study_names_by_run(manifests: Iterable[Manifest]) -> dict[str, str]:
 
 
 class _Results:
-    """The runs that have a result, by their settings apart from the seed."""
+    """Index the runs that have a result, by their settings apart from the seed."""
 
     def __init__(self, runs: Iterable[IndexedRun]) -> None:
         self._by_settings: dict[str, list[Record]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Writing the images and arrays of an evaluation."""
+"""Write the images and arrays of an evaluation."""
 
 from pathlib import Path
 from typing import Any

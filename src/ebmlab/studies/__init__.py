@@ -1,1 +1,1 @@
-"""Studies and searches: from their definitions to their runs, and to the manifests that list those."""
+"""This package turns studies and searches into their runs, and into the manifests that list those."""

@@ -1,4 +1,4 @@
-"""`seeds: auto`, which gives more seeds to the rows of each claim that is still undecided."""
+"""`seeds: auto` gives more seeds to the rows of each claim that is still undecided."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The comparisons that a planned study or sweep will make, each with its design and its known spread."""
+"""List the comparisons of a planned study or sweep, each with its design and its known spread."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ PILOT_SEEDS = 3
 
 @dataclass(frozen=True)
 class Comparison:
-    """One row against its baseline.
+    """A comparison sets one row against its baseline.
 
     Attributes:
         name: The two rows and the column or metric.

@@ -1,4 +1,4 @@
-"""Expanding a study into its checked runs, and into the manifest that lists them."""
+"""Expand a study into its checked runs, and into the manifest that lists them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -75,7 +75,7 @@ def expand(
 
 
 class _Expansion:
-    """Gathers a study's runs, metrics and departures from the paper's protocol, one cell at a time."""
+    """Gather a study's runs, metrics and departures from the paper's protocol, one cell at a time."""
 
     def __init__(self, request: StudyRequest, elsewhere: bool) -> None:
         from ebmlab.runs.checks import Checker  # It imports torch.

@@ -1,4 +1,4 @@
-"""`ebmlab fetch`: download the data and weights that a study reads, with a dry run of each of its cells."""
+"""`ebmlab fetch` downloads the data and weights that a study reads, with a dry run of each cell."""
 
 import json
 import sys

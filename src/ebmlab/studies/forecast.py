@@ -1,4 +1,4 @@
-"""What is left of each run, and how long all of that will take. This module does not import torch."""
+"""Estimate what is left of each run, and how long it will take. This module does not import torch."""
 
 import statistics
 from collections import defaultdict
@@ -13,7 +13,7 @@ from ebmlab.store.records import Config, Provenance, read_rows
 
 
 class State(Enum):
-    """How far a run is. The values are the headings of the plan's table."""
+    """Say how far a run is. The values are the headings of the plan's table."""
 
     DONE = "done"
     UNSCORED = "to score"
@@ -23,7 +23,7 @@ class State(Enum):
 
 @dataclass(frozen=True)
 class Cost:
-    """How many seconds one run takes."""
+    """Hold the seconds that one run takes."""
 
     start: float  # reading the data, and building the model and the logger
     training: tuple[float, ...]  # for each of some equal parts of the steps, with its validations
@@ -113,7 +113,7 @@ def recorded_costs(runs: Sequence[Run], archive: Archive, machine: Provenance) -
 
 
 class _KnownPace(Pace):
-    """A `Pace` that is told what each run costs, as if one just like it had only now ended."""
+    """This `Pace` is told what each run costs, as if one just like it had only now ended."""
 
     def __init__(self, runs: Sequence[Run], seconds: Mapping[object, float], jobs: int) -> None:
         super().__init__(runs, jobs, clock=lambda: 0.0)

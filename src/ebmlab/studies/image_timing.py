@@ -1,4 +1,4 @@
-"""How long scoring an image model takes. That can exceed training, so a rehearsal scores very little.
+"""Estimate the time to score an image model. It can exceed training, so a rehearsal scores very little.
 
 What the rehearsal leaves out is counted here from the settings, and each kind of work is timed on one batch.
 """
@@ -39,7 +39,7 @@ LEAST_EVALUATION = {
 
 
 class ImageScoringTime:
-    """Estimates what a scoring takes beyond one with `LEAST_EVALUATION`. Use it without gradients."""
+    """Estimate what a scoring takes beyond one with `LEAST_EVALUATION`. Use it without gradients."""
 
     def __init__(self, scoring: ImageScoring, module: Generation, dataset: Images) -> None:
         self.scoring = scoring

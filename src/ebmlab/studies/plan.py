@@ -45,7 +45,7 @@ PREREQUISITES = "Runs that others need"
 
 @dataclass(frozen=True)
 class Forecast:
-    """How many seconds the real command will take.
+    """Hold the seconds that the real command will take.
 
     Attributes:
         starting: The imports and the checks, and what only the first runs pay.
@@ -68,7 +68,7 @@ class Forecast:
 
 @dataclass(frozen=True)
 class Plan:
-    """All that `ebmlab plan` found out. It has no forecast if the runs would go to other machines."""
+    """Hold all that `ebmlab plan` found out. It has no forecast if the runs would go to other machines."""
 
     title: str
     rows: Mapping[str, Sequence[Run]]
@@ -157,7 +157,7 @@ def plan_sweep(overrides: Sequence[str], config_dir: str | None, began: float) -
 
 
 class _Planner:
-    """Times runs with the engine that would make them, and so with the same threads and devices."""
+    """Time runs with the engine that would make them, and so with the same threads and devices."""
 
     def __init__(self, engine: Engine, scratch: Path) -> None:
         self.engine = engine

@@ -1,4 +1,4 @@
-"""Printing a plan: a table of its runs, the time that they will take, and the power of each comparison."""
+"""Print a plan, with a table of its runs, the time that they will take, and each comparison's power."""
 
 import math
 import textwrap

@@ -1,4 +1,4 @@
-"""The power of a planned comparison: what its seeds can detect, and how many seeds an effect needs.
+"""Compute what the seeds of a planned comparison can detect, and how many seeds an effect needs.
 
 Power is simulated with normal noise. Each simulated study is judged by the interval that
 `reports/statistics.py` would give it, so no rule is restated here. This module does not import torch.
@@ -30,7 +30,7 @@ PLACEBO_CORRELATION = 0.5
 
 @dataclass(frozen=True)
 class Design:
-    """How a comparison will be judged.
+    """Describe how a comparison will be judged.
 
     Attributes:
         seeds: The number of pairs.

@@ -1,4 +1,4 @@
-"""`ebmlab reproduce`: train the runs that a study lacks, and then report on it."""
+"""`ebmlab reproduce` trains the runs that a study lacks, and then reports on it."""
 
 import re
 import shlex

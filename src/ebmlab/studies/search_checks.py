@@ -1,4 +1,4 @@
-"""Checking a search before it starts, and each of its trials before it is trained.
+"""Check a search before it starts, and each of its trials before it is trained.
 
 The two `check_` functions import torch, so a command has a worker call them.
 """
@@ -20,7 +20,7 @@ _DIRECTIONS: dict[str | None, Better] = {"minimize": "lower", "maximize": "highe
 
 @dataclass(frozen=True)
 class CheckedSearch:
-    """What is known about a search before any trial is trained."""
+    """Hold what is known about a search before any trial is trained."""
 
     request: SearchRequest
     split_key: str  # the setting that switches between validation and test data

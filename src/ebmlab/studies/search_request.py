@@ -1,4 +1,4 @@
-"""Reading a search from a command line: what it tunes, what it fixes, and how Optuna is set up."""
+"""Read a search from a command line: what it tunes, what it fixes, and how Optuna is set up."""
 
 import re
 import shlex
@@ -21,7 +21,7 @@ _WHY_NOT_TUNED = {
 
 @dataclass(frozen=True)
 class SearchRequest:
-    """A search as one command asks for it."""
+    """Describe a search as one command asks for it."""
 
     space: list[Dimension]
     fixed: list[str]  # the overrides that all trials share

@@ -1,4 +1,4 @@
-"""Reading a search space from Hydra's sweep syntax, and asking Optuna for the next settings to try."""
+"""Read a search space from Hydra's sweep syntax, and ask Optuna for the next settings to try."""
 
 import itertools
 import math
@@ -38,7 +38,7 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 @dataclass(frozen=True)
 class Dimension:
-    """Describes one swept key, which has either `values` or an interval from `low` to `high`."""
+    """Describe one swept key, which has either `values` or an interval from `low` to `high`."""
 
     head: str  # the key, with any + before it
     values: tuple[str, ...] = ()

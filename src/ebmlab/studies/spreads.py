@@ -1,4 +1,4 @@
-"""How much the paired differences behind a claim vary between seeds, as far as stored runs show that."""
+"""Estimate from stored runs how much the paired differences behind a claim vary between seeds."""
 
 import hashlib
 import json
@@ -24,7 +24,7 @@ PUBLISHED_RUNS = "ebmlab's published runs"
 
 @dataclass(frozen=True)
 class Spread:
-    """The noise in a comparison of two rows, in the unit of the effect."""
+    """Hold the noise in a comparison of two rows, in the unit of the effect."""
 
     pairs: int  # the number of pairs that it was estimated from
     sd: float  # of one pair's difference, or of one fold's if there are `folds`
@@ -42,7 +42,7 @@ class Spread:
 
 
 class PublishedSpread(BaseModel):
-    """One entry of spreads.json. Only its key is matched, and the names are for the reader."""
+    """Hold one entry of spreads.json. Only its key is matched, and the names are for the reader."""
 
     key: str
     study: str

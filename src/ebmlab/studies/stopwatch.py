@@ -1,4 +1,4 @@
-"""The callback that times the steps of a rehearsal, and that cuts a user's module short."""
+"""Time the steps of a rehearsal with a callback, which also cuts a user's module short."""
 
 import math
 import time
@@ -23,7 +23,7 @@ clock = time.perf_counter
 
 @dataclass
 class Laps:
-    """What the stopwatch saw of one rehearsal, in seconds."""
+    """Hold what the stopwatch saw of one rehearsal, in seconds."""
 
     started: float
     ended: float = math.inf
@@ -62,7 +62,7 @@ def now(device: torch.device) -> float:
 
 
 class Stopwatch(Callback):
-    """Times each training step and each validation."""
+    """Time each training step and each validation."""
 
     def __init__(self) -> None:
         self._step_started: float | None = None
@@ -99,7 +99,7 @@ class Stopwatch(Callback):
 
 
 class ShorteningStopwatch(Stopwatch):
-    """Also stops a user's module after a few steps, and scores it on a few batches of each loader."""
+    """Time a user's module, stop it after a few steps, and score it on a few batches of each loader."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Timing a run without making it: a shortened copy goes through `execute` in a scratch folder.
+"""Time a run without making it: a shortened copy goes through `execute` in a scratch folder.
 
 One of our experiments is shortened by its settings. Its stages then keep their shares of the steps, so that
 chains that start halfway, or a grid search and its refit, are each timed. A user's module is stopped early.
@@ -48,7 +48,7 @@ _has_made_a_run = threading.Event()  # A process's first run is slower, as it im
 
 
 class _OutOfTimeError(Exception):
-    """Ends a rehearsal that takes too long."""
+    """This error ends a rehearsal that takes too long."""
 
 
 class _Rehearsal(NamedTuple):

@@ -1,4 +1,4 @@
-"""The trials of a search, and the manifest that stores them as a study with a row for each."""
+"""Store the trials of a search in a manifest, as a study with a row for each."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _STATUSES = ("unfinished", "failed", "collapsed", "diverged", "finished")
 
 @dataclass
 class Trial:
-    """One point of the search space, with a run for each seed."""
+    """A trial is one point of the search space, with a run for each seed."""
 
     settings: Settings
     runs: list[RunReference] = field(default_factory=list)

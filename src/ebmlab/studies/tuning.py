@@ -1,4 +1,4 @@
-"""`hydra/sweeper=optuna`: search for the settings with the best validation score.
+"""`hydra/sweeper=optuna` searches for the settings with the best validation score.
 
 A search is stored as a study with a row for each trial, and its scores are read from the runs' records.
 Hydra's own plugin is not used, because it needs Optuna 2 and stops at the first trial that has no score.
@@ -86,7 +86,7 @@ def _name_of(search: CheckedSearch) -> str:
 
 
 class _Search:
-    """Asks Optuna for trials, trains them, and keeps the search's manifest up to date."""
+    """Ask Optuna for trials, train them, and keep the search's manifest up to date."""
 
     def __init__(self, checked: CheckedSearch, engine: Engine, command: str) -> None:
         self.checked = checked

@@ -1,1 +1,1 @@
-"""Everything that uses wandb. It is a view of the run folders, which remain the record of each run."""
+"""This package holds everything that uses wandb."""

@@ -1,4 +1,4 @@
-"""Sending runs to a wandb project, and keeping receipts so that nothing is sent twice."""
+"""Send runs to a wandb project, and keep receipts so that nothing is sent twice."""
 
 import hashlib
 import json
@@ -49,7 +49,7 @@ def study_group(manifest: Manifest) -> str:
 
 @dataclass(frozen=True)
 class WandbRunSpec:
-    """Describes a wandb run: where its log goes, what it is called, and which results it stands for."""
+    """Describe a wandb run: where its log goes, what it is called, and which results it stands for."""
 
     folder: Path  # It lies directly in the runs folder, and the log goes to its subfolder `wandb`.
     name: str
@@ -72,7 +72,7 @@ class WandbRunSpec:
 
 @dataclass(frozen=True)
 class Outcome:
-    """How an attempt at a run ended."""
+    """Say how an attempt at a run ended."""
 
     status: Literal["finished", "diverged", "failed", "interrupted"]
     reason: str = ""
@@ -89,7 +89,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class StoredResults:
-    """The content of a wandb run that is logged from files, and not during training."""
+    """Hold the content of a wandb run that is logged from files, and not during training."""
 
     curves: Iterable[Mapping[str, float]] = ()
     scores: Mapping[str, float] = field(default_factory=dict)
@@ -100,7 +100,7 @@ class StoredResults:
 
 
 class Receipt(Stored):
-    """Records that wandb got all of a run's results."""
+    """Record that wandb got all of a run's results."""
 
     id: str  # the id of the wandb run
     online: bool
@@ -124,7 +124,7 @@ class Receipt(Stored):
 
 @dataclass
 class Destination:
-    """A wandb project that runs are logged to. No method raises an error of wandb's."""
+    """Send runs to one wandb project. No method raises an error of wandb's."""
 
     mode: Literal["offline", "online"] = "offline"
     project: str = "ebmlab"

@@ -1,4 +1,4 @@
-"""Defining a study's dashboard, and publishing it to a wandb account."""
+"""Define a study's dashboard, and publish it to a wandb account."""
 
 import re
 from collections.abc import Iterable

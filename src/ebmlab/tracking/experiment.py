@@ -1,4 +1,4 @@
-"""What a user's module gets as `self.logger.experiment` and as `wandb.run`.
+"""Provide what a user's module gets as `self.logger.experiment` and as `wandb.run`.
 
 It has the interface of a `wandb.Run`, and passes each call to the wandb thread. Without that thread, or once
 wandb has failed, it accepts the same calls and logs nothing.
@@ -28,7 +28,7 @@ _HOOK_NAMES = "_wandb_hook_names"  # the attribute that `wandb.watch` adds to a 
 
 
 class _Ignored:
-    """Stands for any method or result of a run that logs nothing."""
+    """Stand for any method or result of a run that logs nothing."""
 
     def __call__(self, *_: object, **__: object) -> Self:
         return self
@@ -46,7 +46,7 @@ _IGNORED = _Ignored()
 
 
 class _MirroredDict(dict[str, Any]):
-    """A run's `summary` or `config`. Writes also go to wandb, and reads work whether or not wandb does."""
+    """Hold a run's `summary` or `config`. Writes also go to wandb, and reads work even if wandb does not."""
 
     def __init__(self, on_update: Callable[[dict[str, Any]], None], values: Mapping[str, Any]) -> None:
         super().__init__(values)
@@ -81,7 +81,7 @@ class _MirroredDict(dict[str, Any]):
 
 
 class RunProxy:
-    """Acts as a `wandb.Run`, and translates the common calls of TensorBoard's `SummaryWriter`.
+    """Act as a `wandb.Run`, and translate the common calls of TensorBoard's `SummaryWriter`.
 
     A user's call waits for wandb to take its arguments, so they may be changed or deleted afterwards.
     """
@@ -109,7 +109,7 @@ class RunProxy:
 
     @property
     def dir(self) -> str:
-        """The folder whose files wandb uploads with the run, or a temporary one if nothing is logged."""
+        """Return the folder whose files wandb uploads with the run, or a temporary one if none is logged."""
         return str(self._call(lambda run: run.dir) or scratch_folder().name)
 
     def log(self, data: Mapping[str, Any], step: int | None = None, commit: bool | None = None) -> None:

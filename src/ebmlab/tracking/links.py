@@ -1,4 +1,4 @@
-"""The folder `runs/wandb`, which links to every run's wandb log so that `wandb leet` shows them together."""
+"""Link every run's wandb log from the folder `runs/wandb`, so that `wandb leet` shows them together."""
 
 import os
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""The Lightning loggers that `logger=wandb` and `logger=csv` select."""
+"""Define the Lightning loggers that `logger=wandb` and `logger=csv` select."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ from ebmlab.training.tracebacks import describe
 
 
 class CsvLogger(Logger):
-    """Logs nothing beyond the metrics.csv that every run writes.
+    """Log nothing beyond the metrics.csv that every run writes.
 
     It accepts the calls of Lightning's wandb and TensorBoard loggers, so a module that was written for one
     of those also works here. Dry runs, `ebmlab evaluate` and `ebmlab.load` rely on that.
@@ -44,7 +44,7 @@ class CsvLogger(Logger):
 
     @property
     def save_dir(self) -> str:
-        """The run's folder, or a temporary one outside `open`."""
+        """Return the run's folder, or a temporary one outside `open`."""
         return str(self._folder or scratch_folder().name)
 
     @property
@@ -53,7 +53,7 @@ class CsvLogger(Logger):
 
     @property
     def experiment(self) -> RunProxy:
-        """The object that acts as the wandb run."""
+        """Return the object that acts as the wandb run."""
         # A Trainer reads this property before the module's `setup`, and calls `finalize` after `teardown`.
         # Outside `open`, a bare `wandb.log` needs a run to go to between the two.
         wandb = sys.modules.get("wandb")
@@ -159,7 +159,7 @@ class CsvLogger(Logger):
 
 
 class WandbLogger(CsvLogger):
-    """Logs each attempt at a run as one wandb run, with the interface of Lightning's `WandbLogger`.
+    """Log each attempt at a run as one wandb run, with the interface of Lightning's `WandbLogger`.
 
     Attempts do not share a wandb id, because their offline logs would overwrite each other when synced.
 
@@ -182,12 +182,12 @@ class WandbLogger(CsvLogger):
 
     @property
     def name(self) -> str:
-        """The wandb project, as for Lightning's logger."""
+        """Return the wandb project, as Lightning's logger does."""
         return self.destination.project
 
     @property
     def version(self) -> str:
-        """The id of the wandb run, as for Lightning's logger."""
+        """Return the id of the wandb run, as Lightning's logger does."""
         return str(self._experiment.id)
 
     @contextmanager

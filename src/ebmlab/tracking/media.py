@@ -1,4 +1,4 @@
-"""Turning images and tables into wandb's own types."""
+"""Turn images and tables into wandb's own types."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Logging a study or a sweep to wandb once its runs have ended and its report is written."""
+"""Log a study or a sweep to wandb once its runs have ended and its report is written."""
 
 import csv
 import hashlib

@@ -1,4 +1,4 @@
-"""The thread that makes every call to wandb, so that a wandb that fails or hangs never costs a run."""
+"""Make every call to wandb in one thread, so that a wandb that fails or hangs never costs a run."""
 
 import atexit
 import os
@@ -21,7 +21,7 @@ RunFunction = Callable[[Any], Any]  # It is called with the `wandb.Run`.
 
 @dataclass
 class Health:
-    """What has gone wrong with wandb in this process."""
+    """Record what has gone wrong with wandb in this process."""
 
     warned_of_failure: bool = False
     warned_of_refusal: bool = False
@@ -40,7 +40,7 @@ class _Call:
 
 
 class WandbThread:
-    """Starts one wandb run with the arguments of `wandb.init`, and makes the calls to it in order.
+    """Start one wandb run with the arguments of `wandb.init`, and make the calls to it in order.
 
     No method raises an error of wandb's, or waits for longer than `PATIENCE_SECONDS`.
     """
@@ -67,7 +67,7 @@ class WandbThread:
 
     @property
     def is_working(self) -> bool:
-        """Whether calls reach wandb. A forked process, such as a DataLoader's worker, has no thread."""
+        """Return whether calls reach wandb. A forked process, such as a loader's worker, has no thread."""
         return not (health.hung or self._failure or self._has_finished) and os.getpid() == self._process_id
 
     def send(self, function: RunFunction, is_essential: bool = True) -> None:

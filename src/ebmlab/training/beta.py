@@ -1,4 +1,4 @@
-"""The callback behind `callbacks=beta`, which gives any LightningModule the diversity regulariser."""
+"""Give any LightningModule the diversity regulariser, through the callback that `callbacks=beta` selects."""
 
 from collections.abc import Callable, Sized
 from contextlib import ExitStack, suppress

@@ -1,4 +1,4 @@
-"""The callbacks that every run has. They seed each step, keep the curves, and detect divergence."""
+"""Define the callbacks that every run has. They seed each step, keep the curves, and detect divergence."""
 
 import math
 from collections import deque
@@ -26,7 +26,7 @@ def step_of(trainer: Trainer) -> int:
 
 
 class LayerSeeding(Callback):
-    """Makes what a step draws from torch's global generator, as dropout does, a function of (seed, step)."""
+    """Make what a step draws from torch's global generator, as dropout does, a function of (seed, step)."""
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
@@ -40,7 +40,7 @@ class LayerSeeding(Callback):
 
 
 class Curves(Logger, Callback):
-    """Writes metrics.csv. As a logger it gets every row, and as a callback it keeps them in checkpoints."""
+    """Write metrics.csv. As a logger it gets every row, and as a callback it keeps them in checkpoints."""
 
     name = "curves"
     version = ""
@@ -71,7 +71,7 @@ class Curves(Logger, Callback):
 
 
 class Divergence(Callback):
-    """Stops training at a loss that is not finite, and keeps such weights out of every checkpoint.
+    """Stop training at a loss that is not finite, and keep such weights out of every checkpoint.
 
     Reading a check's result makes the CPU wait for an accelerator. The checks of steps that log nothing are
     therefore deferred, and read before anything is logged or saved.
@@ -139,7 +139,7 @@ class Divergence(Callback):
 
 
 class Progress(Callback):
-    """Tells `report` what share of the steps is done."""
+    """Tell `report` what share of the steps is done."""
 
     def __init__(self, report: Callable[[float], None]) -> None:
         self.report = report

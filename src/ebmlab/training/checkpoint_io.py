@@ -10,7 +10,7 @@ from ebmlab.training.checkpoints import State, UnsafeContentError, load, save
 
 
 class CheckedFiles(CheckpointIO):
-    """Makes a Trainer write and read its checkpoints with `save` and `load`."""
+    """Make a Trainer write and read its checkpoints with `save` and `load`."""
 
     def __init__(self) -> None:
         self._written: set[Path] = set()

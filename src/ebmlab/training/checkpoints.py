@@ -1,4 +1,4 @@
-"""Checkpoint files. They are written atomically, verified when read, and never run code when loaded."""
+"""Write checkpoint files atomically, verify them when they are read, and never run code from them."""
 
 import pickle
 import warnings

@@ -1,4 +1,4 @@
-"""Checking a config node against the type hints of its `_target_`, and building it with Hydra."""
+"""Check a config node against the type hints of its `_target_`, and build it with Hydra."""
 
 import copy
 import inspect
@@ -25,7 +25,7 @@ logging.getLogger("hydra.utils").disabled = True  # It logs each error that it a
 
 
 class SequenceArgument(list[Any]):
-    """A YAML list for a parameter that does not say whether it wants a list or a tuple.
+    """Pass a YAML list to a parameter that does not say whether it wants a list or a tuple.
 
     Like the lists that Hydra passes, it can be joined to either and compared with either.
     """

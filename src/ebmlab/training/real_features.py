@@ -1,4 +1,4 @@
-"""Finding the features of the real examples, in a step that may also run negatives through the model."""
+"""Find the features of the real examples, in a step that may also run negatives through the model."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,14 +20,14 @@ ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Pass:
-    """One call of the feature layer."""
+    """A pass is one call of the feature layer."""
 
     features: Tensor
     source: Tensor | None  # the first input of any layer before it that has the shape of the batch's examples
 
 
 class Step:
-    """Watches the forward passes of one step."""
+    """Watch the forward passes of one step."""
 
     def __init__(self, batch: object) -> None:
         tensors: list[Tensor] = []

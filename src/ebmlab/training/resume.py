@@ -1,4 +1,4 @@
-"""Exact resume: when a checkpoint is written, and stopping only once it has been."""
+"""Make a resume exact, by deciding when a checkpoint is written and stopping only after one."""
 
 import copy
 import os
@@ -17,7 +17,7 @@ CHECKPOINT_SECONDS = 30.0
 
 
 class StopRequestedError(Exception):
-    """Stands in for KeyboardInterrupt, which Lightning would turn into an exit."""
+    """This error stands in for KeyboardInterrupt, which Lightning would turn into an exit."""
 
 
 def is_stop_request(error: BaseException) -> bool:
@@ -27,7 +27,7 @@ def is_stop_request(error: BaseException) -> bool:
 
 
 class HeldSignals:
-    """Holds back Ctrl-C, SIGTERM, and the SIGUSR2 with which submitit requeues a job that is out of time."""
+    """Hold back Ctrl-C, SIGTERM, and the SIGUSR2 with which submitit requeues a job that is out of time."""
 
     def __init__(self) -> None:
         numbers = [signal.SIGINT, signal.SIGTERM]
@@ -68,7 +68,7 @@ def is_stateful(loader: object) -> bool:
 
 
 class Resume(Callback):
-    """Saves a checkpoint after any step if the loader has a state, and otherwise after each epoch.
+    """Save a checkpoint after any step if the loader has a state, and otherwise after each epoch.
 
     A step is not over when its callbacks end, because the module's hooks, validation and the loggers follow.
     So the loop's position is noted then, and the checkpoint is written as the next step or epoch begins.

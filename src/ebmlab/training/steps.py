@@ -1,4 +1,4 @@
-"""Training as one epoch of numbered steps, whose batches and learning rates are functions of the number."""
+"""Train as one epoch of numbered steps, whose batches and learning rates are functions of the number."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
@@ -13,7 +13,7 @@ Batch = TypeVar("Batch")
 
 
 class StepLoader:
-    """Yields `batch(step)` for each step. Lightning saves its position, and never fetches ahead of it."""
+    """Yield `batch(step)` for each step. Lightning saves its position, and never fetches ahead of it."""
 
     def __init__(self, steps: int, batch: Callable[[int], object]) -> None:
         self.steps = steps
@@ -36,7 +36,7 @@ class StepLoader:
 
 
 class Data(LightningDataModule, Generic[Batch]):
-    """Serves `steps` training batches, of which the k-th is `batch(k)`, and the `validation` batches."""
+    """Serve `steps` training batches, of which the k-th is `batch(k)`, and the `validation` batches."""
 
     def __init__(self, steps: int, batch: Callable[[int], Batch], validation: Sequence[object] = ()) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ class Data(LightningDataModule, Generic[Batch]):
 
 
 class RateSchedule(LRScheduler):
-    """Sets the rate to `rate(initial, step)`. LambdaLR would multiply its factors in another order."""
+    """Set the rate to `rate(initial, step)`. LambdaLR would multiply its factors in another order."""
 
     def __init__(self, optimizer: Optimizer, rate: Callable[[float, int], float]) -> None:
         self.rate = rate

@@ -1,4 +1,4 @@
-"""Describing an error in one line, with the place in the user's code where it was raised."""
+"""Describe an error in one line, with the place in the user's code where it was raised."""
 
 import sysconfig
 import traceback

@@ -1,4 +1,4 @@
-"""Training one of our experiments: build it from its config, fit it, and write its model.pt."""
+"""Train one of our experiments: build it from its config, fit it, and write its model.pt."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

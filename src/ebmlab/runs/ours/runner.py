@@ -1,4 +1,4 @@
-"""The runner of our experiments. It checks their settings, and delegates to `fit.py` and `score.py`."""
+"""Check the settings of our experiments, and leave their work to `fit.py` and `score.py`."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -49,7 +49,7 @@ _ONE_EPOCH = "it trains for a number of steps that experiment.* sets, as one epo
 
 
 class ExperimentRunner(Runner):
-    """Runs a subclass of `Experiment`."""
+    """Run a subclass of `Experiment`."""
 
     training_module = fit.__name__
     scoring_module = score.__name__

@@ -1,4 +1,4 @@
-"""Scoring one of our experiments with its `Scoring`, and with any metrics that the user added."""
+"""Score one of our experiments with its `Scoring`, and with any metrics that the user added."""
 
 import math
 from collections.abc import Callable

@@ -1,1 +1,1 @@
-"""Running a user's own LightningModule, so that it gets the answer that plain Lightning gives."""
+"""Run a user's own LightningModule, so that it gets the answer that plain Lightning gives."""

@@ -1,4 +1,4 @@
-"""Saving and restoring what a user's objects keep in ordinary attributes, which no checkpoint holds.
+"""Save and restore what a user's objects keep in ordinary attributes, which no checkpoint holds.
 
 Examples are a replay buffer in a list, a best score so far, and the generator that a loader shuffles with.
 A snapshot has the values that training changed, and hashes by which a restore is checked.
@@ -45,7 +45,7 @@ _TRANSPARENT = (nn.Module, Dataset, Sampler, DataLoader, Distribution, SimpleNam
 
 @dataclass(frozen=True)
 class Slot:
-    """An attribute of an object, or an item of a container."""
+    """A slot is an attribute of an object, or an item of a container."""
 
     owner: str  # the path of that object
     key: str | int
@@ -69,13 +69,13 @@ class Slot:
 
     @property
     def holds_data(self) -> bool:
-        """Whether it is an array, a table or a plain container, as opposed to a single setting."""
+        """Return whether it is an array, a table or a plain container, and not a single setting."""
         is_array = isinstance(self.value, (Tensor, np.ndarray, *CONTAINERS))
         return (self.plain and is_array) or is_table(self.value)
 
 
 class Attributes:
-    """Every slot that can be reached from the `roots`, by its path, such as `module.sampler.examples`.
+    """Find every slot that the `roots` lead to, under its path, such as `module.sampler.examples`.
 
     It looks into the user's own classes, layers, data sets and scikit-learn estimators. What is `managed`
     is left out, because Lightning's checkpoint has it.

@@ -1,4 +1,4 @@
-"""Identifying a user's data, by setting up their objects and looking into the loaders."""
+"""Identify a user's data, by setting up their objects and looking into the loaders."""
 
 import warnings
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ _latest_digests: dict[str, str] = {}
 
 @dataclass(frozen=True)
 class LoaderData:
-    """Stands for the data in a user's loaders."""
+    """Stand for the data in a user's loaders."""
 
     name: str
     digest: str  # of a sample of the held-out examples; empty if those differ from seed to seed
@@ -98,7 +98,7 @@ def _datamodule_defines(config: Config, hook: str) -> bool:
 
 
 class _Inspection:
-    """One set-up of new objects, in Lightning's order: first for fitting, and then for testing."""
+    """Set up new objects once, in Lightning's order: first for fitting, and then for testing."""
 
     def __init__(self, config: Config) -> None:
         self.digests: dict[str, str] = {}

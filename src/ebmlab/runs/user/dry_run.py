@@ -1,4 +1,4 @@
-"""Trying a user's LightningModule briefly before any folder exists, and learning which metrics it logs."""
+"""Try a user's LightningModule briefly before any folder exists, and learn which metrics it logs."""
 
 import traceback
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Hashing the examples in a user's loaders, whatever their batch size and order."""
+"""Hash the examples in a user's loaders, whatever their batch size and order."""
 
 import hashlib
 import math

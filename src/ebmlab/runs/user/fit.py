@@ -1,4 +1,4 @@
-"""Training a user's LightningModule, and writing a model.pt from which it can be restored."""
+"""Train a user's LightningModule, and write a model.pt from which it can be restored."""
 
 import statistics
 import warnings

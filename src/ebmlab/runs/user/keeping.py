@@ -1,4 +1,4 @@
-"""The callback that adds a user's ordinary attributes to checkpoints, and checks that a resume is whole."""
+"""Add a user's ordinary attributes to checkpoints, and check that a resume is whole."""
 
 import random
 from collections.abc import Callable
@@ -42,7 +42,7 @@ def attributes_of(project: Project, with_loader: bool = False) -> Attributes:
 
 
 class AttributeKeeper(Callback):
-    """Keeps the attributes in the run's own checkpoints, and restores them where training resumes.
+    """Keep the attributes in the run's own checkpoints, and restore them where training resumes.
 
     `saved` is the checkpoint that the run resumes from, and `is_saving` says whether one is being written.
     """

@@ -1,4 +1,4 @@
-"""The callback that notes, while a user's module is scored, what is needed to compare it with others."""
+"""Observe a user's module while it is scored, and note what is needed to compare it with others."""
 
 import math
 from contextlib import ExitStack
@@ -17,7 +17,7 @@ MAX_LAYERS = 12
 
 
 class Observer(Callback):
-    """Summarises what the module computes on its first batch, and hashes every example that it is given.
+    """Summarise what the module computes on its first batch, and hash every example that it is given.
 
     A restored module must give the same `first_batch`. Two runs are paired only if their `examples_hash`
     is equal.
@@ -34,7 +34,7 @@ class Observer(Callback):
 
     @property
     def first_batch(self) -> dict[str, float]:
-        """The mean size of the last layers' outputs, and each value that the step logged."""
+        """Return the mean size of the last layers' outputs, and each value that the step logged."""
         values = dict(list(self._layers.items())[-MAX_LAYERS:]) | self._logged
         return {name: value for name, value in values.items() if math.isfinite(value)}
 

@@ -1,4 +1,4 @@
-"""Recording the data files that a user's code opens during a run, including in DataLoader workers."""
+"""Record the data files that a user's code opens during a run, including in DataLoader workers."""
 
 import json
 import os

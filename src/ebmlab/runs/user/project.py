@@ -1,4 +1,4 @@
-"""Building a user's module, DataModule, callbacks and Trainer, as their own script would."""
+"""Build a user's module, DataModule, callbacks and Trainer, as their own script would."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -37,7 +37,7 @@ _IRRELEVANT_WARNINGS = (
 
 
 class Project:
-    """A new set of a user's objects. The same ones are fitted and then tested."""
+    """Build a new set of a user's objects. The same ones are fitted and then tested."""
 
     def __init__(self, config: Config, with_data: bool = True) -> None:
         self.config = config
@@ -113,7 +113,7 @@ class Project:
 
 
 class InitialWeights(Callback):
-    """Loads the weights of `init_from`, and moves the initial weights of a placebo.
+    """Load the weights of `init_from`, and move the initial weights of a placebo.
 
     It acts as soon as it can: at once, or when the layers that the module builds late exist.
     """
@@ -148,7 +148,7 @@ class InitialWeights(Callback):
 
 
 class _OwnCheckpointFolders(Callback):
-    """Gives each `ModelCheckpoint` a folder of this run's own, or one run could score another's weights."""
+    """Give each `ModelCheckpoint` a folder of this run's own, or one run could score another's weights."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -1,4 +1,4 @@
-"""Bringing a user's trained module back from its model.pt, and proving that it is the one that was trained.
+"""Bring a user's module back from its model.pt, and prove that it is the one that was trained.
 
 New objects go through the hooks that Lightning runs before fitting, and then get the saved state. They must
 compute what the trained ones computed on their first held-out batch.
@@ -31,7 +31,7 @@ ADVICE = "Keep what training learns in a buffer or in `on_save_checkpoint`, and 
 
 
 class StoredModel:
-    """The model.pt of a user's module, with the record that says what it computed."""
+    """Hold the model.pt of a user's module, with the record that says what it computed."""
 
     def __init__(self, config: Config, folder: RunFolder, record: Record) -> None:
         self.config = config

@@ -1,4 +1,4 @@
-"""The runner of a user's own LightningModule, which need know nothing of ebmlab."""
+"""Run a user's own LightningModule, which need know nothing of ebmlab."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ from ebmlab.training.parts import Node, checked, parameters, target
 
 
 class ModuleRunner(Runner):
-    """Fits and tests a LightningModule, with a DataModule or with loaders of its own."""
+    """Fit and test a LightningModule, with a DataModule or with loaders of its own."""
 
     training_module = fit.__name__
     scoring_module = restore.__name__

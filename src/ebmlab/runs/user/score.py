@@ -1,4 +1,4 @@
-"""Scoring a user's LightningModule with `Trainer.test`, or with `Trainer.validate`."""
+"""Score a user's LightningModule with `Trainer.test`, or with `Trainer.validate`."""
 
 import math
 from pathlib import Path

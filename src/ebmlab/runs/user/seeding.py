@@ -1,4 +1,4 @@
-"""Seeding the global generators for a user's loaders, which shuffle and augment with them."""
+"""Seed the global generators for a user's loaders, which shuffle and augment with them."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ def seed_data() -> None:
 
 
 class LoaderSeeding(Callback):
-    """Seeds before each fetch, so that rows whose models draw differently still see the same batches."""
+    """Seed before each fetch, so that rows whose models draw differently still see the same batches."""
 
     def __init__(self, seed: int) -> None:
         self.seed = seed

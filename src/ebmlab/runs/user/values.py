@@ -1,4 +1,4 @@
-"""Hashing and storing plain values, which are numbers, text, tensors, arrays, and containers of those."""
+"""Hash and store plain values, which are numbers, text, tensors, arrays, and containers of those."""
 
 import hashlib
 import io
