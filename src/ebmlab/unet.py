@@ -1,11 +1,11 @@
-"""An energy whose gradient can denoise: the squared distance from an image to a U-Net's version of it."""
+"""This module defines the U-Net energy, whose gradient can learn to denoise images."""
 
 import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, pixel_shuffle, silu
+from torch.nn.functional import cross_entropy, pad, pixel_shuffle, silu
 
 from ebmlab.errors import InputError, require_positive
 
@@ -15,7 +15,7 @@ BOTTLENECK_SIDE = 4  # the image is halved until no side is longer than this
 
 
 class UNetEnergy(nn.Module):
-    """An energy that measures how far an example is from a U-Net's reconstruction of it.
+    """Measures how far an example is from a U-Net's reconstruction of it.
 
         E(x) = (‖x (1 + g) - f‖² / 2 + head(features)) / blur²
 
@@ -27,11 +27,16 @@ class UNetEnergy(nn.Module):
     pixels. The number of channels doubles at each stage, up to 4 × `width`. Two linear layers at the
     bottleneck give the 8 × `width` features that a diversity regulariser sees.
 
+    With `classes`, it is the conditional energy E(x | c), and is called as `energy(x, labels)`. An embedding
+    of the label is added to the output of the first linear layer. `logits` reads that same output before the
+    label is added, so the way down also serves as a classifier.
+
     Args:
         input_shape: The shape of one example: `(channels, height, width)` of any size, or `(size,)`.
         width: The number of channels after the first convolution.
         blocks: The number of residual convolutions in each stage, on the way down and again on the way up.
         blur: The standard deviation of the noise in the data that exp(-E) models. Use the loss's `blur`.
+        classes: The number of classes, or None for an energy that takes no labels.
 
     Example:
         >>> energy = UNetEnergy(input_shape=(1, 8, 8), width=4)
@@ -42,15 +47,23 @@ class UNetEnergy(nn.Module):
     kind = "energy"
 
     def __init__(
-        self, input_shape: Sequence[int] = (1, 28, 28), width: int = 16, blocks: int = 1, blur: float = 1.0
+        self,
+        input_shape: Sequence[int] = (1, 28, 28),
+        width: int = 16,
+        blocks: int = 1,
+        blur: float = 1.0,
+        classes: int | None = None,
     ) -> None:
         super().__init__()
         require_positive(width=width, blocks=blocks, blur=blur)
         if len(input_shape) not in (1, 3) or min(input_shape) < 1:
             raise InputError(f"input_shape must be (channels, height, width) or (size,), not {input_shape}")
+        if classes is not None and classes < 2:
+            raise InputError(f"a conditional energy needs at least two classes, not {classes}")
         # A vector is treated as an image of one pixel with many channels.
         self.shape = tuple(input_shape) if len(input_shape) == 3 else (input_shape[0], 1, 1)
         self.blur = blur
+        self.classes = classes
         features = 8 * width
 
         self.stem = nn.Conv2d(self.shape[0], width, 4, stride=2, padding=1)
@@ -71,18 +84,63 @@ class UNetEnergy(nn.Module):
         self.decode = nn.Linear(features, bottleneck)
         # For each input channel, this gives f and g on a patch of 2 × 2 pixels.
         self.paint = _zero_initialised(nn.Conv2d(width, 8 * self.shape[0], 3, padding=1))
+        if classes:
+            self.embed = nn.Embedding(classes, features)
+            self.classify = nn.Linear(features, classes)
+        # The head comes last, because a regulariser sees the input of the last linear layer.
         self.head = _zero_initialised(nn.Linear(features, 1, bias=False))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, labels: Tensor | None = None, guidance: float = 0.0) -> Tensor:
         """Compute the energy of each example.
+
+        Args:
+            x: The examples, with shape `(B, *input_shape)`.
+            labels: If the energy has `classes`, each example's class number, with shape `(B,)`. By default
+                it is the class that `logits` predicts, so the result says how unusual the example is.
+            guidance: With `classes`, this many times the classifier's -log p(c | x) is added to the energy.
+                Chains then keep to their class more firmly.
+
+        Returns:
+            The energies, with shape `(B,)`.
+        """
+        if (labels is not None or guidance) and not self.classes:
+            raise InputError("this energy takes no labels. Build it with classes.")
+        x = x.reshape(len(x), *self.shape)
+        skip_connections, maps, hidden = self._descend(x)
+        log_loss = None
+        if self.classes:
+            if labels is None:
+                labels = self.classify(silu(hidden)).argmax(1)
+            if guidance:
+                log_loss = cross_entropy(self.classify(silu(hidden)), labels, reduction="none")
+            hidden = hidden + self.embed(labels)
+        _, activation, linear, last_activation = self.encode
+        features = last_activation(linear(activation(hidden)))
+        maps = maps + self.decode(features).view(maps.shape)
+        for stage in reversed(self.stages):
+            maps = stage(maps, skip_connections.pop(), features)
+
+        image, gain = _upsample(self.paint(silu(maps)), like=x).to(x.dtype).chunk(2, 1)
+        squared_distance = (x * (1 + gain) - image).square().sum((1, 2, 3))
+        energies = (squared_distance / 2 + self.head(features).squeeze(1)) / self.blur**2
+        return energies if log_loss is None else energies + guidance * log_loss
+
+    def logits(self, x: Tensor) -> Tensor:
+        """Classify each example. This needs an energy with `classes`.
 
         Args:
             x: The examples, with shape `(B, *input_shape)`.
 
         Returns:
-            The energies, with shape `(B,)`.
+            The unnormalised log-probabilities of the classes, with shape `(B, classes)`.
         """
-        x = x.reshape(len(x), *self.shape)
+        if not self.classes:
+            raise InputError("this energy cannot classify. Build it with classes.")
+        _, _, hidden = self._descend(x.reshape(len(x), *self.shape))
+        return self.classify(silu(hidden))
+
+    def _descend(self, x: Tensor) -> tuple[list[Tensor], Tensor, Tensor]:
+        """Return the skip connections, the bottleneck's maps, and the output of the first linear layer."""
         _, height, width = self.shape
         # The network is not told how noisy x is. It gets x normalised, and the scale as a separate input.
         mean_square = x.square().mean((1, 2, 3), keepdim=True) + 0.1
@@ -95,18 +153,12 @@ class UNetEnergy(nn.Module):
             skip_connections.append(maps)
             maps = stage.down(silu(maps))  # type: ignore[operator]
 
-        features = self.encode(torch.cat([silu(maps).flatten(1), mean_square.log().flatten(1)], 1))
-        maps = maps + self.decode(features).view(maps.shape)
-        for stage in reversed(self.stages):
-            maps = stage(maps, skip_connections.pop(), features)
-
-        image, gain = _upsample(self.paint(silu(maps)), like=x).to(x.dtype).chunk(2, 1)
-        squared_distance = (x * (1 + gain) - image).square().sum((1, 2, 3))
-        return (squared_distance / 2 + self.head(features).squeeze(1)) / self.blur**2
+        hidden = self.encode[0](torch.cat([silu(maps).flatten(1), mean_square.log().flatten(1)], 1))
+        return skip_connections, maps, hidden
 
 
 class _Stage(nn.Module):
-    """The U-Net's layers at one resolution.
+    """Holds the U-Net's layers at one resolution.
 
     The way down is `before` and then `down`. Calling the stage runs the way up, in which the bottleneck's
     features scale and shift each channel.
@@ -127,7 +179,7 @@ class _Stage(nn.Module):
 
 
 class _Residual(nn.Module):
-    """A residual block with one convolution."""
+    """Adds the output of one convolution to its input."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()

@@ -51,7 +51,7 @@ def test_common_ways_to_save_give_the_same_data(tmp_path, changes):
         ({"x_test": X[::5, :20]}, "but test images"),
         ({"y_train": np.eye(3)[Y]}, "one label for each"),
         ({"y_train": Y / 2}, "whole numbers"),
-        ({"y_train": Y * 0}, "has 1 classes"),
+        ({"y_train": Y * 0}, "has only 1 class"),
         ({"y_test": Y[::5] + 1}, "lack one: 0, 3"),
         ({"y_train": Y.astype(object)}, "plain arrays"),
     ],

@@ -17,6 +17,8 @@ EXPERIMENTS = {
     "experiment.weight_averaging=0.9 experiment.cooldown=0.5 beta=1e-8",
     "stable": "data=digits recipe=stable energy.width=2 experiment.steps=6 experiment.chains_from=0.2 "
     "loss.chains=2 experiment.buffer_size=4 experiment.restart_rate=0.5 beta=1e-8",
+    "classes": "experiment=classes data=digits energy.width=2 experiment.steps=6 experiment.chains_from=0.2 "
+    "loss.chains=2 experiment.buffer_size=4 experiment.restart_rate=0.5 beta=1e-8",
     "plane": "experiment=toy experiment.steps=5 sampler=mala evaluation.samples=100 beta=1e-8",
     "plane, all options": "experiment=toy experiment.steps=5 evaluation.samples=100 optimizer=sgd "
     "scheduler=cosine trainer.val_check_interval=2 trainer.gradient_clip_val=1 trainer.precision=bf16-mixed",

@@ -27,6 +27,10 @@ CIFAR = """
 """
 SOURCES = {
     "mnist": f"{DENSITY} data/images data/mnist experiments/images",
+    "classes": f"""
+        {DENSITY} data/images data/mnist experiments/classes experiments/images
+        sampling/annealed training/muon unet
+    """,
     "swiss_roll": f"{DENSITY} data/points data/synthetic_points experiments/plane",
     "bounds": """
         accel/gradient_norms accel/graphs diversity experiments/bounds

@@ -1,4 +1,4 @@
-"""The `ebmlab sample` command."""
+"""This module defines the `ebmlab sample` command."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -12,6 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_run_folder(parser)
     parser.add_argument("overrides", nargs="*", metavar="evaluation.key=value")
     parser.add_argument("-o", "--output", type=Path, help="the output folder (default: RUN/samples)")
+    parser.add_argument("--label", metavar="CLASS", help="the class to draw, for a run with classes")
     restoring = parser.add_mutually_exclusive_group()
     restoring.add_argument(
         "--denoise", type=Path, metavar="IMAGES", help="remove noise from these images instead"
@@ -29,4 +30,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(given: Namespace) -> int:
     from ebmlab.inference.sample import sample
 
-    return sample(given.run, given.overrides, given.output, given.denoise, given.inpaint, given.pixel_range)
+    return sample(
+        given.run, given.overrides, given.output, given.denoise, given.inpaint, given.pixel_range, given.label
+    )

@@ -10,7 +10,7 @@ from ebmlab.data.coupled_labels import CoupledLabels
 from ebmlab.data.door import DoorDemonstrations
 from ebmlab.data.episodes_file import EpisodesFile
 from ebmlab.data.image_files import ImageFile, LabelledImageFile
-from ebmlab.data.images import ImageSet, LabelledImages
+from ebmlab.data.images import ImageSet, LabelledImages, LabelledImageSet
 from ebmlab.data.mnist import BundledDigits, LabelledMnist, Mnist
 from ebmlab.data.mulan import Mulan
 from ebmlab.data.multilabel_file import MultilabelFile
@@ -32,6 +32,7 @@ __all__ = [
     "ImageFile",
     "ImageSet",
     "LabelledImageFile",
+    "LabelledImageSet",
     "LabelledImages",
     "LabelledMnist",
     "Mnist",

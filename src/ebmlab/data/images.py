@@ -90,7 +90,8 @@ class LabelledImages:
         y_test = checked_labels(name, "y_test", y_test, len(x_test))
         classes = np.unique(y_train)
         if not 2 <= len(classes) <= MAX_CLASSES:
-            raise InputError(f"{name} has {len(classes)} classes; it needs from 2 to {MAX_CLASSES}")
+            found = "only 1 class" if len(classes) == 1 else f"{len(classes)} classes"
+            raise InputError(f"{name} has {found}; it needs from 2 to {MAX_CLASSES}")
         unshared = set(classes.tolist()) ^ set(np.unique(y_test).tolist())
         if unshared:
             listed = ", ".join(sorted(map(repr, unshared))[:10])
@@ -214,6 +215,75 @@ class ImageSet:
     def preprocessing(self) -> Preprocessing:
         """Describe what a trained model must remember to read new images."""
         return Preprocessing(pixel_ranges=_ranges_to_store(self.pixel_ranges))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelledImageSet(ImageSet):
+    """Hold three splits of images with their classes, for class-conditional generation.
+
+    It takes the arguments of `ImageSet`, and the following by keyword.
+
+    Args:
+        y_train: The training images' labels, as int64 indices into `class_names`, shaped `(n,)`.
+        y_validation: The validation images' labels, like `y_train`.
+        y_test: The test images' labels, like `y_train`.
+        class_names: The name of each class.
+
+    Example:
+        >>> x, y = np.zeros((40, 8, 8), np.uint8), np.array(["cat", "dog"] * 20)
+        >>> data = LabelledImageSet.of(LabelledImages.from_arrays("pets", x, y, x, y))
+        >>> data.train.shape, data.y_validation.bincount()
+        (torch.Size([36, 1, 8, 8]), tensor([2, 2]))
+    """
+
+    y_train: Tensor
+    y_validation: Tensor
+    y_test: Tensor
+    class_names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, data: LabelledImages) -> "LabelledImageSet":
+        """Hold out a tenth of each class's training images for validation, and shuffle the rest.
+
+        If every image is grey, the result has one channel.
+        """
+        tuning = data.for_validation(0.1)
+        # Folders are read class by class, but scoring takes the first training images as a fair sample.
+        order = torch.randperm(len(tuning.y_train), generator=stream(0, "labelled images"))
+        splits = [tuning.x_train[order], tuning.x_test, data.x_test]
+        if all((images == images[..., :1]).all() for images in splits):
+            splits = [images[..., :1] for images in splits]
+        train, validation, test = (images.permute(0, 3, 1, 2).contiguous() for images in splits)
+        row_hashes = {}
+        if data.row_hashes:
+            row_hashes = {
+                "train": tuning.row_hashes["train"][order.numpy()],
+                "validation": tuning.row_hashes["test"],
+                "test": data.row_hashes["test"],
+            }
+        return cls(
+            data.name,
+            train,
+            validation,
+            test,
+            pixel_ranges=data.pixel_ranges,
+            background=data.background,
+            row_hashes=row_hashes,
+            y_train=tuning.y_train[order],
+            y_validation=tuning.y_test,
+            y_test=data.y_test,
+            class_names=data.class_names,
+        )
+
+    @cached_property
+    def digest(self) -> str:
+        """Hash the images and their labels."""
+        return digest(self.train, self.validation, self.test, self.y_train, self.y_validation, self.y_test)
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        """Describe what a trained model must remember to read new images and name their classes."""
+        return Preprocessing(classes=list(self.class_names), pixel_ranges=_ranges_to_store(self.pixel_ranges))
 
 
 def held_out_rows(

@@ -11,8 +11,9 @@ from typing import ClassVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from ebmlab.data.images import ImageSet, LabelledImages
+from ebmlab.data.images import ImageSet, LabelledImages, LabelledImageSet
 from ebmlab.errors import InputError, MissingDataError
 from ebmlab.files.download import download
 
@@ -78,13 +79,14 @@ def _read_idx(path: Path, name: str) -> NDArray[np.uint8]:
 
 @dataclass(frozen=True)
 class Mnist:
-    """Load the MNIST digits without their labels, for generation.
+    """Load the MNIST digits, for generation.
 
     Args:
         validation: How many of the last training images to hold out for validation.
         stand_in: Whether to load `BundledDigits`, under that set's own name, if MNIST is missing and
             cannot be downloaded. Otherwise that is an error.
         mirrors: The addresses of folders that hold MNIST's gzipped files, which are tried in order.
+        labels: Whether to keep each image's digit. `load` then returns a `LabelledImageSet`.
 
     Example:
         >>> data = Mnist().load("data")
@@ -98,6 +100,7 @@ class Mnist:
     validation: int = 5000
     stand_in: bool = False
     mirrors: tuple[str, ...] = MIRRORS
+    labels: bool = False
 
     def __post_init__(self) -> None:
         if not 2 <= self.validation <= 30000:
@@ -117,14 +120,15 @@ class Mnist:
             InputError: A file is damaged.
         """
         try:
-            x_train, _, x_test, _ = read_mnist(data_dir, self.mirrors)
+            x_train, y_train, x_test, y_test = read_mnist(data_dir, self.mirrors)
         except MissingDataError:
             if not self.stand_in:
                 raise
-            return replace(BundledDigits().load(data_dir), stands_in_for="MNIST")
-        train = torch.from_numpy(x_train)[:, None]
-        test = torch.from_numpy(x_test)[:, None]
-        return ImageSet("MNIST", train[: -self.validation], train[-self.validation :], test, digits=True)
+            return replace(BundledDigits(self.labels).load(data_dir), stands_in_for="MNIST")
+        sizes = [len(x_train) - self.validation, self.validation]
+        images = [*torch.from_numpy(x_train)[:, None].split(sizes), torch.from_numpy(x_test)[:, None]]
+        labels = [*torch.from_numpy(y_train).split(sizes), torch.from_numpy(y_test)] if self.labels else None
+        return _digit_set("MNIST", images, labels)
 
 
 @dataclass(frozen=True)
@@ -133,12 +137,17 @@ class BundledDigits:
 
     The 8 × 8 images are enlarged, smoothed and padded to MNIST's 28 × 28 pixels.
 
+    Args:
+        labels: Whether to keep each image's digit. `load` then returns a `LabelledImageSet`.
+
     Example:
         >>> BundledDigits().load(".").train.shape
         torch.Size([1197, 1, 28, 28])
     """
 
     kind: ClassVar = "image data"
+
+    labels: bool = False
 
     def load(self, data_dir: Path) -> ImageSet:
         """Load and enlarge the digits.
@@ -151,15 +160,36 @@ class BundledDigits:
         """
         from sklearn.datasets import load_digits  # slow to import, and seldom needed
 
+        digits = load_digits()
         # Integer arithmetic gives every machine the same pixels, and so the same run ids.
-        small = torch.from_numpy(load_digits().images).long()[:, None]
+        small = torch.from_numpy(digits.images).long()[:, None]
         blocks = small.repeat_interleave(3, -1).repeat_interleave(3, -2)
         padded = torch.nn.functional.pad(blocks, (3, 3, 3, 3))
         # Average each 3 × 3 window, and rescale from [0, 16] to [0, 255].
         sums = padded.unfold(2, 3, 1).unfold(3, 3, 1).sum((-1, -2))
         images = (sums * 255 // (9 * 16)).to(torch.uint8)
-        train, validation, test = images.split([1197, 200, 400])
-        return ImageSet("scikit-learn digits", train, validation, test, digits=True)
+        sizes = [1197, 200, 400]
+        labels = torch.from_numpy(digits.target).split(sizes) if self.labels else None
+        return _digit_set("scikit-learn digits", images.split(sizes), labels)
+
+
+def _digit_set(name: str, images: Sequence[Tensor], labels: Sequence[Tensor] | None) -> ImageSet:
+    """Collect the training, validation and test digits, with their labels if those are given."""
+    train, validation, test = images
+    if labels is None:
+        return ImageSet(name, train, validation, test, digits=True)
+    y_train, y_validation, y_test = (split.long() for split in labels)
+    return LabelledImageSet(
+        name,
+        train,
+        validation,
+        test,
+        digits=True,
+        y_train=y_train,
+        y_validation=y_validation,
+        y_test=y_test,
+        class_names=tuple("0123456789"),
+    )
 
 
 @dataclass(frozen=True)

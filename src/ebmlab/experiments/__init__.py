@@ -2,6 +2,7 @@
 
 from ebmlab.experiments.base import Experiment
 from ebmlab.experiments.bounds import Bounds
+from ebmlab.experiments.classes import ClassGeneration
 from ebmlab.experiments.continual import Continual
 from ebmlab.experiments.images import Generation
 from ebmlab.experiments.imitation import Imitation
@@ -12,6 +13,7 @@ from ebmlab.experiments.regression import Regression
 
 __all__ = [
     "Bounds",
+    "ClassGeneration",
     "Continual",
     "Experiment",
     "Generation",

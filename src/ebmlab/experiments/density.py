@@ -1,4 +1,4 @@
-"""The base class of the plane and image experiments, which fit a density proportional to exp(-E)."""
+"""The plane and image experiments share this base class, which fits a density proportional to exp(-E)."""
 
 import copy
 import statistics
@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
+from pytorch_lightning.utilities import move_data_to_device
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
+from ebmlab.conditions import conditioned
 from ebmlab.diversity import capture_features, regularise, require_bounded
 from ebmlab.energies import average_into, energy_values, flat_weights, sketch_weights, spectrally_normalise
 from ebmlab.errors import InputError, require_positive
@@ -31,13 +33,33 @@ DENSITY_KINDS = {
     "sampler": ("sampler",),
     "regulariser": ("regulariser",),
 }
+Batch = Tensor | Sequence[Tensor]  # the examples, or the examples and their class numbers
+
+
+class Rows(NamedTuple):
+    """Holds real or sampled examples, with their class numbers if the energy is conditional."""
+
+    x: Tensor
+    labels: Tensor | None = None
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Rows":
+        return cls(batch) if isinstance(batch, Tensor) else cls(*batch)
+
+    def select(self, rows: slice) -> "Rows":
+        return Rows(self.x[rows], None if self.labels is None else self.labels[rows])
+
+    def keyword(self, name: str = "condition") -> dict[str, Tensor]:
+        """Return the labels as a keyword argument. Without labels, a user's part need not accept one."""
+        return {} if self.labels is None else {name: self.labels}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Density(Experiment[Dataset]):
     """Trains an energy by contrastive divergence, by a sampler-free loss, or by a hybrid of the two.
 
-    configs/module/images.yaml explains each setting.
+    configs/module/images.yaml explains each setting. If `sizes` has `classes`, the energy is E(x | c), and
+    each batch holds the examples and their class numbers.
 
     Attributes:
         bounds: The least and the greatest value of an input.
@@ -73,7 +95,8 @@ class Density(Experiment[Dataset]):
             raise InputError(f"cooldown must be in [0, 1], not {self.cooldown}")
 
         shape = self.sizes["input_shape"]
-        self.energy: nn.Module = self.build_energy(input_shape=shape)
+        classes = {"classes": self.sizes["classes"]} if "classes" in self.sizes else {}
+        self.energy: nn.Module = self.build_energy(input_shape=shape, **classes)
         self.loss = self.build("loss")
         self.sampler = self.build("sampler", bounds=self.bounds)
         kind = getattr(self.loss, "kind", None)
@@ -93,6 +116,8 @@ class Density(Experiment[Dataset]):
             self.batch_size,
             self.bounds,
             stream(self.seed, "buffer"),
+            condition_shape=() if classes else None,
+            condition_dtype=torch.long,
         )
         # These weights stay on the device until a step that has to wait for the device anyway.
         self._unsketched: dict[int, Tensor] = {}
@@ -107,15 +132,16 @@ class Density(Experiment[Dataset]):
         self.averaged = copy.deepcopy(self.energy).eval()
         self.history: State = {"sketches": {0: sketch_weights(flat_weights(self.energy))}}
 
-    def training_step(self, real: Tensor, step: int) -> Tensor:
+    def training_step(self, batch: Batch, step: int) -> Tensor:
         logs = self.logs_at(step)
+        real = Rows.of(batch)
         sampled = self._advance_chains(real, step) if self._runs_chains(step) else None
         with capture_features(self.energy.train(), self.feature_layer) as captured:
             loss, energies = self._loss(real, sampled, stream(self.seed, "loss", step))
-        features = captured[-1][: len(real)].flatten(1).float()
+        features = captured[-1][: len(real.x)].flatten(1).float()
         require_bounded(features, energies)
         if sampled is not None:
-            self.buffer.add(sampled)
+            self.buffer.add(sampled.x, condition=sampled.labels)
 
         # This is where β meets the loss: total = loss + β * regulariser(features).
         diagnosed = self.energy.parameters() if logs else None
@@ -163,7 +189,7 @@ class Density(Experiment[Dataset]):
         return spectrally_normalise(energy, float(self.spectral_norm)) if self.spectral_norm else energy
 
     def rows_of(self, train: Tensor) -> Callable[[int], Tensor]:
-        """Return a function from a step to its batch of training examples."""
+        """Return a function from a step to its batch. Tensors of one length give the same rows."""
         if self.batch_size > len(train):
             raise InputError(f"experiment.batch_size is more than the {len(train)} training examples")
         batch = self.batches(self.batch_size, train)
@@ -174,16 +200,19 @@ class Density(Experiment[Dataset]):
         return (step + 1) * parts // self.steps > step * parts // self.steps
 
     def check(self, data: Data) -> str:
-        x = data.batch(0)[:2].to(self.device)
+        real = Rows.of(move_data_to_device(data.batch(0), self.device)).select(slice(2))
         generator = stream(self.seed, "trial")
         with capture_features(self.energy.eval(), self.feature_layer) as captured:
-            energy_values(self.energy, x)
+            energy_values(conditioned(self.energy, real.labels), real.x)
         if not captured:
             raise InputError("the energy never calls its feature layer: set experiment.feature_layer")
         self.regulariser(captured[-1].flatten(1))
-        self._loss(x, self.sampler(self.energy, x, generator), generator)
+        sampled = self.sampler(self.energy, real.x, generator, **real.keyword())
+        self._loss(real, Rows(sampled, real.labels), generator)
         if not hasattr(self.sampler, "backend_for"):
             return "torch"
+        if real.labels is not None:
+            return self.sampler.backend_for(self.energy, real.x, condition=real.labels)
         return self.sampler.backend_for(self.energy, self.buffer.starts(self.batch_size, generator))
 
     def model(self, curves: Sequence[CurveRow]) -> State:
@@ -203,12 +232,13 @@ class Density(Experiment[Dataset]):
         self._unsketched = {}
 
     @torch.no_grad()
-    def _mean_energies(self, real: Tensor, sampled: Tensor, energies: Tensor | None, step: int) -> CurveRow:
+    def _mean_energies(self, real: Rows, sampled: Rows, energies: Tensor | None, step: int) -> CurveRow:
         """Return the mean energies to log. They are computed here unless the loss has done that."""
         if self.hybrid:
-            real = self.loss.blurred(real[: len(sampled)], stream(self.seed, "logged energies", step))
+            real = real.select(slice(len(sampled.x)))
+            real = real._replace(x=self.loss.blurred(real.x, stream(self.seed, "logged energies", step)))
         if energies is None:
-            energies = self.energy.eval()(torch.cat([real, sampled]))
+            energies = _energies_of_both(self.energy.eval(), real, sampled)
         of_real, of_sampled = energies.reshape(2, -1).mean(1).tolist()
         return {"energy_real": of_real, "energy_sampled": of_sampled}
 
@@ -218,29 +248,42 @@ class Density(Experiment[Dataset]):
         # A sampler-free loss runs chains only in order to show them.
         return self.contrastive or self.logs_at(step)
 
-    def _advance_chains(self, real: Tensor, step: int) -> Tensor:
+    def _advance_chains(self, real: Rows, step: int) -> Rows:
         """Run the sampler from starts in the replay buffer, and return the chains' ends."""
-        generator = stream(self.seed, "starts", step)
-        if self.hybrid:
-            fresh = self.loss.blurred(real[-self.loss.chains :], generator)
-            starts = self.buffer.take_turns(fresh, generator)
-        else:
-            starts = self.buffer.starts(self.batch_size, generator)
+        starts = self._starts(real, stream(self.seed, "starts", step))
         # Evaluation mode keeps layers such as batch norm from learning from half-run chains.
-        arguments = (self.energy.eval(), starts, stream(self.seed, "chains", step))
+        arguments = (self.energy.eval(), starts.x, stream(self.seed, "chains", step))
         if not (self.logs_at(step) and hasattr(self.sampler, "run")):
-            return self.sampler(*arguments)
-        sampled, accepted = self.sampler.run(*arguments)
+            return Rows(self.sampler(*arguments, **starts.keyword()), starts.labels)
+        sampled, accepted = self.sampler.run(*arguments, **starts.keyword())
         self.log("acceptance_rate", accepted.mean())
-        return sampled
+        return Rows(sampled, starts.labels)
+
+    def _starts(self, real: Rows, generator: torch.Generator) -> Rows:
+        """Choose where the chains start. A chain that continues keeps its class."""
+        if not self.hybrid:
+            return Rows(self.buffer.starts(self.batch_size, generator, condition=real.labels), real.labels)
+        x, labels = real.select(slice(-self.loss.chains, None))
+        fresh = self.loss.blurred(x, generator)
+        if labels is None:
+            return Rows(self.buffer.take_turns(fresh, generator))
+        return Rows(*self.buffer.take_turns_with_conditions(fresh, labels, generator))
 
     def _loss(
-        self, real: Tensor, sampled: Tensor | None, generator: torch.Generator
+        self, real: Rows, sampled: Rows | None, generator: torch.Generator
     ) -> tuple[Tensor, Tensor | None]:
         """Return the loss, and for a contrastive one the energies of the real and the sampled rows."""
+        if self.hybrid and sampled is None:
+            return self.loss(self.energy, real.x, generator, None, **real.keyword()), None
+        if sampled is None or not (self.hybrid or self.contrastive):
+            return self.loss(self.energy, real.x, generator, **real.keyword()), None
         if self.hybrid:
-            return self.loss(self.energy, real, generator, sampled), None
-        if not self.contrastive or sampled is None:
-            return self.loss(self.energy, real, generator), None
-        energies = energy_values(self.energy, torch.cat([real, sampled])).float()
+            conditions = real.keyword() | sampled.keyword("sampled_condition")
+            return self.loss(self.energy, real.x, generator, sampled.x, **conditions), None
+        energies = _energies_of_both(self.energy, real, sampled).float()
         return self.loss(*energies.chunk(2)), energies
+
+
+def _energies_of_both(energy: nn.Module, real: Rows, sampled: Rows) -> Tensor:
+    """Compute the energies of the real rows and then of the sampled ones, in one call."""
+    return energy_values(conditioned(energy, real.labels, sampled.labels), torch.cat([real.x, sampled.x]))

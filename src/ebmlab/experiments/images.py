@@ -1,4 +1,4 @@
-"""Image generation, as in Laakom et al.'s MNIST experiment. Its training step is in density.py."""
+"""This experiment generates images, as Laakom et al. do on MNIST. Its training step is in density.py."""
 
 import copy
 import math
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ebmlab.data.images import PIXEL_RANGE, ImageSet, LabelledImages, to_bytes, to_pixels
 from ebmlab.errors import InputError, require_positive
-from ebmlab.experiments.density import DENSITY_KINDS, VALIDATION_BATCH, Density
+from ebmlab.experiments.density import DENSITY_KINDS, VALIDATION_BATCH, Density, Rows
 from ebmlab.randomness import seeded, stream
 from ebmlab.store.records import CurveRow
 from ebmlab.training.checkpoints import State
@@ -113,10 +113,13 @@ class Generation(Density[Images]):
 
     def _newest_samples(self, count: int) -> Tensor:
         """Return the replay buffer's latest samples as uint8 images, denoised if the sampler can do that."""
-        samples = self.buffer.newest(count)
+        newest = Rows(self.buffer.newest(count), self.buffer.newest_conditions(count))
+        samples = newest.x
         if hasattr(self.sampler, "denoise"):
+            size = self.batch_size
+            batches = [newest.select(slice(first, first + size)) for first in range(0, len(samples), size)]
             samples = torch.cat(
-                [self.sampler.denoise(self.averaged, x) for x in samples.split(self.batch_size)]
+                [self.sampler.denoise(self.averaged, batch.x, **batch.keyword()) for batch in batches]
             )
         return to_bytes(samples.clamp(*PIXEL_RANGE))
 

@@ -1,6 +1,7 @@
-"""A trained image energy, which scores, samples, denoises and inpaints images."""
+"""This module wraps a trained image energy, which scores, samples, denoises and inpaints images."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -16,9 +17,13 @@ from ebmlab.errors import InputError, require_positive
 from ebmlab.inference.image_inputs import ImageInputModel
 from ebmlab.inference.masks import read_mask
 from ebmlab.runs import stored
-from ebmlab.runs.ours.score import make_scoring
+from ebmlab.runs.ours.score import make_scoring, scoring_node
 from ebmlab.scoring.chains import Chains
 from ebmlab.scoring.images import ImageScoring
+from ebmlab.store.records import Config
+from ebmlab.training.parts import target
+
+Label = str | int  # A class's name, which may be written as a number if it is one.
 
 
 class ImageModel(ImageInputModel):
@@ -26,11 +31,13 @@ class ImageModel(ImageInputModel):
 
     decodes_drafts: ClassVar = True
 
-    def sample(self, count: int = 64, **settings: float) -> NDArray[np.uint8]:
+    def sample(self, count: int = 64, label: Label | None = None, **settings: float) -> NDArray[np.uint8]:
         """Draw new images.
 
         Args:
             count: The number of images.
+            label: For a run with classes, the name of the class to draw. By default, each image's class is
+                drawn at random, with the frequencies of the training images.
             settings: The `evaluation.*` settings of the chains, such as `steps` and `seed`.
 
         Returns:
@@ -38,7 +45,7 @@ class ImageModel(ImageInputModel):
         """
         require_positive(count=count)
         with self.computing():
-            return _channels_last(self._chains(settings).draw(self.module.energy, count))
+            return _channels_last(self._chains(settings, label).draw(self.module.energy, count))
 
     def denoise(self, images: Any, pixel_range: Range | None = None, **settings: float) -> NDArray[np.uint8]:
         """Remove noise from images. This needs an energy that was trained with `recipe=stable`.
@@ -74,7 +81,13 @@ class ImageModel(ImageInputModel):
         return count, (denoised(chunk.images) for chunk in chunks)
 
     def inpaint(
-        self, image: Any, mask: Any, count: int = 64, pixel_range: Range | None = None, **settings: float
+        self,
+        image: Any,
+        mask: Any,
+        count: int = 64,
+        pixel_range: Range | None = None,
+        label: Label | None = None,
+        **settings: float,
     ) -> NDArray[np.uint8]:
         """Fill in a part of one image. This needs an energy that was trained with `recipe=stable`.
 
@@ -84,13 +97,15 @@ class ImageModel(ImageInputModel):
                 layer, or a hole in a copy of the image. docs/stable.md lists the forms.
             count: The number of ways to fill it.
             pixel_range: The image's values of black and white, if the training images had others.
+            label: For a run with classes, the name of the image's class. By default it is predicted from
+                the part that is known.
             settings: The `evaluation.*` settings of the chains, such as `steps` and `seed`.
 
         Returns:
             An array shaped `(count, height, width, channels)`, which equals the image outside the mask.
         """
         require_positive(count=count)
-        chains = self._chains(settings)
+        chains = self._chains(settings, label)
         images, chunks = self._read(image, pixel_range)
         if images != 1:
             raise InputError(f"inpainting takes one image, not {images}")
@@ -100,19 +115,38 @@ class ImageModel(ImageInputModel):
         height, width = original.colours.shape[1:3]
         missing = torch.from_numpy(read_mask(mask, _channels_last(known)[0], (width, height)))
         with self.computing():
+            if label is None:
+                chains = self._for_hole(chains, known, missing)
             return _channels_last(chains.inpaint(self.module.energy, known[0], missing, count))
 
-    def _chains(self, settings: dict[str, float]) -> Chains:
-        """Set up the chains that the run was scored with, changed by `settings`."""
-        usable = [name for name in ImageScoring.sample_settings if name != "samples"]
+    def class_number(self, label: Label) -> int:
+        """Return the number of the class with this name. An unconditional model has none, and says so."""
+        raise InputError(
+            f"this run was trained without labels, so it cannot draw the class {str(label)!r}. "
+            "Train one with experiment=classes."
+        )
+
+    def _for_hole(self, chains: Chains, image: Tensor, missing: Tensor) -> Chains:
+        """Return the chains that fill a batch of one image, if no label was given."""
+        return chains
+
+    def _chains(self, settings: dict[str, float], label: Label | None = None) -> Chains:
+        """Set up the chains that the run was scored with, changed by `settings`, and for any `label`."""
+        usable = [name for name in sample_settings(self.config) if name != "samples"]
         if unknown := settings.keys() - set(usable):
             raise InputError(f"{min(unknown)} has no effect on samples. These have: {', '.join(usable)}")
         chosen = stored.chosen_length(self.config, self.record)
         scoring = make_scoring(stored.with_changes(self.config, chosen | settings, {}))
-        return cast(ImageScoring, scoring).chains(self.module)
+        chains = cast(ImageScoring, scoring).chains(self.module)
+        return chains if label is None else replace(chains, labels=torch.tensor([self.class_number(label)]))
 
     def _batch_energies(self, images: Tensor) -> Tensor:
         return energy_values(self.module.energy, to_pixels(images))
+
+
+def sample_settings(config: Config) -> tuple[str, ...]:
+    """Return the `evaluation.*` settings that affect the samples of a run with this config."""
+    return cast(type[ImageScoring], target(scoring_node(config), "evaluation")).sample_settings
 
 
 def _channels_last(images: Tensor) -> NDArray[np.uint8]:

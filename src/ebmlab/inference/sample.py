@@ -1,6 +1,7 @@
 """`ebmlab sample` draws images from a finished run, or restores a user's images with it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -13,14 +14,17 @@ from ebmlab.data.image_stacks import Range
 from ebmlab.data.images import ImageSet
 from ebmlab.errors import EXIT_DIVERGED, DivergenceError, InputError
 from ebmlab.files.atomic import replacing, require_writable
-from ebmlab.inference.images import ImageModel
+from ebmlab.inference.classes import ClassModel
+from ebmlab.inference.images import ImageModel, sample_settings
 from ebmlab.reports.console import make_console
+from ebmlab.runs.config import key_of
 from ebmlab.runs.devices import computing, device_of
 from ebmlab.runs.ours.fit import make_experiment
 from ebmlab.runs.ours.score import make_scoring
 from ebmlab.runs.runners import runner_for
 from ebmlab.runs.stored import chosen_length, explained, open_run, parse_changes, with_changes
 from ebmlab.scoring import Scores
+from ebmlab.scoring.classes import ClassScoring, shown_samples
 from ebmlab.scoring.images import MAX_SHOWN, ImageScoring, grid_and_array, square_grid
 from ebmlab.store.records import Config, Record, RunFolder
 from ebmlab.store.score_files import write_arrays, write_picture
@@ -36,11 +40,14 @@ def sample(
     denoise: Path | None = None,
     inpaint: Sequence[Path] | None = None,
     pixel_range: Range | None = None,
+    label: str | None = None,
 ) -> int:
     """Write pictures of the run's samples, or of restored images. It needs no data and no writable run."""
     folder, record, stored = open_run(path)
     if pixel_range and not (denoise or inpaint):
         raise InputError("--pixel-range is for the image of --denoise or --inpaint")
+    if denoise and label is not None:
+        raise InputError("--label has no effect on --denoise, which predicts each image's class")
     config = _sampling_config(path, stored, record, overrides)
     output = (output or folder.path / "samples").expanduser().absolute()
     require_writable(output, "-o ")
@@ -51,14 +58,25 @@ def sample(
                 _denoise(model, denoise, pixel_range, output)
             elif inpaint:
                 image, mask = inpaint
-                filled = model.inpaint(image, mask, config["evaluation"]["samples"], pixel_range)
+                filled = model.inpaint(image, mask, config["evaluation"]["samples"], pixel_range, label)
                 _write(grid_and_array("inpainted", filled), output)
             else:
-                _write(cast(ImageScoring, make_scoring(config)).sample(model.module), output)
+                _write(_draw(model, label, overrides), output)
         except DivergenceError as error:
             make_console(stderr=True).print(f"diverged: {error}")
             return EXIT_DIVERGED
     return 0
+
+
+def _draw(model: ImageModel, label: str | None, overrides: Sequence[str]) -> Scores:
+    """Draw new images: those of one class, a row for each class, or those of an unconditional model."""
+    scoring = cast(ImageScoring, make_scoring(model.config))
+    if label is not None:
+        number = model.class_number(label)
+        return cast(ClassScoring, scoring).sample(model.module, number)
+    if isinstance(model, ClassModel) and "evaluation.samples" not in map(key_of, overrides):
+        scoring = replace(scoring, samples=shown_samples(len(model.class_names)))
+    return scoring.sample(model.module)
 
 
 def _sampling_config(path: Path, stored: Config, record: Record, overrides: Sequence[str]) -> Config:
@@ -67,7 +85,7 @@ def _sampling_config(path: Path, stored: Config, record: Record, overrides: Sequ
     if not runner_for(stored).draws_samples():
         name = stored["experiment"].get("name", "LightningModule's")
         raise InputError(f"{path} is a {name} run, which draws no samples. Try ebmlab evaluate.")
-    usable = ["device", "sampler.backend", *(f"evaluation.{key}" for key in ImageScoring.sample_settings)]
+    usable = ["device", "sampler.backend", *(f"evaluation.{key}" for key in sample_settings(stored))]
     if ignored := [key for key in changes if key not in usable]:
         raise InputError(f"{ignored[0]} has no effect on samples. These have: {', '.join(usable)}")
     config = with_changes(stored, {"samples": SHOWN_SAMPLES, **chosen_length(stored, record)}, changes)
@@ -80,12 +98,14 @@ def _sampling_config(path: Path, stored: Config, record: Record, overrides: Sequ
 def _load_without_data(folder: RunFolder, record: Record, config: Config) -> ImageModel:
     """Load the model. Unlike `ebmlab.load`, this never reads the data, not even for a format-1 run."""
     model = checkpoints.load(folder.model)
-    # Only the images' shape matters here, and the buffer has it.
+    # A format-1 model has no sizes. Only the images' shape matters for it, and the buffer has that.
     buffer = model["buffer"]
-    module = make_experiment(config, ImageSet("buffer", buffer, buffer, buffer))
+    sizes = model.get("hyper_parameters", {}).get("sizes")
+    module = make_experiment(config, sizes or ImageSet("buffer", buffer, buffer, buffer))
     module.load_model(model).to(device_of(config)).eval()
     training_data = partial(runner_for(config).training_data, record)
-    return ImageModel(module, model.get("coding", {}), config, record, training_data)
+    model_class = ClassModel if "classes" in module.sizes else ImageModel
+    return model_class(module, model.get("coding", {}), config, record, training_data)
 
 
 def _denoise(model: ImageModel, source: Path, pixel_range: Range | None, output: Path) -> None:

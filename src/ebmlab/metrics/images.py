@@ -53,7 +53,6 @@ def cached_moments(images: Tensor, extractor: Extractor, cache_dir: Path, device
     return Moments.of(cached_features(images, extractor, cache_dir, device))
 
 
-@torch.no_grad()
 def digit_histogram(images: Tensor) -> Tensor:
     """Classify images with ebmlab's MNIST classifier, and return how often each digit occurs.
 
@@ -71,6 +70,12 @@ def digit_histogram(images: Tensor) -> Tensor:
         >>> shares.shape, float(shares.max())  # Identical images all get the same digit.
         (torch.Size([10]), 1.0)
     """
+    return read_digits(images).bincount(minlength=10).double() / len(images)
+
+
+@torch.no_grad()
+def read_digits(images: Tensor) -> Tensor:
+    """Return the digit that ebmlab's MNIST classifier sees in each of the uint8 `(N, 1, 28, 28)` images."""
     if images.dtype != torch.uint8 or images.shape[1:] != (1, 28, 28) or len(images) == 0:
         raise InputError(
             "images must be a uint8 tensor of shape (n, 1, 28, 28) with n >= 1, "
@@ -78,8 +83,7 @@ def digit_histogram(images: Tensor) -> Tensor:
         )
     classifier = DigitClassifier.trained()
     batches = images.split(SMALL_NETWORK_BATCH)
-    digits = torch.cat([classifier(to_pixels(batch.cpu())).argmax(1) for batch in batches])
-    return digits.bincount(minlength=10).double() / len(images)
+    return torch.cat([classifier(to_pixels(batch.cpu())).argmax(1) for batch in batches])
 
 
 def discrimination_log_loss(real: Tensor, generated: Tensor) -> float:

@@ -186,8 +186,18 @@ class ReplayBuffer(nn.Module):
         Returns:
             A tensor of shape `(min(count, len(buffer)), *shape)`.
         """
-        ages = torch.arange(min(count, len(self)), device=self.storage.device)
-        return self.storage[(self.added - 1 - ages) % len(self.storage)]
+        return self.storage[self._newest_rows(count)]
+
+    def newest_conditions(self, count: int) -> Tensor | None:
+        """Return the conditions of the samples that `newest` returns, or None if the buffer keeps none.
+
+        Args:
+            count: The largest number of conditions to return.
+
+        Returns:
+            A tensor of shape `(min(count, len(buffer)), *condition_shape)`. The initial noise has zeros.
+        """
+        return None if self.conditions is None else self.conditions[self._newest_rows(count)]
 
     def get_extra_state(self) -> Tensor:
         """Put the position in the ring into the state dict."""
@@ -226,6 +236,10 @@ class ReplayBuffer(nn.Module):
         draws = torch.rand(totals.shape, generator=generator, device=totals.device)
         rows = torch.searchsorted(matches_so_far, (draws * totals).long() + 1)
         return rows[:, 0].clamp_max(len(self.storage) - 1), totals[:, 0] > 0
+
+    def _newest_rows(self, count: int) -> Tensor:
+        ages = torch.arange(min(count, len(self)), device=self.storage.device)
+        return (self.added - 1 - ages) % len(self.storage)
 
     def _holds_only_samples(self) -> bool:
         """Tell whether the buffer is full, and its initial noise has been overwritten."""

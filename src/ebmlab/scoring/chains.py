@@ -1,14 +1,16 @@
-"""Running Langevin chains on a trained energy, to draw new images or to restore a user's."""
+"""This module runs Langevin chains on a trained energy, to draw new images or to restore a user's."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice, pairwise
 
 import torch
 from torch import Tensor
 
+from ebmlab.conditions import AnyEnergy, conditioned
 from ebmlab.data.images import PIXEL_RANGE, to_bytes, to_pixels
-from ebmlab.energies import Energy, energy_values
+from ebmlab.energies import Energy, one_per_row
 from ebmlab.errors import DivergenceError, InputError
 from ebmlab.experiments.images import tile
 from ebmlab.randomness import stream
@@ -29,6 +31,9 @@ class Chains:
 
     Plain chains start from uniform noise. Annealed ones start around `centre`, which is the mean image,
     plus a Gaussian amount of each of the principal `components`.
+
+    For a conditional energy, the chains take their class numbers from `labels` in turn. Its classifier
+    guides them with the weight `guidance`, except in the final steps that denoise.
     """
 
     sampler: Langevin | AnnealedLangevin
@@ -36,6 +41,13 @@ class Chains:
     seed: int
     device: torch.device
     components: Tensor | None = None
+    labels: Tensor | None = None
+    guidance: float = 0.0
+
+    def labels_of(self, chains: range) -> Tensor:
+        """Return the class numbers of the chains at these positions."""
+        assert self.labels is not None
+        return self.labels[torch.tensor(chains) % len(self.labels)]
 
     def draw(self, energy: Energy, count: int) -> Tensor:
         """Draw `count` images."""
@@ -49,7 +61,11 @@ class Chains:
         size = ANNEALED_CPU_BATCH if anneals_on_cpu else BATCH_SIZE
         lengths = sorted(set(lengths))
         batches = [
-            list(self._follow(energy, min(size, count - first), lengths, stream(self.seed, purpose, first)))
+            list(
+                self._follow(
+                    energy, range(count)[first : first + size], lengths, stream(self.seed, purpose, first)
+                )
+            )
             for first in range(0, count, size)
         ]
         return dict(zip(lengths, map(torch.cat, zip(*batches, strict=True)), strict=True))
@@ -75,18 +91,20 @@ class Chains:
             denoised.append(sampler.denoise(energy, noisy.to(self.device)).mean(0))
         return _images(torch.stack(denoised))
 
-    def inpaint(self, energy: Energy, image: Tensor, missing: Tensor, count: int) -> Tensor:
+    def inpaint(self, energy: AnyEnergy, image: Tensor, missing: Tensor, count: int) -> Tensor:
         """Draw `count` images that equal `image` wherever the `(height, width)` mask `missing` is false."""
         blur = self._annealed("inpaint").blur
         missing = missing.to(self.device)
         known = torch.where(missing, self.centre.to(self.device), to_pixels(image).to(self.device))
 
-        def conditioned(x: Tensor) -> Tensor:
+        def given_the_rest(x: Tensor, *labels: Tensor, **guidance: float) -> Tensor:
             # The known pixels feel only a spring, which keeps them as noisy as the others.
             spring = ((x - known) * ~missing).square().sum((1, 2, 3)) / (2 * blur**2)
-            return energy_values(energy, torch.where(missing, x, x.detach())) + spring
+            return (
+                one_per_row(energy(torch.where(missing, x, x.detach()), *labels, **guidance), len(x)) + spring
+            )
 
-        return replace(self, centre=known.cpu(), components=None).draw(conditioned, count)
+        return replace(self, centre=known.cpu(), components=None).draw(given_the_rest, count)
 
     def describe(self, count: int, choices: Sequence[int] = ()) -> str:
         """Describe these chains for a note. `choices` are the lengths that validation chose from."""
@@ -95,6 +113,8 @@ class Chains:
         steps = f"{sampler.steps} {size}"
         if choices:
             steps = f"{size}, and of {', '.join(map(str, choices))} steps the best on validation images"
+        if self.guidance:
+            steps += f", guided by the classifier with weight {self.guidance:g}"
         if isinstance(sampler, Langevin):
             return f"{count:,} chains from uniform noise, {steps}"
         cooling = (
@@ -106,25 +126,28 @@ class Chains:
         return f"{count:,} chains from {start}, {steps}, {cooling} and denoised at the end"
 
     def _follow(
-        self, energy: Energy, count: int, lengths: Sequence[int], generator: torch.Generator
+        self, energy: AnyEnergy, chains: range, lengths: Sequence[int], generator: torch.Generator
     ) -> Iterator[Tensor]:
         """Run one batch of chains, and yield its images at each of the rising `lengths`."""
         sampler = self.sampler
+        count = len(chains)
+        labels = None if self.labels is None else self.labels_of(chains).to(self.device)
+        guided = conditioned(partial(energy, guidance=self.guidance) if self.guidance else energy, labels)
         gaps = [later - earlier for earlier, later in pairwise([0, *lengths])]
         if isinstance(sampler, Langevin):
             x = uniform_noise(count, self.centre.shape, PIXEL_RANGE, generator).to(self.device)
             for gap in gaps:
-                x = replace(sampler, steps=gap)(energy, x, generator)
+                x = replace(sampler, steps=gap)(guided, x, generator)
                 yield _images(x)
             return
         x = self.centre + sampler.first_blur * torch.randn(count, *self.centre.shape, generator=generator)
         if self.components is not None:
             amounts = torch.randn(count, len(self.components), generator=generator)
             x = x + torch.tensordot(amounts, self.components, 1)
-        states = islice(sampler.states(energy, x.to(self.device), generator), 1, None)
+        states = islice(sampler.states(guided, x.to(self.device), generator), 1, None)
         for gap in gaps:
             x = next(islice(states, gap - 1, None))  # This advances by `gap` steps.
-            yield _images(sampler.denoise(energy, x))
+            yield _images(sampler.denoise(energy, x, condition=labels))
 
     def _annealed(self, action: str) -> AnnealedLangevin:
         if isinstance(self.sampler, Langevin):

@@ -1,4 +1,4 @@
-"""Scoring an energy on images, by the quality of its samples and by how it ranks real images."""
+"""This module scores an image energy by the quality of its samples and by how it ranks real images."""
 
 import copy
 import math
@@ -73,7 +73,7 @@ class ImageScoring(Scoring[Generation, ImageSet]):
     provenance: ClassVar = ("weights", "weights_url")
     thorough: ClassVar = {"likelihood": True}
     # These are the settings that affect `ebmlab sample`.
-    sample_settings: ClassVar = (
+    sample_settings: ClassVar[tuple[str, ...]] = (
         "samples",
         "steps",
         "step_size",
@@ -177,10 +177,10 @@ class ImageScoring(Scoring[Generation, ImageSet]):
         outliers = [digest(images.read(data, self.data_dir)) for images in own.values()]
         return "+".join([extractor.weights_digest, *outliers])
 
-    @torch.no_grad()
     def examples(self, module: Generation, data: ImageSet, split: str) -> Examples:
         return Examples(data.train.permute(0, 2, 3, 1), getattr(data, split).permute(0, 2, 3, 1))
 
+    @torch.no_grad()
     def score(self, module: Generation, data: ImageSet, cache_dir: Path) -> Scores:
         energy = module.energy
         held_out = self._held_out(data)
@@ -190,8 +190,9 @@ class ImageScoring(Scoring[Generation, ImageSet]):
         fresh = chains.draw(energy, self.samples)
         buffer = module.trained["buffer"][: self.samples]
         train = data.train
-        pictures = {"samples": Picture(tile(fresh[:64], 8)), "chains": chains.strips(energy)}
-        scores = Scores({}, pictures=pictures)
+        scores = Scores({})
+        self._add_samples(scores, module, data, chains, fresh)
+        scores.pictures["chains"] = chains.strips(energy)
         floor = f"{min(len(fresh), len(train)):,} real training images"
         if self.floor_draws > 1:
             floor += f", as the mean over {self.floor_draws} disjoint sets"
@@ -249,6 +250,12 @@ class ImageScoring(Scoring[Generation, ImageSet]):
         scores.notes.append(f"{chains.describe(self.samples)}. The strips' columns are Langevin steps.")
         scores.pictures["chains"] = chains.strips(energy)
         return scores
+
+    def _add_samples(
+        self, scores: Scores, module: Generation, data: ImageSet, chains: Chains, fresh: Tensor
+    ) -> None:
+        """Picture the first of the `fresh` samples that `chains` drew."""
+        scores.pictures["samples"] = Picture(tile(fresh[:64], 8))
 
     def _best_steps(self, module: Generation, extractor: Extractor, data: ImageSet, cache_dir: Path) -> int:
         """Return the length among `step_choices` whose samples are nearest to the validation images."""
