@@ -1,5 +1,5 @@
 # @package _global_
-# This trains recipe=stable on labelled images. See docs/classes.md.
+# This trains recipe=stable on labelled images, for fewer steps. See docs/classes.md.
 defaults:
   - /recipe/stable
   - override /module: classes
@@ -8,3 +8,4 @@ defaults:
 
 experiment:
   name: classes
+  steps: ${by_budget:8000,{quick:2000,smoke:12}}

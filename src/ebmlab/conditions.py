@@ -1,4 +1,4 @@
-"""Conditional energies E(x | c), and checks on the batches that samplers and losses take.
+"""This module supports conditional energies E(x | c), and checks the batches of samplers and losses.
 
 A condition is a tensor with one row for each example, such as class numbers or the features of a regression.
 Given one, a sampler or a loss calls `energy(x, condition)`, and keeps the rows of the two aligned however it

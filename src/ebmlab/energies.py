@@ -1,4 +1,4 @@
-"""Energy networks for points and images, and functions that act on a network's weights.
+"""This module has energy networks for points and images, and functions that act on a network's weights.
 
 An energy is any callable that maps a batch of B examples to a tensor of shape `(B,)` or `(B, 1)`.
 The model's density is proportional to exp(-E(x)), so a lower energy means a likelier example.
@@ -53,7 +53,7 @@ def one_per_row(values: Tensor, rows: int | None = None, name: str = "energies")
 
 
 class MlpEnergy(nn.Module):
-    """A multilayer perceptron that computes an energy from the flattened input.
+    """Computes an energy from the flattened input, with a multilayer perceptron.
 
     The defaults give the network that Laakom et al. use on the Swiss roll. The features that a diversity
     regulariser sees are the output of the last hidden layer.
@@ -103,7 +103,7 @@ class MlpEnergy(nn.Module):
 
 
 class MnistEnergy(nn.Module):
-    """A small convolutional energy: four strided convolutions and two linear layers, with Swish.
+    """Computes an image's energy with four strided convolutions, two linear layers and Swish activations.
 
     The defaults give the network that Laakom et al. use on MNIST, which has 76,993 parameters. The features
     that a diversity regulariser sees are the 2 × `width` inputs of the last layer, `head`.
@@ -159,7 +159,7 @@ class MnistEnergy(nn.Module):
 
 
 class ResidualEnergy(nn.Module):
-    """A residual network that computes an image's energy, with Swish and no normalisation layers.
+    """Computes an image's energy with a residual network, which has Swish and no normalisation layers.
 
     It has at least three stages, which halve the image until no side is longer than 4 pixels. The first stage
     has `width` channels, the second twice as many, and all later ones four times as many. The last feature
@@ -240,7 +240,7 @@ class ResidualEnergy(nn.Module):
 
 
 class _Block(nn.Module):
-    """A pre-activation residual block on feature maps of `shape`, which is `(channels, height, width)`."""
+    """Applies a pre-activation residual block to maps of `shape`, which is `(channels, height, width)`."""
 
     def __init__(self, shape: Sequence[int], channels: int, stride: int, norm: float) -> None:
         super().__init__()
@@ -270,7 +270,7 @@ def _require_image_shape(input_shape: Sequence[int]) -> None:
 
 
 class _Times(nn.Module):
-    """A parametrisation that multiplies a weight by a constant."""
+    """This parametrisation multiplies a weight by a constant."""
 
     def __init__(self, factor: float) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Losses that fit an energy to data. There are three kinds, which each class names in its `kind`.
+"""These losses fit an energy to data. There are three kinds, which each class names in its `kind`.
 
 - A contrastive loss, `loss(real_energies, sampled_energies)`, compares the data with a sampler's output.
 - A sampler-free loss, `loss(energy, x, generator=None)`, needs no chains. It calls the energy once, and the
@@ -36,7 +36,7 @@ COARSE_PATCH_SIDES = (4, 16)  # in pixels
 
 @dataclass(frozen=True)
 class ContrastiveDivergence:
-    """The contrastive divergence loss, with an L2 penalty on the energies.
+    """Computes the contrastive divergence loss, with an L2 penalty on the energies.
 
         mean E(real) - mean E(sampled) + alpha × (mean E(real)² + mean E(sampled)²)
 
@@ -76,7 +76,7 @@ class ContrastiveDivergence:
 
 @dataclass(frozen=True)
 class DenoisingScoreMatching:
-    """Denoising score matching (Vincent 2011), which trains the energy's gradient and needs no sampler.
+    """Trains the energy's gradient by denoising score matching (Vincent 2011), which needs no sampler.
 
         mean ‖noise × ∇E(x + noise × z) - z‖² / 2,  for standard normal z
 
@@ -130,7 +130,7 @@ class DenoisingScoreMatching:
 
 @dataclass(frozen=True)
 class MultiscaleMatching:
-    """Denoising score matching at many noise levels, plus a contrastive term at one level.
+    """Combines denoising score matching at many noise levels with a contrastive term at one level.
 
         denoising = mean w(σ) × (blur² ∇E(x + σ z) - σ z)²,  with w(σ) = 1 / σ² + 1 / 0.5²
         gap       = (mean E(x + blur × z) - mean E(sampled)) / coordinates
@@ -274,7 +274,7 @@ def _coarse_error(errors: Tensor, weights: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class EnergyDiscrepancy:
-    """The energy discrepancy (Schröder et al. 2023), which needs neither a sampler nor the energy's gradient.
+    """Computes the energy discrepancy (Schröder et al. 2023), which needs no sampler and no input gradient.
 
         mean log((w + Σⱼ exp(E(x) - E(x'ⱼ))) / M),  with x'ⱼ = x + noise × z + noise × zⱼ
 

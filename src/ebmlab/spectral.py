@@ -1,4 +1,4 @@
-"""Spectral normalisation that bounds a layer's true operator norm.
+"""This form of spectral normalisation bounds a layer's true operator norm.
 
 The usual method (Miyato et al.) divides by the norm of the kernel flattened into a matrix. The norm of a
 3 × 3 convolution as an operator on images can be up to 3 times larger than that. Here the power iteration
@@ -21,7 +21,7 @@ RESTART_WEIGHT = 0.01  # how much of the random starting vector is mixed in befo
 
 
 class OperatorNorm(nn.Module):
-    """A parametrisation that rescales a layer's weight so that its largest singular value is `norm`.
+    """This parametrisation rescales a layer's weight so that its largest singular value is `norm`.
 
     The power iteration advances once for each change of the weight, however often the layer is called. So a
     sampler's chain sees one fixed energy in training and in evaluation mode, and no result depends on how

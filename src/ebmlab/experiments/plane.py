@@ -1,4 +1,4 @@
-"""Learning a density on the plane, as in Laakom et al.'s Swiss roll experiment."""
+"""This experiment learns a density on the plane, as in Laakom et al.'s Swiss roll experiment."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The base class of models that take images."""
+"""This module has the base class of models that take images."""
 
 from collections.abc import Iterator
 from pathlib import Path

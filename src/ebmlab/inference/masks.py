@@ -1,4 +1,4 @@
-"""Reading an inpainting mask, in whichever usual form its author saved it."""
+"""This module reads an inpainting mask, in whichever usual form its author saved it."""
 
 from os import PathLike
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Metrics for an energy on images: of the samples that it generates, and of its values on real images."""
+"""These metrics judge an image energy by the samples that it generates, and by its values on real images."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""Samplers for exp(-E), a replay buffer that starts their chains, and an estimator of the partition function.
+"""This package samples from exp(-E), keeps chains in a replay buffer, and estimates the partition function.
 
 A sampler is called as `sampler(energy, x, generator=None)`. It runs one chain from each row of `x`, and
 returns the chains' final states in a new tensor of the same shape, through which no gradient flows. With

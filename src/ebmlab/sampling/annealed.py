@@ -1,4 +1,4 @@
-"""Annealed Langevin dynamics, for an energy that has learnt to denoise."""
+"""Annealed Langevin dynamics samples from an energy that has learnt to denoise."""
 
 import math
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ BOUNDS_MARGIN = 6  # how far a chain may go beyond the bounds, in standard devia
 
 @dataclass(frozen=True)
 class AnnealedLangevin:
-    """A sampler for an energy whose exp(-E) is the data blurred by Gaussian noise.
+    """Samples from an energy whose exp(-E) is the data blurred by Gaussian noise.
 
     `MultiscaleMatching` trains such an energy. Calling the sampler gives blurred samples, and `denoise` then
     removes the blur. After any annealing, step t is

@@ -1,4 +1,4 @@
-"""The replay buffer of persistent contrastive divergence."""
+"""The replay buffer keeps the chains of persistent contrastive divergence between training steps."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ def uniform_noise(
 
 
 class ReplayBuffer(nn.Module):
-    """A first-in, first-out store of past samples, from which new chains start.
+    """Stores past samples, first in and first out, so that new chains can start from them.
 
     Starting from earlier samples lets short chains add up to long ones over the course of training. The
     buffer is a module, so it is saved in checkpoints, and moves between devices with `to`.

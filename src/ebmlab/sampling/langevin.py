@@ -1,4 +1,4 @@
-"""Unadjusted Langevin dynamics, and the choice among its backends."""
+"""This module runs unadjusted Langevin dynamics, and chooses among its backends."""
 
 import math
 import warnings
@@ -41,7 +41,7 @@ GRAPHS = Graphs("this energy's chain")
 
 @dataclass(frozen=True)
 class Langevin:
-    """Unadjusted Langevin dynamics, the usual sampler for training with contrastive divergence.
+    """Runs unadjusted Langevin dynamics, the usual sampler for training with contrastive divergence.
 
     Each step adds standard normal noise z, and then descends the clipped gradient:
 

@@ -1,4 +1,4 @@
-"""The gradient step of a Langevin chain in PyTorch, eager or compiled, and the schedules of its size."""
+"""This module takes a Langevin chain's gradient step in eager or compiled PyTorch, and schedules its size."""
 
 import warnings
 from collections import deque
@@ -39,7 +39,7 @@ def step_share(schedule: Schedule, final_share: float, step: int, steps: int) ->
 
 
 class Limits(NamedTuple):
-    """The limits on a chain's gradient and on its position."""
+    """Holds the limits on a chain's gradient and on its position."""
 
     grad_clip: float | None
     bounds: Walls | None
@@ -71,7 +71,7 @@ def offset_from_upper_wall(x: Tensor, low: float | Tensor, high: float | Tensor)
 
 
 class ChainPlan(NamedTuple):
-    """The settings of a Langevin sampler, in the form that its backends take."""
+    """Holds the settings of a Langevin sampler, in the form that its backends take."""
 
     steps: int
     step_size: float

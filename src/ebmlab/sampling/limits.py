@@ -1,4 +1,4 @@
-"""The bounds of a sampler, which are the same for all coordinates or differ from column to column."""
+"""A sampler's bounds are either the same for all coordinates or differ from column to column."""
 
 from typing import Any
 

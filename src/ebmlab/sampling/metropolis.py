@@ -1,4 +1,4 @@
-"""Metropolis samplers, which target exp(-E) exactly, and annealed importance sampling built on them."""
+"""These Metropolis samplers target exp(-E) exactly, and annealed importance sampling is built on them."""
 
 import math
 from abc import ABC, abstractmethod
@@ -30,7 +30,7 @@ TARGET_ACCEPTANCE = 0.65
 
 
 class _MetropolisSampler(ABC):
-    """The base class of samplers that accept or reject each proposal."""
+    """This is the base class of samplers that accept or reject each proposal."""
 
     kind: ClassVar = "sampler"
 
@@ -81,7 +81,7 @@ class _MetropolisSampler(ABC):
 
 @dataclass(frozen=True)
 class Hmc(_MetropolisSampler):
-    """Hamiltonian Monte Carlo with unit masses.
+    """Samples by Hamiltonian Monte Carlo with unit masses.
 
     Each proposal draws a standard normal momentum p, and follows H = E(x) + ‖p‖² / 2 with the leapfrog
     integrator. It is accepted with probability min(1, exp(H before - H after)), so the chains target
@@ -189,7 +189,7 @@ class Hmc(_MetropolisSampler):
 
 @dataclass(frozen=True)
 class Mala(_MetropolisSampler):
-    """The Metropolis-adjusted Langevin algorithm.
+    """Samples by the Metropolis-adjusted Langevin algorithm.
 
     Each step proposes x - step_size × ∇E(x) + √(2 × step_size) × z, for standard normal z. A Metropolis test
     then accepts or rejects it, so the chains target exp(-E) at any step size, unlike those of `Langevin`.
@@ -253,7 +253,7 @@ def _step_shares(schedule: Schedule, final_share: float, steps: int) -> list[flo
 
 @dataclass(frozen=True)
 class PartitionEstimate:
-    """The result of `estimate_log_partition`.
+    """Holds the result of `estimate_log_partition`.
 
     The mean of the importance weights is an unbiased estimate of the partition function Z. Its logarithm
     is therefore too low on average, and a likelihood that is computed from it is too high.

@@ -1,4 +1,4 @@
-"""Reading `evaluation.ood`, which names our synthetic outliers, CIFAR-10, or a user's own images."""
+"""Read `evaluation.ood`, which names our synthetic outliers, CIFAR-10, or a user's own images."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The Muon optimiser (Jordan et al. 2024) for a whole network. PyTorch's own refuses convolution weights."""
+"""Apply the Muon optimiser (Jordan et al. 2024) to a whole network. PyTorch's own refuses convolutions."""
 
 from collections.abc import Callable, Iterable
 from typing import Any

@@ -1,4 +1,4 @@
-"""The native backend, which runs a whole Langevin chain in one call into C.
+"""The native backend runs a whole Langevin chain in one call into C.
 
 It serves plain stacks of convolutions and linear layers, in float32 on the CPU.
 

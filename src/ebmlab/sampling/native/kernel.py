@@ -1,4 +1,4 @@
-"""Running a traced network's chains on the C kernel, and deciding when that is faster than PyTorch."""
+"""Run a traced network's chains on the C kernel, and decide when that is faster than PyTorch."""
 
 import ctypes
 import math

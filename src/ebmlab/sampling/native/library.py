@@ -1,4 +1,4 @@
-"""Loading the compiled kernel. The constants and structures mirror csrc/kernel.h, which explains them."""
+"""Load the compiled kernel. The constants and structures mirror csrc/kernel.h, which explains them."""
 
 import ctypes
 from ctypes import POINTER, c_double, c_float, c_int32, c_int64, c_uint64, c_void_p
@@ -15,7 +15,7 @@ SILU = 2
 
 
 class Wiring(ctypes.Structure):
-    """The index tables for the forward or the backward pass of one layer."""
+    """Holds the index tables for the forward or the backward pass of one layer."""
 
     _fields_ = (
         ("positions", c_int32),
@@ -26,7 +26,7 @@ class Wiring(ctypes.Structure):
 
 
 class Layer(ctypes.Structure):
-    """A convolution or a linear layer, with its activation."""
+    """Describes a convolution or a linear layer, with its activation."""
 
     _fields_ = (
         ("in_channels", c_int32),
@@ -41,7 +41,7 @@ class Layer(ctypes.Structure):
 
 
 class Chain(ctypes.Structure):
-    """The energy's layers and the sampler's settings."""
+    """Holds the energy's layers and the sampler's settings."""
 
     _fields_ = (
         ("layers", POINTER(Layer)),
@@ -62,7 +62,7 @@ class Chain(ctypes.Structure):
 
 
 class Job(ctypes.Structure):
-    """A batch of chains, with the counters through which the threads share it out."""
+    """Holds a batch of chains, with the counters through which the threads share it out."""
 
     _fields_ = (
         ("chain", POINTER(Chain)),

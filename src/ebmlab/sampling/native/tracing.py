@@ -1,4 +1,4 @@
-"""Reading an energy as a stack of layers, by watching the operations of one forward pass.
+"""This module reads an energy as a stack of layers, by watching the operations of one forward pass.
 
 The tracer looks at operations and not at the tree of modules, so it cannot misread a custom `forward`.
 Any operation outside the short lists below makes the energy unsupported, and is not run. The pass is on a
@@ -41,7 +41,7 @@ class UnsupportedEnergyError(Exception):
 
 @dataclass
 class TracedLayer:
-    """A convolution or a linear layer that the tracer has seen, with the activation that follows it."""
+    """Describes a convolution or a linear layer that was traced, and the activation that follows it."""
 
     geometry: Geometry
     in_channels: int
@@ -52,7 +52,7 @@ class TracedLayer:
 
 @dataclass
 class Network:
-    """An energy in the form that the kernel computes: `sign` times the output of a stack of layers."""
+    """Holds an energy as the kernel computes it: `sign` times the output of a stack of layers."""
 
     layers: list[TracedLayer]
     sign: float = 1.0

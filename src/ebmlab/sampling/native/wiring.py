@@ -1,4 +1,4 @@
-"""The index tables that tell the C kernel which inputs each output of a layer reads.
+"""These index tables tell the C kernel which inputs each output of a layer reads.
 
 With these tables, one loop in C serves every stride, padding and dilation, forwards and backwards.
 csrc/kernel.h defines the terms: position, tap, slot and run.
@@ -17,7 +17,7 @@ Pair = tuple[int, int]  # (along the height, along the width)
 
 @dataclass(frozen=True)
 class Geometry:
-    """The spatial shape of a convolution. A linear layer is one whose kernel covers its whole input."""
+    """Holds a convolution's spatial shape. A linear layer is one whose kernel covers its whole input."""
 
     input: Pair
     kernel: Pair
