@@ -134,7 +134,8 @@ def test_the_digit_scores_are_those_of_the_loaded_model(plan):
     [
         "regulariser=scale_free recipe=stable",
         "regulariser=repelling recipe=stable_colour",
-        "regulariser=decorrelation loss=contrastive_divergence sampler=mala experiment.chains_from=0",
+        "regulariser=decorrelation loss=contrastive_divergence sampler=mala experiment.chains_from=0 "
+        "evaluation.blur=1",
         "regulariser=variance_covariance loss=denoising_score_matching experiment.chains_from=0",
     ],
 )
