@@ -104,6 +104,7 @@ def test_the_command_works(line, command, own_files, skip_without_data, runs_dir
             TAGS * ("multilabel" in line),
             BIRDS * ("more_birds" in line),
             "recipe=stable" * ("RUN --" in line),
+            "experiment=classes" * ("classes_" in line),
         )
         assert command("train budget=smoke logger=csv", *earlier).code == 0
         shutil.copytree("runs", "laptop/runs")

@@ -27,9 +27,10 @@ CIFAR = """
 """
 SOURCES = {
     "mnist": f"{DENSITY} data/images data/mnist experiments/images",
-    "classes": f"""
-        {DENSITY} data/images data/mnist experiments/classes experiments/images
-        sampling/annealed training/muon unet
+    "classes": """
+        accel/gradient_norms accel/graphs conditions data/images data/mnist diversity experiments/classes
+        experiments/density experiments/images losses sampling/annealed sampling/buffer
+        sampling/langevin_step sampling/limits training/muon unet
     """,
     "swiss_roll": f"{DENSITY} data/points data/synthetic_points experiments/plane",
     "bounds": """
