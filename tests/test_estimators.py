@@ -30,7 +30,7 @@ def small(**changes):
     return EnergyMultilabelClassifier(**settings | changes)
 
 
-@parametrize_with_checks([small(steps=8)])
+@parametrize_with_checks([small(steps=8), small(steps=8, l2=None)])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
@@ -79,11 +79,12 @@ def test_it_keeps_up_with_logistic_regression_on_rare_words_and_labels():
     assert errors[0] < 1.2 * errors[1]
 
 
-def test_a_sparse_matrix_is_never_dense_as_a_whole():
+@pytest.mark.parametrize("l2", [1e-3, None])
+def test_a_sparse_matrix_is_never_dense_as_a_whole(l2):
     x = sparse.eye_array(5000, format="csr")
     small(steps=1).fit(X, Y)
     tracemalloc.start()
-    small(steps=2).fit(x, np.resize(Y, (5000, 3)))
+    small(steps=2, l2=l2).fit(x, np.resize(Y, (5000, 3)))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * 5000**2 / 10
@@ -140,6 +141,11 @@ def test_cross_val_predict_equals_fitting_each_fold(y, method):
         ({"loss": None}, Y, "one of fenchel_young"),
         ({"steps": 2.5}, Y, "steps"),
         ({"l2": -1}, Y, "l2"),
+        ({"l2": None, "learning_rate": 0}, Y, "learning_rate must be positive"),
+        ({"l2": None, "validation_fraction": 1}, Y, "validation_fraction"),
+        ({"threshold": "f1"}, Y, "micro_f1 or macro_f1"),
+        ({"threshold": 1}, Y, "a number in"),
+        ({"threshold": "micro_f1"}, Y[:, 0], "TunedThresholdClassifierCV"),
         ({}, 2 * Y - 1, "only 0 and 1, but it has -1"),
     ],
 )
