@@ -151,6 +151,7 @@ class EnergyMultilabelClassifier(ClassifierMixin, BaseEstimator):
         x, y = validate_data(
             self, X, y, accept_sparse="csr", dtype=(np.float64, np.float32), multi_output=True
         )
+        x = _without_repeated_entries(x)
         targets = self._encode_targets(y)
         if not self._multilabel and self.threshold != 0.5:
             raise InputError(
@@ -182,7 +183,7 @@ class EnergyMultilabelClassifier(ClassifierMixin, BaseEstimator):
         """
         check_is_fitted(self, "model_")
         x = validate_data(self, X, accept_sparse="csr", dtype=(np.float64, np.float32), reset=False)
-        p = _probabilities(self.model_, x, self._scaler)
+        p = _probabilities(self.model_, _without_repeated_entries(x), self._scaler)
         p = p.clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR)
         return p if self._multilabel else p / p.sum(1, keepdims=True)
 
@@ -316,9 +317,8 @@ class _StandardisedRows:
         self.dtype = dtype
         if sparse.issparse(x):
             # Only the stored entries need arithmetic. All the others of a column become the same number.
-            x = sparse.csr_array(x, dtype=np.float64, copy=True)
-            x.sum_duplicates()
-            x.data = ((x.data - scaler.mean_[x.indices]) / scaler.scale_[x.indices]).astype(dtype)
+            entries = (x.data - scaler.mean_[x.indices]) / scaler.scale_[x.indices]
+            x = sparse.csr_array((entries.astype(dtype), x.indices, x.indptr), x.shape)
             self.empty_row = (-scaler.mean_ / scaler.scale_).astype(dtype)
         self.x = x
 
@@ -334,6 +334,14 @@ class _StandardisedRows:
         dense = np.tile(self.empty_row, (len(rows), 1))
         dense[np.arange(len(rows)).repeat(np.diff(batch.indptr)), batch.indices] = batch.data
         return torch.from_numpy(dense)
+
+
+def _without_repeated_entries(x: Any) -> Any:
+    """Add up the entries that a sparse matrix stores for one cell, which scaling would take for several."""
+    if sparse.issparse(x) and not x.has_canonical_format:
+        x = x.copy()
+        x.sum_duplicates()
+    return x
 
 
 def _probabilities(model: fy.StructuredEnergy, x: Any, scaler: StandardScaler) -> NDArray[np.float64]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -56,14 +57,14 @@ class AdaptiveTraining:
             DivergenceError: The weights did not stay finite.
         """
         rows, labels = y.shape
-        first_layer, last_layer = model.get_submodule("unary.0"), model.get_submodule("unary.2")
-        assert isinstance(first_layer, nn.Linear) and isinstance(last_layer, nn.Linear)
+        first_layer, _, last_layer = cast(nn.Sequential, model.unary)
+        features = cast(nn.Linear, first_layer).in_features
         frequencies = y.sum(0) / rows
         with torch.no_grad():
             # Start from each label's frequency. With rare labels, finding it would take most of the steps.
-            last_layer.bias.copy_(model.argmax.omega.gradient(frequencies))
+            last_layer.get_parameter("bias").copy_(model.argmax.omega.gradient(frequencies))
         squared_error = float((frequencies * (1 - frequencies)).sum())
-        noise = math.sqrt(feature_variance * squared_error / (rows * min(first_layer.in_features, labels)))
+        noise = math.sqrt(feature_variance * squared_error / (rows * min(features, labels)))
         first_l2 = noise * min(PRIOR_STRENGTH * noise, LARGEST_SHARE_OF_NOISE)
         l2_per_error = first_l2 / squared_error if squared_error else 0.0
 
