@@ -16,6 +16,8 @@ experiment:
   pretraining: []  # overrides for the run that trains a frozen trunk
   backbone: ${backbone}
   backbone_size: null  # images are scaled to this many pixels across; by default the model's own
+  # float32, bfloat16, or auto, which takes bfloat16 if the processor has it and there is no CUDA card.
+  backbone_precision: ${by_backbone:float32,auto}
   feature_layer: null  # the layer whose input is regularised; by default the last linear layer
   feature_labels: own  # or all: the regulariser is summed over the labels that the loss scores
   placebo: false  # true moves each initial weight by one ulp, to show what rounding alone does

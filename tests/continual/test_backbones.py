@@ -86,6 +86,44 @@ def test_the_key_follows_weights_preprocessing_and_size_but_not_the_folder(save)
     assert len({*keys, Backbone("moved").key, Backbone("trunk").key}) == 4
 
 
+def test_bfloat16_gives_nearly_the_same_features_under_another_key(save):
+    save()
+    exact, rounded = Backbone("trunk"), Backbone("trunk", precision="bfloat16")
+    expected, found = exact.encode(IMAGES), rounded.encode(IMAGES)
+    assert found.dtype == torch.float32
+    assert 1e-4 < (found - expected).norm() / expected.norm() < 0.05
+    assert rounded.key != exact.key
+    assert torch.equal(pickle.loads(pickle.dumps(rounded)).encode(IMAGES), found)
+    with pytest.raises(InputError, match="auto, float32 or bfloat16"):
+        Backbone("trunk", precision="float16")
+
+
+@pytest.mark.usefixtures("small_files")
+def test_a_run_records_its_precision_and_keeps_it_on_another_processor(plan, save, monkeypatch):
+    save()
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    runs = {}
+    for precision in ("float32", "bfloat16"):
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda p=precision: p == "bfloat16")
+        run = runs[precision] = plan("energy=quadratic", base=OWN)
+        record = execute(run)
+        assert record.config["experiment"]["backbone_precision"] == precision
+        assert any(f"in {precision}" in note for note in record.evaluations[run.evaluation].notes)
+    assert len(list(Path("runs/cache/backbones").glob("*.sqlite"))) == 2
+
+    # A run that was stored without the setting computed in float32.
+    folder = runs["float32"].folder
+    record, model = json.loads(folder.record.read_text()), checkpoints.load(folder.model)
+    del record["config"]["experiment"]["backbone_precision"], model["backbone"]["precision"]
+    folder.record.write_text(json.dumps(record))
+    torch.save(model, folder.model)
+    assert ebmlab.load(folder.path).module.energy.trunk.precision == "float32"
+    with pytest.raises(InputError, match=r"Set experiment\.backbone_precision=float32"):
+        plan("energy=quadratic", f"init_from={folder.path}", base=OWN)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    assert ebmlab.load(runs["bfloat16"].folder.path).module.energy.trunk.precision == "bfloat16"
+
+
 def test_missing_weights_are_never_left_random(save):
     from safetensors.torch import save_file
 
@@ -188,6 +226,7 @@ def test_a_project_folder_can_be_renamed(save, command, workspace, monkeypatch):
         ("energy=quadratic backbone=.", "needs config.json"),
         ("energy=quadratic backbone=timm/absent", "EBMLAB_OFFLINE"),
         ("energy=quadratic backbone=null experiment.backbone_size=16", "would be ignored"),
+        ("energy=quadratic backbone=null experiment.backbone_precision=bfloat16", "would be ignored"),
         ("energy=quadratic experiment.backbone=null", "would be ignored"),
     ],
 )

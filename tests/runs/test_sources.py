@@ -22,7 +22,7 @@ GRID = """
     files/limits learners/grid learners/holdout learners/stacking
 """
 CIFAR = """
-    accel/compiled accel/prefetch accel/threads continual/ data/cifar data/images
+    accel/compiled accel/precision accel/prefetch accel/threads continual/ data/cifar data/images
     files/hub files/limits files/npz files/pretrained
 """
 SOURCES = {

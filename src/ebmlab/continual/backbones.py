@@ -1,4 +1,4 @@
-"""A pretrained timm or transformers model, used as a frozen feature extractor.
+"""Use a pretrained timm or transformers model as a frozen feature extractor.
 
 The key of the feature cache covers the code of this file and of files/pretrained.py. After an edit to
 either, other than to comments or formatting, features are therefore computed again.
@@ -17,6 +17,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ebmlab.accel.precision import Precision, computing_in, resolve_precision
 from ebmlab.errors import InputError
 from ebmlab.files import hub, pretrained
 
@@ -65,8 +66,11 @@ class Backbone(nn.Module):
             "facebook/dinov2-small", or a folder that holds such a model.
         side: The height and width to which images are resized, from 1 to 1024 pixels. The default is the
             model's own input size. For a vision transformer it must be a multiple of the patch size.
+        precision: `float32`, `bfloat16`, or `auto`, which takes bfloat16 on a machine without a CUDA card
+            whose processor has instructions for it. bfloat16 moves the features by about 2% of their norm.
 
     Attributes:
+        precision: The precision in which the network computes, which is `float32` or `bfloat16`.
         size: The number of features of one image.
         digest: A hash of the model's weights and configuration files.
         key: A hash of everything that determines an image's features. It names the feature cache.
@@ -77,8 +81,9 @@ class Backbone(nn.Module):
         torch.Size([2, 512])
     """
 
-    def __init__(self, source: str, side: int | None = None) -> None:
+    def __init__(self, source: str, side: int | None = None, precision: Precision = "float32") -> None:
         super().__init__()
+        self.precision = resolve_precision(precision)
         if side is not None and not 1 <= side <= MAX_SIDE:
             raise InputError(f"a backbone's input size must be from 1 to {MAX_SIDE} pixels, not {side}")
         folder = hub.model_folder(source, "backbone")
@@ -90,25 +95,24 @@ class Backbone(nn.Module):
                 self._model = _load_model(folder, side)
                 self.side = self._model.side
                 ramp = torch.linspace(0, 1, 256).view(1, 1, 16, 16)
-                first, second = self(ramp.expand(2, -1, -1, -1))
+                first, second = self._features(ramp.expand(2, -1, -1, -1), "float32")
             pretrained.require_repeatable(first, second)
         except InputError:
             raise
         except Exception as error:  # Both libraries raise many types of error for an unsuitable model.
             raise InputError(f"{source} cannot serve as a backbone: {hub.summarise_error(error)}") from None
         self.size = len(first)
-        identity = repr((self.digest, self.side, self._model.library_version, SOURCE_CODE))
+        identity = repr((self.digest, self.side, self.precision, self._model.library_version, SOURCE_CODE))
         self.key = hashlib.sha256(identity.encode()).hexdigest()[:16]
 
-    def __reduce__(self) -> tuple[type, tuple[str, int]]:
+    def __reduce__(self) -> tuple[type, tuple[str, int, str]]:
         """Pickle only the arguments, so that unpickling loads the model again."""
-        return Backbone, (self.source, self.side)
+        return Backbone, (self.source, self.side, self.precision)
 
     def encode(self, images: Tensor) -> Tensor:
         """Compute the `(B, size)` features of uint8 `(B, H, W, C)` images."""
         return self(images.permute(0, 3, 1, 2) / 255)
 
-    @torch.no_grad()
     def forward(self, x: Tensor) -> Tensor:
         """Compute the features of a batch of images, without gradients.
 
@@ -118,21 +122,26 @@ class Backbone(nn.Module):
         Returns:
             The float32 features, of shape `(B, size)`, on the device of `x`.
         """
+        return self._features(x, self.precision)
+
+    @torch.no_grad()
+    def _features(self, x: Tensor, precision: str) -> Tensor:
         self._model.network.to(x.device)
         colours = self._model.colours.to(x.device)
         black, primaries = colours[0], colours[1:]
         batch_pixels = CPU_BATCH_PIXELS if x.is_cpu else ACCELERATOR_BATCH_PIXELS
         batch_size = max(batch_pixels // self.side**2, 1)
         features = []
-        # Runs of every precision share the cached features, so these are always computed in float32.
+        # Runs share the cached features, so the precision of a run's training must not affect them.
         with torch.autocast(x.device.type, enabled=False):
             for batch in x.float().expand(-1, 3, -1, -1).split(batch_size):
                 resized = functional.interpolate(batch, self.side, mode="bicubic", antialias=True)
                 pixels = resized.clamp_(0, 1).permute(0, 2, 3, 1)
                 normalised = pixels @ (primaries - black) + black
-                batch_features = self._model.features(normalised.permute(0, 3, 1, 2))
+                with computing_in(precision, x.device):
+                    batch_features = self._model.features(normalised.permute(0, 3, 1, 2))
                 # A class token is a view, which would keep all the other tokens in memory.
-                features.append(batch_features.flatten(1).clone())
+                features.append(batch_features.flatten(1).to(torch.float32, copy=True))
         return torch.cat(features)
 
 

@@ -1,4 +1,4 @@
-"""Class-incremental learning on Li et al.'s protocol, which is Laakom et al.'s Table 2."""
+"""Run class-incremental learning on Li et al.'s protocol, as Laakom et al. do for their Table 2."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,7 @@ from pydantic import AfterValidator
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
+from ebmlab.accel.precision import Precision, resolve_precision
 from ebmlab.continual.backbones import Backbone
 from ebmlab.continual.energies import ConvClassifier, GatedConvEnergy
 from ebmlab.continual.growth import with_more_classes
@@ -73,6 +74,8 @@ class Continual(Experiment[LabelledImages]):
     feature_labels: Literal["own", "all"] = "own"
     backbone: Annotated[str, AfterValidator(_absolute_if_folder)] | None = None
     backbone_size: int | None = None
+    # `auto` is resolved when the config is checked, so that the run's id and record have the real precision.
+    backbone_precision: Annotated[Precision, AfterValidator(resolve_precision)] = "float32"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -81,6 +84,8 @@ class Continual(Experiment[LabelledImages]):
         self._backbones = [self._load_backbone(self.backbone)] if self.backbone is not None else []
         if self.backbone_size is not None and not self._backbones:
             raise InputError("there is no backbone, so experiment.backbone_size would be ignored")
+        if self.backbone_precision != "float32" and not self._backbones:
+            raise InputError("there is no backbone, so experiment.backbone_precision would be ignored")
         self.energy: nn.Module = self._energy_for(self.sizes["classes"])
         self._start: State = {}  # the model.pt of `init_from`
         self.closed_form = isinstance(self.energy, QuadraticEnergy)
@@ -355,14 +360,14 @@ class Continual(Experiment[LabelledImages]):
                 f"{self.parts['energy']['_target_']} has a trunk of its own. "
                 "With a backbone, choose energy=quadratic, gated_mlp or softmax_mlp."
             )
-        return Backbone(source, self.backbone_size)
+        return Backbone(source, self.backbone_size, self.backbone_precision)
 
     def _backbone_facts(self) -> State:
         """Return what identifies the backbone in model.pt, or nothing if there is no backbone."""
         if not self._backbones:
             return {}
         backbone = self._backbones[0]
-        return {"source": backbone.source, "side": backbone.side, "digest": backbone.digest}
+        return {name: getattr(backbone, name) for name in ("source", "side", "digest", "precision")}
 
     def _require_backbone_of(self, model: State) -> None:
         stored = model.get("backbone", {})
@@ -370,6 +375,12 @@ class Continual(Experiment[LabelledImages]):
         if any(stored.get(key) != ours.get(key) for key in ("side", "digest")):
             raise InputError(
                 f"it was trained on {_describe_backbone(stored)}, and here is {_describe_backbone(ours)}"
+            )
+        precision = stored.get("precision", "float32")  # A model that does not say was trained in float32.
+        if ours and precision != ours["precision"]:
+            raise InputError(
+                f"its backbone computed in {precision}, and this one would in {ours['precision']}. "
+                f"Set experiment.backbone_precision={precision}."
             )
 
 

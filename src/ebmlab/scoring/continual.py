@@ -1,4 +1,4 @@
-"""Scoring a class-incremental run by its accuracies."""
+"""Score a class-incremental run by its accuracies."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,7 +54,10 @@ class ContinualScoring(Scoring[Continual, LabelledImages]):
         if backbone := model.get("backbone"):
             source = backbone["source"]
             name = Path(source).name if Path(source).is_absolute() else source
-            scores.notes.append(f"The frozen, pretrained backbone is {name}, at {backbone['side']} pixels.")
+            precision = backbone.get("precision", "float32")
+            scores.notes.append(
+                f"The frozen, pretrained backbone is {name}, at {backbone['side']} pixels and in {precision}."
+            )
         if absent := [name for name in model.get("classes", ()) if name not in dataset.class_names]:
             scores.caveats.append(f"{dataset.classes} of its {len(model['classes'])} classes")
             scores.details["classes_not_scored"] = absent
