@@ -1,4 +1,4 @@
-"""Class-incremental learning with label energies (Li et al., 2020), and the baselines to compare with.
+"""Learn classes incrementally with the label energies of Li et al. (2020), or with a baseline method.
 
 A run combines four things:
 

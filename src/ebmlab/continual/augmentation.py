@@ -1,4 +1,4 @@
-"""Random crops and horizontal flips of a batch of images.
+"""Crop and flip a batch of images at random.
 
 Drawing and applying are separate, so that the random numbers can be drawn on the CPU ahead of their step.
 """

@@ -1,4 +1,4 @@
-"""Linear discriminant analysis whose statistics are updated one batch at a time."""
+"""Fit linear discriminant analysis by updating its statistics one batch at a time."""
 
 import torch
 from torch import Tensor, nn

@@ -1,4 +1,4 @@
-"""Li et al.'s label energies, and the softmax classifiers that they compare each with.
+"""Define Li et al.'s label energies, and the softmax classifiers that they compare each with.
 
 A label energy maps images `(B, C, H, W)` in [0, 1] and K candidate labels for each, `(B, K)`, to energies
 `(B, K)`. A lower energy means a likelier label. A classifier's energy is its negated logit, so every method

@@ -1,4 +1,4 @@
-"""A disk cache of a backbone's features.
+"""Cache a backbone's features on disk.
 
 Each image is looked up by its hash, so runs share features whatever their seed or order of tasks.
 """

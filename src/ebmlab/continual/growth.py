@@ -1,4 +1,4 @@
-"""Support for continuing to train a label energy on additional classes."""
+"""Extend a trained label energy, so that it can go on to learn additional classes."""
 
 from collections.abc import Callable, Mapping
 

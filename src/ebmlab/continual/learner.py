@@ -1,4 +1,4 @@
-"""The learner, which turns an energy, a method and a stream of tasks into one loss for each step."""
+"""Turn an energy, a method and a stream of tasks into one loss for each step."""
 
 from bisect import bisect_right
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The two masked layers of `MaskedEnergy` on the CPU, computed only for the units that a label keeps.
+"""Compute the two masked layers of `MaskedEnergy` on the CPU, only for the units that a label keeps.
 
 With the default masks a label keeps 15% of each layer's units, and so uses about 2% of the weights between
 the two layers. These functions gather that submatrix and multiply by it, instead of masking a dense product.

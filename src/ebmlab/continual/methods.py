@@ -1,4 +1,4 @@
-"""Continual-learning methods. Each defines the loss of a batch, and what is kept from earlier tasks."""
+"""Define the continual-learning methods, which give a batch's loss and say what is kept of earlier tasks."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal

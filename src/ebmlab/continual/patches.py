@@ -1,4 +1,4 @@
-"""Label energies on frozen features from a dictionary of image patches, after Coates, Lee and Ng (2011)."""
+"""Learn label energies on the frozen features of a dictionary of patches, after Coates, Lee and Ng (2011)."""
 
 from collections.abc import Callable
 from math import isqrt

@@ -1,4 +1,4 @@
-"""A 3 × 3 convolution fused with the 2 × 2 max pooling after it, computed in C where possible.
+"""Fuse a 3 × 3 convolution with the 2 × 2 max pooling after it, and compute both in C where possible.
 
 The forward pass uses Winograd's method, and the backward pass skips the zeros that pooling leaves in the
 gradient. csrc/pooling.h introduces the C code. Whatever it does not support falls back to PyTorch.

@@ -1,4 +1,4 @@
-"""Supervised pretraining of the trunk that the CIFAR-100 networks then freeze."""
+"""Pretrain, with labels, the trunk that the CIFAR-100 networks then freeze."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Li et al.'s convolutional trunks, and the base classes of energies whose trunk is frozen.
+"""Define Li et al.'s convolutional trunks, and the base classes of energies whose trunk is frozen.
 
 A trunk is the part of a label energy that maps an image to features, before the label is used.
 """

@@ -1,4 +1,4 @@
-"""Multilabel classification with a structured energy, from Blondel et al."""
+"""Train a structured energy for multilabel classification, as Blondel et al. do."""
 
 import math
 import sys

@@ -1,4 +1,4 @@
-"""Supervised pretraining of the trunk that the continual CIFAR-100 networks freeze."""
+"""Pretrain, with labels, the trunk that the continual CIFAR-100 networks freeze."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

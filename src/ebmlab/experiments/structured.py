@@ -1,4 +1,4 @@
-"""The base class of Blondel et al.'s experiments, which search a grid and refit within each run."""
+"""Define the base class of Blondel et al.'s experiments, which search a grid and refit within each run."""
 
 import statistics
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Generalized Fenchel-Young losses (Blondel et al., 2022).
+"""Train and predict with the generalized Fenchel-Young losses of Blondel et al. (2022).
 
 A network computes an input v. A coupling Φ(v, p) scores a prediction p against it, and a regulariser Ω(p)
 keeps p well behaved on a convex domain. `Argmax(phi, omega)` predicts the p that maximises Φ(v, p) - Ω(p),

@@ -1,4 +1,4 @@
-"""The layer that maximises Φ(v, p) - Ω(p) over p, and gives the maximiser, the maximum and gradients."""
+"""Maximise Φ(v, p) - Ω(p) over p, in a layer that gives the maximiser, the maximum and their gradients."""
 
 import logging
 import math

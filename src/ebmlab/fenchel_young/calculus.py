@@ -1,4 +1,4 @@
-"""Helpers for row-wise products and derivatives, where the input v is a tensor or a tuple of tensors."""
+"""Compute row-wise products and derivatives, where the input v is a tensor or a tuple of tensors."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The couplings Φ(v, p), which score a prediction p against a network's output v. Higher is better.
+"""Define the couplings Φ(v, p), which score a prediction p against a network's output v. Higher is better.
 
 The input v is a tensor or a tuple of tensors, and the leading axes of its first tensor are the batch.
 """

@@ -1,4 +1,4 @@
-"""Fenchel-Young losses as modules that replace `nn.CrossEntropyLoss`.
+"""Offer Fenchel-Young losses as modules that replace `nn.CrossEntropyLoss`.
 
 As in PyTorch, scores have the shape `(C,)`, `(N, C)` or `(N, C, d1, ...)`, where C counts the classes. A
 position is one entry of the other axes, such as one example or one token.

@@ -1,4 +1,4 @@
-"""The convex sets over which predictions range. The last axis of a tensor holds one point."""
+"""Define the convex sets over which predictions range. The last axis of a tensor holds one point."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

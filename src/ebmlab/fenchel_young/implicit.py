@@ -1,4 +1,4 @@
-"""Implicit differentiation of the argmax, for problems whose maximiser has no closed form.
+"""Differentiate the argmax implicitly, for problems whose maximiser has no closed form.
 
 The maximiser is a fixed point of one full ascent step: p = from_scores(s(p, v)), where s gives the scores
 after that step. Differentiating this condition gives a linear system, so the backward pass needs no record

@@ -1,4 +1,4 @@
-"""Exact inference over all 2^k label sets y, under the distribution P(y) ∝ exp Φ(v, y)."""
+"""Enumerate all 2^k label sets y, for exact inference under the distribution P(y) ∝ exp Φ(v, y)."""
 
 import math
 from dataclasses import dataclass

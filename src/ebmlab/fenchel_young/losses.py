@@ -1,4 +1,4 @@
-"""The losses that train an `Argmax`. Each is called as `loss(argmax, v, y)`, and gives one value per row."""
+"""Define the losses that train an `Argmax`. A call `loss(argmax, v, y)` gives one value for each row."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Sparsemax and α-entmax, which replace softmax and can give probabilities of exactly zero.
+"""Compute sparsemax and α-entmax, which replace softmax and can give probabilities of exactly zero.
 
 They are from Martins and Astudillo (2016), and Peters et al. (2019).
 """

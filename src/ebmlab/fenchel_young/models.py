@@ -1,4 +1,4 @@
-"""The structured energies: networks that map features x to an input v, each with its own `Argmax`.
+"""Define the structured energies, which are networks that map features x to the input v of an `Argmax`.
 
 The argmax turns v into a prediction p in [0, 1]^k, such as the probabilities of k labels.
 """

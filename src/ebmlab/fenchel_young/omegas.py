@@ -1,4 +1,4 @@
-"""The regularisers Ω(p), which make the argmax unique and smooth.
+"""Define the regularisers Ω(p), which make the argmax unique and smooth.
 
 Each Ω carries the domain over which p ranges, and maps points of shape `(..., k)` to values of shape `(...)`.
 """

@@ -1,4 +1,4 @@
-"""The exact solver for a pairwise coupling of rank one, Φ(v, p) = <u, p> - ½ <a, p>².
+"""Solve exactly for the argmax of a pairwise coupling of rank one, Φ(v, p) = <u, p> - ½ <a, p>².
 
 For a number t, let p(t) maximise <u - t a, p> - Ω(p), which has a closed form. The argmax is p(t) at the t
 for which t = <a, p(t)>. The gap t - <a, p(t)> increases with t, so each row needs only the root of a monotone

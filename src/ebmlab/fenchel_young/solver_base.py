@@ -1,4 +1,4 @@
-"""The interface that all solvers of the argmax share, and the result that they return."""
+"""Define the interface that all solvers of the argmax share, and the result that they return."""
 
 import math
 from abc import ABC, abstractmethod

@@ -1,4 +1,4 @@
-"""The general solvers for the argmax of Φ(v, p) - Ω(p), and the default that chooses among all solvers."""
+"""Find the argmax of Φ(v, p) - Ω(p) with general solvers, and choose the solver that suits a problem."""
 
 import math
 from typing import NamedTuple

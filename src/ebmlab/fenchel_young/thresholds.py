@@ -1,4 +1,4 @@
-"""Exact solvers for the forward pass of α-entmax.
+"""Solve the forward pass of α-entmax exactly.
 
 With a = α - 1 and z = a · scores, α-entmax is p = relu(z - τ)^(1/a), where the threshold τ makes p sum to
 one. The classes with p > 0 are called the support.

@@ -1,4 +1,4 @@
-"""Helpers that let the solvers run on a GPU without synchronising with it.
+"""Let the solvers run on a GPU without synchronising with it.
 
 Python code that branches on the value of a GPU tensor must wait until the GPU has computed that value.
 The helpers here skip or delay such reads, in ways that do not change any result.

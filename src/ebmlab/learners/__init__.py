@@ -1,4 +1,4 @@
-"""A grid search that trains all its settings as one batched model, and baselines for multilabel data."""
+"""Tune a structured energy by a batched grid search, and fit baselines for multilabel data."""
 
 from ebmlab.learners.grid import Grid, GridSearch
 from ebmlab.learners.multilabel_baselines import ConstantBaseline, ExtraTreesBaseline, LogisticBaseline

@@ -1,4 +1,4 @@
-"""A search over learning rates and L2 penalties that trains all pairs at once, and refits with the best."""
+"""Train all pairs of a learning rate and an L2 penalty at once, and refit with the best pair."""
 
 import copy
 import logging

@@ -1,4 +1,4 @@
-"""The split of training rows on which the grid search and the baselines choose their settings."""
+"""Split off the training rows on which the grid search and the baselines choose their settings."""
 
 import numpy as np
 import torch

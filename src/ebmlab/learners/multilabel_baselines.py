@@ -1,4 +1,4 @@
-"""Baselines for multilabel data. Each has a method `fit(x, y, seed)`, which returns a `Predictor`."""
+"""Fit baselines for multilabel data. Each has a method `fit(x, y, seed)`, which returns a `Predictor`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Many copies of one model, stacked on a leading axis so that they train in the same batched calls."""
+"""Stack many copies of one model on a leading axis, so that they train in the same batched calls."""
 
 from collections.abc import Callable, Iterable
 from typing import Any

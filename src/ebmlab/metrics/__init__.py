@@ -1,4 +1,4 @@
-"""Metrics for generated samples, for densities on the plane and for multilabel predictions."""
+"""Score generated samples, densities on the plane and multilabel predictions."""
 
 from ebmlab.metrics.distances import frechet_distance, kernel_distance, precision_recall
 from ebmlab.metrics.extractors import load_extractor

@@ -1,4 +1,4 @@
-"""Metrics that compare two sets of features: the Fréchet and kernel distances, and precision and recall."""
+"""Compare two sets of features by the Fréchet and kernel distances, and by precision and recall."""
 
 import warnings
 from collections import Counter

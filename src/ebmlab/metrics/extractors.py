@@ -1,4 +1,4 @@
-"""Feature extractors: the networks in whose feature space generated and real images are compared.
+"""Load the feature extractors, which are the networks that compare generated images with real ones.
 
 Scores from different extractors are not comparable, so each metric's name includes its extractor's.
 """

@@ -1,4 +1,4 @@
-"""Metrics that compare predicted labels with the true ones. All scores are percentages."""
+"""Compare predicted labels with the true ones. All scores are percentages."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray

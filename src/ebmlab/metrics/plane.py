@@ -1,4 +1,4 @@
-"""Tools for two-dimensional densities, which a grid can integrate and sample without Markov chains."""
+"""Integrate and sample a two-dimensional density on a grid, without Markov chains."""
 
 import math
 from dataclasses import dataclass

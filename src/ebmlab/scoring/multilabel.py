@@ -1,4 +1,4 @@
-"""Scoring a multilabel model's labels on test rows, or by cross-validation."""
+"""Score a multilabel model's labels on test rows, or by cross-validation."""
 
 from dataclasses import dataclass
 from itertools import compress

@@ -1,4 +1,4 @@
-"""Scoring the classifier whose trunk a continual run freezes."""
+"""Score the classifier whose trunk a continual run freezes."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Helpers for scoring a structured energy, which the multilabel and imitation experiments share."""
+"""Provide what the multilabel and imitation experiments share for scoring a structured energy."""
 
 import math
 from collections.abc import Callable
