@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from ebmlab.diversity import ScaleFreeSpread, SpreadRegulariser, capture_features, regularise
 from ebmlab.randomness import seeded, stream
-from ebmlab.training.callbacks import Beta
+from ebmlab.training import Beta
 
 X = torch.randn(32, 4, generator=stream(0, "test"))
 REGULARISERS = {

@@ -27,6 +27,7 @@ NOT_RUN = {
     r"^make check-gpu": "tests/test_check_gpu.py covers it, and the slow tests its stages",
     r"^(source|pip) ": "it only sets up",
     r"^make results": "tests/reports/test_publishing.py covers it",
+    r"^ebmlab reproduce mine ": "test_readme.py covers it, with the files that it needs",
     r"^\.venv/bin/python scripts/": "a contributor's script",
     r"^wandb |^ebmlab dashboard": "it needs a wandb account",
     r"extractor=(inception|facebook/|mine)": "it needs weights; tests/metrics covers the extractor",
@@ -100,12 +101,13 @@ def test_the_command_works(line, command, own_files, skip_without_data, runs_dir
         pytest.importorskip("timm", reason="needs the hub extra")
         monkeypatch.setenv("EBMLAB_OFFLINE", "0")
     if re.match(r"ebmlab (report|list|clean|sample|evaluate|predict)|.*=RUN", line):
-        earlier = (
-            TAGS * ("multilabel" in line),
-            BIRDS * ("more_birds" in line),
-            "recipe=stable" * ("RUN --" in line),
-            "experiment=classes" * ("classes_" in line),
-        )
+        needs = {
+            "multilabel": TAGS,
+            "more_birds": BIRDS,
+            "RUN --": "recipe=stable",
+            "classes_": "experiment=classes",
+        }
+        earlier = [settings for words, settings in needs.items() if words in line]
         assert command("train budget=smoke logger=csv", *earlier).code == 0
         shutil.copytree("runs", "laptop/runs")
     else:
