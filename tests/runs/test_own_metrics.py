@@ -157,7 +157,7 @@ def test_a_faulty_function_costs_no_training_and_a_file_that_it_names_counts(pla
         ([metric("mine.absent")], "cannot import mine.absent"),
         ([metric("mine.right")], "needs y_true. A metric of toy takes any of model, x, x_train"),
         ([metric("mine.first", "diversity")], "the name is taken"),
-        ([metric("mine.first", better="more")], "own.better: Input should be 'lower' or 'higher'"),
+        ([metric("mine.first", better="more")], "own.better: Input should be 'higher' or 'lower'"),
         ([metric("mine.first", typo=1)], "unknown key evaluation.metrics.own.typo"),
         (["+evaluation.metrics.own=mine.first"], "must be a mapping with a _target_"),
         ([metric("both.size"), "+callbacks.c._target_=both.Hook"], "Move the function to a file of its own"),

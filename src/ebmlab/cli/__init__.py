@@ -7,6 +7,7 @@ only when it is called, so that `ebmlab --help` does not wait for PyTorch.
 import gc
 import signal
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -41,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.path.append(str(Path.cwd()))  # A user's `_target_` classes are found in the working folder.
     try:
-        return COMMANDS[command].run(given)
+        return _dispatch(command, given)
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return EXIT_BAD_INPUT
@@ -51,3 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. Run the same command again to resume.", file=sys.stderr)
         return EXIT_INTERRUPTED
+
+
+def _dispatch(command: str, given: Namespace) -> int:
+    """Run the command, and let its errors through."""
+    return COMMANDS[command].run(given)

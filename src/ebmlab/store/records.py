@@ -79,7 +79,7 @@ class Metric(BaseModel, frozen=True):
     """Hold what an experiment declares about a metric. A diagnostic has no better direction."""
 
     unit: str = ""
-    better: Literal["lower", "higher"] | None = None
+    better: Literal["higher", "lower"] | None = None
 
 
 class Evaluation(BaseModel):
