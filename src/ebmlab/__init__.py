@@ -1,6 +1,7 @@
 """ebmlab is a PyTorch library of energy-based models, with studies that test published claims."""
 
 import sys
+import time
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = ["load", "runs_table", "verdict"]
 __version__ = "0.1.0"
+_IMPORTED_AT = time.time()  # A file that has changed since may differ from what this process runs.
 _MODULE_OF = {"load": "inference.loading", "runs_table": "store.index", "verdict": "reports.statistics"}
 
 

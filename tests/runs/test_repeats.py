@@ -1,6 +1,7 @@
 """A repeated command skips its checks only while nothing that they depend on has changed."""
 
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -135,6 +136,9 @@ def test_a_change_of_our_files_or_of_a_library_brings_a_check(ask, settle, works
     write("site/timm-1.0.dist-info/METADATA", "Name: timm\nVersion: 1.0")
     monkeypatch.setattr(ebmlab, "__file__", str(workspace / "package/__init__.py"))
     sys.path.append(str(workspace / "site"))
+    # This process began before those files were written, so it may run other code than theirs.
+    assert [ask(TRAIN, "seed=1").checked for _ in range(2)] == [True, True]
+    monkeypatch.setattr(ebmlab, "_IMPORTED_AT", math.inf)
     settle(TRAIN)
     for change in (
         lambda: edit("package/energies.py", "1", "2"),

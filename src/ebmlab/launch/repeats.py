@@ -96,7 +96,8 @@ class Checks:
     def store(self, runs: Sequence[Run], manifest: Manifest | None = None) -> None:
         """Store the check, if the runs have ended and depend on nothing that we could not see."""
         with suppress(OSError, InputError):  # The results are safe, so a full disk must not fail the command.
-            if runs and all(_has_known_inputs(run) and _is_still_done(run) for run in runs):
+            are_settled = runs and all(_has_known_inputs(run) and _is_still_done(run) for run in runs)
+            if are_settled and _runs_what_is_installed():
                 stored = StoredCheck(
                     installation=self._installation, inputs=self._inputs, runs=list(runs), manifest=manifest
                 )
@@ -141,6 +142,11 @@ def _watched(
 
     with watching_inputs(note):
         return check(*arguments), inputs
+
+
+def _runs_what_is_installed() -> bool:
+    """Return whether no code has changed since this process imported ebmlab, as it may in a notebook."""
+    return all(path.stat().st_ctime < ebmlab._IMPORTED_AT for path in _installed_files() if path.exists())
 
 
 def _installed_files() -> Iterator[Path]:
