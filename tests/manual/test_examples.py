@@ -16,6 +16,7 @@ OUTCOMES = {
         n.converged.all() and ((n.probabilities > 0.5) == n.y[300:].numpy()).mean() > 0.85
     ),
     "library.md": lambda n: n.found.log_partition == pytest.approx(1.84, abs=0.15),
+    "multilabel.md": lambda n: n.f1 > 0.5 and n.classifier.threshold_ < 0.5,
     "regression.md": lambda n: n.y.between(n.low, n.high).mean() > 0.8 and n.model.score(n.X, n.y) > 0.8,
     "runs.md": lambda n: 70 < n.scores["yeast", "constant"] < n.scores["yeast", "unary"] < 85,
     "models.md": lambda n: n.probabilities.shape == (10, 5) and n.model.label_names == [*"abcde"],
