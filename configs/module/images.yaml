@@ -32,6 +32,7 @@ evaluation:
   extractor: ${by_budget:inception,{standard:digits,quick:digits,smoke:digits}}
   weights: null  # Inception's file or a hub model's folder, in place of the download
   weights_url: null  # an address for Inception's weights, in place of the publisher's
+  extractor_precision: null  # float32; or for Inception or a hub model bfloat16, or auto to take that where it is faster
   split: ${by_budget:test,{smoke:validation}}  # the real images to compare with; use validation when tuning
   held_out: null  # use only this many of them, to spare a slow extractor
   floor_draws: 1  # the floor is averaged over this many sets of real images; two or more give its spread

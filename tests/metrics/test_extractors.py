@@ -66,6 +66,35 @@ def test_the_softmax_variant_gives_a_thousand_probabilities(digits, tmp_path):
         load_extractor("inception", tmp_path / "weights.pth")
 
 
+@pytest.mark.slow
+def test_bfloat16_gives_nearly_the_same_features_under_another_digest(digits, tmp_path):
+    weights = random_weights(inception_v3(num_classes=1008, aux_logits=False, init_weights=False))
+    torch.save(weights, path := tmp_path / "weights.pth")
+    exact, rounded = (load_extractor("inception", path, precision=name) for name in ("float32", "bfloat16"))
+    expected, found = exact(digits[:1]), rounded(digits[:1])
+    assert found.dtype == torch.float32
+    assert 1e-4 < (found - expected).norm() / expected.norm() < 0.03
+    assert rounded.weights_digest[:16] != exact.weights_digest[:16]  # These characters name the cache's file.
+    assert "bfloat16" in rounded.note
+    with pytest.raises(InputError, match="only in float32"):
+        load_extractor("digits", precision="bfloat16")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*cannot fill")
+def test_another_precision_scores_a_run_again_without_training_it(plan, tmp_path, monkeypatch):
+    torch.save(random_weights(inception_v3(init_weights=False)), path := tmp_path / "weights.pth")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    inception = ("evaluation.extractor=inception_softmax", f"evaluation.weights={path}")
+    exact, auto = (plan(*inception, f"evaluation.extractor_precision={name}") for name in ("float32", "auto"))
+    assert exact.config["evaluation"]["extractor_precision"] is None
+    assert auto.config["evaluation"]["extractor_precision"] == "bfloat16"
+    assert auto.id == exact.id
+    assert auto.evaluation != exact.evaluation
+    assert auto.extractor_digest != exact.extractor_digest
+
+
 def test_a_wrong_download_of_weights_is_not_kept(workspace, server):
     server.pages["/weights"] = b"<html>Sign in</html>"
     with pytest.raises(InputError, match=r"wrong checksum.*evaluation\.weights"):

@@ -7,7 +7,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -15,6 +15,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from ebmlab.accel.precision import Precision, computing_in, resolve_precision
 from ebmlab.data.images import to_pixels
 from ebmlab.errors import InputError, MissingDataError
 from ebmlab.files import hub
@@ -26,6 +27,8 @@ DIGIT_CLASSIFIER_WEIGHTS = files("ebmlab.metrics") / "digit_classifier.pt"
 SMALL_NETWORK_BATCH = 256
 LARGE_NETWORK_BATCH = 16
 INCEPTION_SIDE = 299
+# These layers of Inception stay in float32. Rounding in the first three would move its features by 9%.
+INCEPTION_FLOAT32_LAYERS = ("Conv2d_1a_3x3", "Conv2d_2a_3x3", "Conv2d_2b_3x3", "fc")
 
 # The extractors that accept images of any shape, as error messages list them.
 GENERAL_EXTRACTORS = (
@@ -61,9 +64,11 @@ class Extractor:
         features: Takes `network` and a batch of uint8 images, and returns their features. It includes
             the preprocessing.
         batch_size: The number of images that go through the network at once.
-        weights_digest: A hash of the weights. Scores are comparable only if this is the same.
+        weights_digest: A hash of the weights, and of the precision unless it is float32. Scores are
+            comparable only if this is the same.
         published_weights: False if an Inception extractor's weights are not the published file.
         note: What a reader of the scores needs to know about this extractor, if anything.
+        precision: The precision in which the network computes, which is `float32` or `bfloat16`.
     """
 
     name: str
@@ -73,6 +78,7 @@ class Extractor:
     weights_digest: str
     published_weights: bool = True
     note: str = ""
+    precision: str = "float32"
 
     @torch.no_grad()
     def __call__(self, images: Tensor, device: torch.device | str = "cpu") -> Tensor:
@@ -92,10 +98,13 @@ class Extractor:
             )
         network = self.network.to(device).eval()
         batches = images.split(self.batch_size)
-        return torch.cat([self.features(network, batch.to(device)).cpu() for batch in batches])
+        with computing_in(self.precision, torch.device(device)):
+            return torch.cat([self.features(network, batch.to(device)).float().cpu() for batch in batches])
 
 
-def load_extractor(name: str, weights: Path | None = None, url: str | None = None) -> Extractor:
+def load_extractor(
+    name: str, weights: Path | None = None, url: str | None = None, precision: Precision = "float32"
+) -> Extractor:
     """Load a network that turns images into features, for `frechet_distance` and similar metrics.
 
     These extractors have names of their own. Only `inception` gives the standard FID.
@@ -118,6 +127,9 @@ def load_extractor(name: str, weights: Path | None = None, url: str | None = Non
             transformers model, its folder, in which case `name` only labels the scores.
         url: For `inception` and `inception_softmax`, a mirror from which to download the weights into
             torch's hub cache. The download must match the published checksum.
+        precision: `float32`, or `bfloat16` for an Inception extractor or a transformers model. `auto` takes
+            bfloat16 on a machine without a CUDA card whose processor has instructions for it. bfloat16 lowers
+            the Fréchet distances of `inception_timm` by about 0.4%.
 
     Returns:
         An `Extractor`. Calling it as `extractor(images, device="cpu")` maps uint8 `(N, C, H, W)` images to
@@ -128,6 +140,14 @@ def load_extractor(name: str, weights: Path | None = None, url: str | None = Non
         >>> extractor(torch.zeros(5, 3, 32, 32, dtype=torch.uint8)).shape
         torch.Size([5, 64])
     """
+    if resolve_precision(precision) == "float32":
+        return _load_by_name(name, weights, url)
+    if name in ("digits", "random_conv"):
+        raise InputError(f"the {name} extractor computes only in float32, so set its precision to that")
+    return _in_bfloat16(_load_by_name(name, weights, url))
+
+
+def _load_by_name(name: str, weights: Path | None, url: str | None) -> Extractor:
     if name in ("digits", "random_conv"):
         return _load_shipped(name, weights, url)
     if name in WEIGHT_URLS:
@@ -137,6 +157,28 @@ def load_extractor(name: str, weights: Path | None = None, url: str | None = Non
     if name and (weights or "/" in name or Path(name).is_dir()):
         return _load_hub_model(name, weights, url)
     raise InputError(f"there is no extractor {name!r}. Choose one of: digits, {GENERAL_EXTRACTORS}")
+
+
+def _in_bfloat16(extractor: Extractor) -> Extractor:
+    """Switch an extractor to bfloat16. Its new digest keeps its cached features and its scores apart."""
+    network = extractor.network
+    if not isinstance(network, HubModel):
+        for name in INCEPTION_FLOAT32_LAYERS:
+            setattr(network, name, _InFloat32(network.get_submodule(name)))
+    return replace(
+        extractor,
+        precision="bfloat16",
+        weights_digest=hashlib.sha256(f"{extractor.weights_digest} in bfloat16".encode()).hexdigest(),
+        note=f"{extractor.note} The {extractor.name} extractor computed in bfloat16.".lstrip(),
+    )
+
+
+class _InFloat32(nn.Sequential):
+    """Runs its layers in float32, inside a network that runs under autocast."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        with computing_in("float32", x.device):
+            return super().forward(x.float())
 
 
 # The two extractors that ship with ebmlab.

@@ -6,13 +6,15 @@ import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import AfterValidator
 from torch import Tensor, nn
 
+from ebmlab.accel.precision import Precision, resolve_precision
 from ebmlab.data.images import PIXEL_RANGE, ImageSet, check_size, to_pixels
 from ebmlab.diversity import capture_features, theta
 from ebmlab.energies import energy_values
@@ -63,12 +65,17 @@ PRESENT_SHARE = 0.02  # A digit is present if at least this share of the samples
 FEW_EFFECTIVE_CHAINS = 0.25  # as a share of the chains
 
 
+def _stored_precision(precision: str | None) -> str | None:
+    """Resolve `auto` before the config is stored. float32 becomes None, so that it has one spelling."""
+    return "bfloat16" if resolve_precision(precision or "float32") == "bfloat16" else None
+
+
 @dataclass(frozen=True)
 class ImageScoring(Scoring[Generation, ImageSet]):
     """Draws fresh samples and scores them. configs/module/images.yaml explains each setting."""
 
     model_class: ClassVar = "ebmlab.inference.images.ImageModel"
-    metric_arguments: ClassVar = DENSITY_ARGUMENTS
+    metric_arguments: ClassVar[tuple[str, ...]] = DENSITY_ARGUMENTS
 
     provenance: ClassVar = ("weights", "weights_url")
     thorough: ClassVar = {"likelihood": True}
@@ -90,6 +97,7 @@ class ImageScoring(Scoring[Generation, ImageSet]):
     extractor: str = "inception"
     weights: Path | None = None
     weights_url: str | None = None
+    extractor_precision: Annotated[Precision | None, AfterValidator(_stored_precision)] = None
     split: Literal["test", "validation"] = "test"
     samples: int = 10000
     steps: int = 256
@@ -318,7 +326,10 @@ class ImageScoring(Scoring[Generation, ImageSet]):
         return self.extractor == "digits" or getattr(data, "digits", False)
 
     def _extractor(self) -> Extractor:
-        return load_extractor(self.extractor, self.weights and self.weights.expanduser(), self.weights_url)
+        weights = self.weights and self.weights.expanduser()
+        return load_extractor(
+            self.extractor, weights, self.weights_url, self.extractor_precision or "float32"
+        )
 
     def _sampler(self, steps: int, backend: Any) -> Langevin | AnnealedLangevin:
         if self.blur is None:
