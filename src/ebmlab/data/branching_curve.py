@@ -9,7 +9,8 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ebmlab.data.regression import Examples, RegressionData, table_of_arrays
+from ebmlab.data.columns import Examples
+from ebmlab.data.regression import RegressionData, table_of_arrays
 from ebmlab.errors import require_positive
 from ebmlab.randomness import stream_seed
 

@@ -1,6 +1,9 @@
 """Hash, split and scale a table of numeric and categorical columns, whose missing values stay missing."""
 
 import math
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +14,51 @@ from ebmlab.errors import InputError
 from ebmlab.files.preprocessing import Preprocessing
 from ebmlab.files.tables.table import ParsedTable
 
+TEST_SHARE = 0.2
+VALIDATION_SHARE = 0.1
+TUNING_SHARE = 0.2
+# Training squares a standardised value in float32. A density's tails make such a value an outlier anyway.
+MAX_STANDARD_VALUE = 1e12
 WINSORISED_SHARE = 0.025  # at each end
 # Features that this many rows share are a common case, such as one category, and not copies of an example.
 COMMON_ROWS = 10
+
+
+class Examples(NamedTuple):
+    """Hold features `(rows, features)`, their targets `(rows,)`, and each row's hash."""
+
+    x: NDArray
+    y: NDArray[np.float64]
+    hashes: Hashes
+
+    @classmethod
+    def of(cls, table: ParsedTable, y: NDArray[np.float64], reference: ParsedTable | None = None) -> Self:
+        """Take a table's unscaled features. A test table gets the training table as its `reference`."""
+        return cls(table.feature_array(reference), y, hash_table(table, y))
+
+    def select(self, rows: NDArray) -> "Examples":
+        """Return the rows with these indices, or those that a mask marks."""
+        return Examples(self.x[rows], self.y[rows], self.hashes[rows])
+
+    def joined(self, others: "Examples") -> "Examples":
+        """Return these rows, followed by the others."""
+        return Examples(*(np.concatenate(pair) for pair in zip(self, others, strict=True)))
+
+
+def check_test_settings(test_path: str | None, test_share: float | None) -> None:
+    """Refuse settings of a user's file that contradict each other or cannot hold rows out."""
+    if test_share is not None and test_path is not None:
+        raise InputError("Set test_path or test_share, not both.")
+    if test_share is not None and not 0 < test_share < 1:
+        raise InputError(f"test_share is {test_share}, but must lie between 0 and 1.")
+
+
+def table_paths(path: str, test_path: str | None) -> list[Path]:
+    """Return the path of a user's table, and that of its test rows if they are in another file."""
+    paths = [Path(each).expanduser() for each in (path, test_path) if each is not None]
+    if len(paths) == 2 and paths[0].resolve() == paths[1].resolve():
+        raise InputError(f"path and test_path are both {path}. Omit test_path to hold rows out.")
+    return paths
 
 
 def hash_table(table: ParsedTable, target: NDArray[np.float64] | None = None) -> Hashes:
@@ -59,13 +104,20 @@ def fit_columns(table: ParsedTable, x: NDArray[np.float64]) -> Preprocessing:
     shift, deviations = np.transpose([centre_and_spread(column) for column in x.T])
     with np.errstate(over="ignore"):
         scale = np.where(deviations > 0, sparse_aware_scales(x, deviations), np.inf)
+    preprocessing = describe_columns(table)
+    preprocessing.update({"fill": [math.nan] * x.shape[1], "shift": shift.tolist(), "scale": scale.tolist()})
+    return preprocessing
+
+
+def describe_columns(table: ParsedTable) -> Preprocessing:
+    """Return the names of a table's features, their categories, and which of them are percentages."""
     nominal = [column for column in table.features if column in table.categories]
+    names = Counter(table.names[column] for column in table.features)
+    if repeated := [table.names[column] for column in nominal if names[table.names[column]] > 1]:
+        raise InputError(f"{table.path} has several columns called {repeated[0]!r}. Rename them.")
     preprocessing = Preprocessing(
         features=[table.names[column] for column in table.features],
         categories={table.names[column]: list(table.categories[column]) for column in nominal},
-        fill=[math.nan] * x.shape[1],
-        shift=shift.tolist(),
-        scale=scale.tolist(),
     )
     if table.percentages:
         preprocessing["percentages"] = table.percentage_names

@@ -3,43 +3,30 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ebmlab.data.columns import centre_and_spread, fit_columns, hash_table, hold_out
+from ebmlab.data.columns import (
+    MAX_STANDARD_VALUE,
+    TUNING_SHARE,
+    VALIDATION_SHARE,
+    Examples,
+    centre_and_spread,
+    fit_columns,
+    hold_out,
+)
 from ebmlab.data.splits import Hashes
 from ebmlab.errors import InputError
 from ebmlab.files.arrays import digest
 from ebmlab.files.preprocessing import Preprocessing, rescale
 from ebmlab.files.tables.table import ParsedTable
 
-VALIDATION_SHARE = 0.1
-TUNING_SHARE = 0.2
 # A constant target has no spread, so this share of its size stands in for one.
 CONSTANT_TARGET_SPREAD = 1e-6
-# Training squares a standardised target in float32. The density's tails make such a value an outlier anyway.
-MAX_STANDARD_TARGET = 1e12
-
-
-class Examples(NamedTuple):
-    """Hold unscaled features `(rows, features)`, their targets `(rows,)`, and each row's hash."""
-
-    x: NDArray[np.float64]
-    y: NDArray[np.float64]
-    hashes: Hashes
-
-    @classmethod
-    def of(cls, table: ParsedTable, y: NDArray[np.float64], reference: ParsedTable | None = None) -> Self:
-        """Take a table's features. A test table gets the training table as its `reference`."""
-        return cls(table.feature_array(reference), y, hash_table(table, y))
-
-    def select(self, rows: NDArray) -> "Examples":
-        """Return the rows with these indices, or those that a mask marks."""
-        return Examples(self.x[rows], self.y[rows], self.hashes[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,10 +106,8 @@ class RegressionData:
 
     def tensors(self, split: str) -> tuple[Tensor, Tensor]:
         """Return a split's features and its standardised targets, as float32 tensors for training."""
-        y = (getattr(self, f"y_{split}") - self.preprocessing["target_shift"]) / self.preprocessing[
-            "target_scale"
-        ]
-        y = y.clip(-MAX_STANDARD_TARGET, MAX_STANDARD_TARGET)
+        shift, scale = self.preprocessing["target_shift"], self.preprocessing["target_scale"]
+        y = ((getattr(self, f"y_{split}") - shift) / scale).clip(-MAX_STANDARD_VALUE, MAX_STANDARD_VALUE)
         return torch.from_numpy(getattr(self, f"x_{split}")), torch.from_numpy(y).float()
 
 

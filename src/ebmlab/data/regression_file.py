@@ -7,15 +7,13 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from ebmlab.data.columns import hold_out
-from ebmlab.data.regression import Examples, RegressionData, table_of_arrays
+from ebmlab.data.columns import TEST_SHARE, Examples, check_test_settings, hold_out, table_paths
+from ebmlab.data.regression import RegressionData, table_of_arrays
 from ebmlab.errors import InputError
 from ebmlab.files.limits import check_file
 from ebmlab.files.npz import read_arrays
 from ebmlab.files.tables.formats import file_format, read_tables
 from ebmlab.files.tables.table import ParsedTable
-
-TEST_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -56,10 +54,7 @@ class RegressionFile:
     ignore: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        if self.test_share is not None and self.test_path is not None:
-            raise InputError("Set test_path or test_share, not both.")
-        if self.test_share is not None and not 0 < self.test_share < 1:
-            raise InputError(f"test_share is {self.test_share}, but must lie between 0 and 1.")
+        check_test_settings(self.test_path, self.test_share)
 
     def load(self, data_dir: Path) -> RegressionData:
         """Read, split and scale the data.
@@ -74,9 +69,7 @@ class RegressionFile:
         Raises:
             InputError: A file is missing, broken, ambiguous or too large, or has too few rows.
         """
-        paths = [Path(path).expanduser() for path in (self.path, self.test_path) if path is not None]
-        if len(paths) == 2 and paths[0].resolve() == paths[1].resolve():
-            raise InputError(f"path and test_path are both {self.path}. Omit test_path to hold rows out.")
+        paths = table_paths(self.path, self.test_path)
         name = paths[0].name
         tables = [self._read(path) for path in paths]
         parts = [_rows_with_targets(table, tables[0]) for table in tables]

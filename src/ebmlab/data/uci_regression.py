@@ -6,7 +6,8 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from ebmlab.data.regression import Examples, RegressionData, table_of_arrays
+from ebmlab.data.columns import Examples
+from ebmlab.data.regression import RegressionData, table_of_arrays
 from ebmlab.errors import InputError, MissingDataError
 from ebmlab.files.npz import read_arrays
 

@@ -6,20 +6,19 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from ebmlab.data.regression import Examples, RegressionData
+from ebmlab.data.columns import Examples
+from ebmlab.data.regression import RegressionData
 from ebmlab.errors import InputError
-from ebmlab.estimators.tables import find_categories, read_table
+from ebmlab.estimators.tables import RandomState, find_categories, read_table, seed_of
 from ebmlab.files.preprocessing import rescale
 from ebmlab.learners.ensemble import EnsembleTraining, TrainingSettings
 from ebmlab.randomness import seeded
 from ebmlab.regression.energy import RegressionEnergy
 from ebmlab.regression.predictor import DensityPredictor
-
-RandomState = int | np.random.RandomState | None
 
 
 class EnergyRegressor(RegressorMixin, BaseEstimator):
@@ -122,7 +121,7 @@ class EnergyRegressor(RegressorMixin, BaseEstimator):
         examples = Examples.of(table, targets)
         data = RegressionData.prepare("X", table, examples, test=examples.select(np.arange(0)))
 
-        seed = _seed_of(self.random_state)
+        seed = seed_of(self.random_state)
         with seeded(seed, "initialisation"):
             model = RegressionEnergy(
                 features=data.x_train.shape[1],
@@ -202,7 +201,7 @@ class EnergyRegressor(RegressorMixin, BaseEstimator):
             An array of shape `(N, n_samples)`.
         """
         x = self._inputs(X)
-        return self._predictor.sample(x, n_samples, _seed_of(random_state))
+        return self._predictor.sample(x, n_samples, seed_of(random_state))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -214,10 +213,3 @@ class EnergyRegressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self, "model_")
         table = read_table(self, X, self._categories, fitting=False)
         return rescale(table.feature_array(), self._predictor.preprocessing)
-
-
-def _seed_of(random_state: RandomState) -> int:
-    """Return an integer as it is, and otherwise draw a seed."""
-    if isinstance(random_state, int | np.integer):
-        return int(random_state)
-    return int(check_random_state(random_state).randint(2**31 - 1))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_array, validate_data
 
 from ebmlab.errors import InputError
@@ -13,6 +14,7 @@ from ebmlab.files.tables.columns import FEW_CATEGORIES
 from ebmlab.files.tables.table import ParsedTable
 
 Categories = dict[int, list[Any]]  # the values of each categorical column, by its position
+RandomState = int | np.random.RandomState | None
 
 
 def find_categories(X: Any) -> Categories:
@@ -25,7 +27,9 @@ def find_categories(X: Any) -> Categories:
             raise InputError(f"column {name!r} holds dates or durations. Convert it to numbers, or drop it.")
         is_declared = isinstance(column.dtype, pd.CategoricalDtype)
         present = column.dropna()
-        if not is_declared and (column.dtype.kind != "O" or not any(isinstance(v, str) for v in present)):
+        # Text has the kind "U" if Arrow stores it.
+        has_text = column.dtype.kind in "OU" and any(isinstance(value, str) for value in present)
+        if not (is_declared or has_text):
             continue
         values = sorted(present.unique(), key=str)
         if not is_declared and len(values) > max(FEW_CATEGORIES, len(column) / 2):
@@ -38,8 +42,10 @@ def find_categories(X: Any) -> Categories:
     return categories
 
 
-def read_table(estimator: BaseEstimator, X: Any, categories: Categories, fitting: bool) -> ParsedTable:
-    """Check X, and return it as a table. A category that is not among `categories` counts as missing.
+def read_table(
+    estimator: BaseEstimator, X: Any, categories: Categories, fitting: bool, unknown: float = np.nan
+) -> ParsedTable:
+    """Check X, and return it as a table. A category that is not among `categories` gets the code `unknown`.
 
     While `fitting`, this records the number and the names of the columns on the estimator. Afterwards it
     compares them.
@@ -51,7 +57,7 @@ def read_table(estimator: BaseEstimator, X: Any, categories: Categories, fitting
     }
     if categories or isinstance(X, pd.DataFrame):
         validate_data(estimator, X, reset=fitting, skip_check_array=True)
-        values = check_array(_as_numbers(pd.DataFrame(X), categories), estimator=estimator, **checks)
+        values = check_array(_as_numbers(pd.DataFrame(X), categories, unknown), estimator=estimator, **checks)
     else:
         values = validate_data(estimator, X, reset=fitting, **checks)
     names = getattr(estimator, "feature_names_in_", [f"X[:, {i}]" for i in range(values.shape[1])])
@@ -59,13 +65,20 @@ def read_table(estimator: BaseEstimator, X: Any, categories: Categories, fitting
     return ParsedTable(Path("X"), values, list(names), labels=(), categories=texts)
 
 
-def _as_numbers(frame: pd.DataFrame, categories: Categories) -> np.ndarray:
+def seed_of(random_state: RandomState) -> int:
+    """Return an integer as it is, and otherwise draw a seed."""
+    if isinstance(random_state, int | np.integer):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def _as_numbers(frame: pd.DataFrame, categories: Categories, unknown: float) -> np.ndarray:
     """Return a frame's cells as numbers, with a category's index in its place, and NaN for missing values."""
     values = np.empty(frame.shape)
     for position, (name, column) in enumerate(frame.items()):
         if position in categories:
             codes = pd.Index(categories[position], dtype=object).get_indexer(column.astype(object))
-            values[:, position] = np.where(codes < 0, np.nan, codes)
+            values[:, position] = np.select([column.isna(), codes < 0], [np.nan, unknown], codes)
             continue
         try:
             values[:, position] = column.to_numpy(np.float64, na_value=np.nan)

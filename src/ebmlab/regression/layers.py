@@ -49,16 +49,21 @@ class TableTrunk(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         is_missing = x.isnan().to(x.dtype).expand(self.members, -1, -1)
-        x = LINEAR_RANGE * torch.asinh(x.nan_to_num(0).clamp(-MAX_FEATURE, MAX_FEATURE) / LINEAR_RANGE)
-        x = x.expand(self.members, -1, -1)
+        x = compressed(x).expand(self.members, -1, -1)
         waves = torch.sin(x[..., None] * self.frequencies + self.phases).flatten(2)
         state = torch.baddbmm(self.first(torch.cat([x, waves], -1)), is_missing, self.missing)
         for inner, outer in zip(self.inner, self.outer, strict=True):
-            state = state + outer(self._drop(silu(inner(state))))
+            state = state + outer(shared_dropout(silu(inner(state)), self.dropout if self.training else 0))
         return state
 
-    def _drop(self, units: Tensor) -> Tensor:
-        """Apply dropout with one mask for all members, because drawing masks is slow on a CPU."""
-        if not (self.training and self.dropout):
-            return units
-        return units * ((torch.rand_like(units[0]) > self.dropout) / (1 - self.dropout))
+
+def compressed(x: Tensor) -> Tensor:
+    """Pull far-out standardised values in, and replace missing ones with 0, so that all are moderate."""
+    return LINEAR_RANGE * torch.asinh(x.nan_to_num(0).clamp(-MAX_FEATURE, MAX_FEATURE) / LINEAR_RANGE)
+
+
+def shared_dropout(units: Tensor, share: float) -> Tensor:
+    """Apply dropout with one mask for all members, because drawing masks is slow on a CPU."""
+    if not share:
+        return units
+    return units * ((torch.rand_like(units[0]) > share) / (1 - share))

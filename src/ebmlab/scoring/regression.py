@@ -44,10 +44,10 @@ class RegressionScoring(Scoring[Regression, RegressionData]):
         nll = -predictor.log_density(x, y)
         low, high = predictor.quantiles(x, INTERVAL).T
         covered = 100.0 * ((low <= y) & (y <= high))
+        error_norm = math.hypot(*(predictor.mean(x) - y))  # A huge error's square may overflow.
         metrics = {
             "nll": float(nll.mean()),
-            "rmse": math.hypot(*(predictor.mean(x) - y))
-            / math.sqrt(len(y)),  # A huge error's square may overflow.
+            "rmse": error_norm / math.sqrt(len(y)),
             "coverage_90": float(covered.mean()),
             "interval_width_90": float(np.mean(high - low)),
         }
