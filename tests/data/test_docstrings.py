@@ -15,6 +15,7 @@ NEEDED_FILES = {
     "LabelledMnist": "MNIST/raw",
     "Mnist": "MNIST/raw",
     "Mulan": "multilabel/emotions",
+    "OutlierTable": "outliers/vowels.npz",
     "UciRegression": "regression/concrete.npz",
 }
 

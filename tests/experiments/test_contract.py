@@ -33,6 +33,7 @@ EXPERIMENTS = {
     "multilabel": f"{TAGS} experiment.learning_rates=[0.01,1e30] beta=1e-6",
     "imitation": "experiment=imitation data=file data.path=walks.npz experiment.steps=3",
     "regression": "experiment=regression beta=1e-6",
+    "tabular": "experiment=tabular beta=1e-6",
 }
 
 

@@ -20,6 +20,7 @@ OUTCOMES = {
     "regression.md": lambda n: n.y.between(n.low, n.high).mean() > 0.8 and n.model.score(n.X, n.y) > 0.8,
     "runs.md": lambda n: 70 < n.scores["yeast", "constant"] < n.scores["yeast", "unary"] < 85,
     "models.md": lambda n: n.probabilities.shape == (10, 5) and n.model.label_names == [*"abcde"],
+    "tabular.md": lambda n: n.verdicts.tolist() == [1, -1] and list(n.drawn) == list(n.homes),
     "tuning.md": lambda n: n.missed(torch.eye(2), torch.zeros(2, 2)).tolist() == [1, 1],
     "samples.md": lambda n: n.precision > 0.5,
     "stable.md": lambda n: n.energy.paint.weight.grad.any() and n.images.abs().max() < 1e-4,  # untrained

@@ -21,6 +21,10 @@ GRID = """
     accel/compiled accel/gradient_norms accel/prefetch diversity experiments/structured fenchel_young/
     files/limits learners/grid learners/holdout learners/stacking
 """
+ENSEMBLE = """
+    accel/gradient_norms data/columns data/scaling diversity experiments/ensemble files/limits
+    files/tables/table learners/ensemble
+"""
 CIFAR = """
     accel/compiled accel/precision accel/prefetch accel/threads continual/ data/cifar data/images
     files/hub files/limits files/npz files/pretrained
@@ -47,6 +51,14 @@ SOURCES = {
     """,
     "continual": f"{CIFAR} accel/gradient_norms accel/graphs diversity experiments/continual",
     "pretraining": f"{CIFAR} experiments/pretraining",
+    "regression": f"""
+        {ENSEMBLE} experiments/regression data/branching_curve data/regression
+        regression/boosting regression/distribution regression/energy regression/layers
+    """,
+    "tabular": f"""
+        {ENSEMBLE} experiments/tabular data/outlier_tables data/table_coding data/tabular files/npz
+        regression/layers tabular/baselines tabular/energy tabular/layers
+    """,
 }
 
 

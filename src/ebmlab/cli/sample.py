@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ebmlab.cli.arguments import add_pixel_range, add_run_folder
 
-HELP = "draw a grid of samples and the chains' strips from a run"
+HELP = "draw images, or the rows of a table, from a run"
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -14,15 +14,18 @@ from ebmlab.data.images import ImageSet, LabelledImages, LabelledImageSet
 from ebmlab.data.mnist import BundledDigits, LabelledMnist, Mnist
 from ebmlab.data.mulan import Mulan
 from ebmlab.data.multilabel_file import MultilabelFile
+from ebmlab.data.outlier_tables import BreastCancer, OutlierTable
 from ebmlab.data.points_file import PointsFile
 from ebmlab.data.reacher import ScriptedReacher
 from ebmlab.data.regression_file import RegressionFile
 from ebmlab.data.synthetic_points import SyntheticPoints
+from ebmlab.data.tabular_file import TabularFile
 from ebmlab.data.uci_regression import UciRegression
 from ebmlab.files.tables.formats import read_multilabel
 
 __all__ = [
     "BranchingCurve",
+    "BreastCancer",
     "BundledDigits",
     "Cifar10",
     "Cifar100",
@@ -38,10 +41,12 @@ __all__ = [
     "Mnist",
     "Mulan",
     "MultilabelFile",
+    "OutlierTable",
     "PointsFile",
     "RegressionFile",
     "ScriptedReacher",
     "SyntheticPoints",
+    "TabularFile",
     "UciRegression",
     "read_multilabel",
 ]

@@ -10,6 +10,7 @@ from ebmlab.experiments.multilabel import Multilabel
 from ebmlab.experiments.plane import PlaneDensity
 from ebmlab.experiments.pretraining import TrunkPretraining
 from ebmlab.experiments.regression import Regression
+from ebmlab.experiments.tabular import Tabular
 
 __all__ = [
     "Bounds",
@@ -21,5 +22,6 @@ __all__ = [
     "Multilabel",
     "PlaneDensity",
     "Regression",
+    "Tabular",
     "TrunkPretraining",
 ]

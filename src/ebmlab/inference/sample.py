@@ -1,4 +1,4 @@
-"""`ebmlab sample` draws images from a finished run, or restores a user's images with it."""
+"""`ebmlab sample` draws images or rows from a finished run, or restores a user's images with it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,13 +13,15 @@ from numpy.lib import format as npy
 from ebmlab.data.image_stacks import Range
 from ebmlab.data.images import ImageSet
 from ebmlab.errors import EXIT_DIVERGED, DivergenceError, InputError
+from ebmlab.experiments.tabular import Tabular
 from ebmlab.files.atomic import replacing, require_writable
 from ebmlab.inference.classes import ClassModel
 from ebmlab.inference.images import ImageModel, sample_settings
+from ebmlab.inference.sample_rows import sample_rows
 from ebmlab.reports.console import make_console
 from ebmlab.runs.config import key_of
 from ebmlab.runs.devices import computing, device_of
-from ebmlab.runs.ours.fit import make_experiment
+from ebmlab.runs.ours.fit import experiment_class, make_experiment
 from ebmlab.runs.ours.score import make_scoring
 from ebmlab.runs.runners import runner_for
 from ebmlab.runs.stored import chosen_length, explained, open_run, parse_changes, with_changes
@@ -42,14 +44,21 @@ def sample(
     pixel_range: Range | None = None,
     label: str | None = None,
 ) -> int:
-    """Write pictures of the run's samples, or of restored images. It needs no data and no writable run."""
+    """Write the run's samples, or restored images. It needs no data and no writable run."""
     folder, record, stored = open_run(path)
+    output = (output or folder.path / "samples").expanduser().absolute()
+    if _models_rows(stored):
+        if denoise or inpaint or pixel_range or label is not None:
+            raise InputError(
+                f"{path} draws rows, so it takes no --denoise, --inpaint, --pixel-range or --label"
+            )
+        require_writable(output, "-o ")
+        return sample_rows(path, overrides, output)
     if pixel_range and not (denoise or inpaint):
         raise InputError("--pixel-range is for the image of --denoise or --inpaint")
     if denoise and label is not None:
         raise InputError("--label has no effect on --denoise, which predicts each image's class")
     config = _sampling_config(path, stored, record, overrides)
-    output = (output or folder.path / "samples").expanduser().absolute()
     require_writable(output, "-o ")
     with explained(path), computing(config, training=False):
         model = _load_without_data(folder, record, config)
@@ -66,6 +75,11 @@ def sample(
             make_console(stderr=True).print(f"diverged: {error}")
             return EXIT_DIVERGED
     return 0
+
+
+def _models_rows(config: Config) -> bool:
+    """Tell whether the run is a model of a table's rows."""
+    return runner_for(config).draws_samples() and issubclass(experiment_class(config), Tabular)
 
 
 def _draw(model: ImageModel, label: str | None, overrides: Sequence[str]) -> Scores:

@@ -1,0 +1,3 @@
+# A baseline for experiment=tabular: the mean distance to the nearest training rows.
+_target_: ebmlab.tabular.NeighboursBaseline
+neighbours: 5
