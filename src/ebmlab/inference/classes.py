@@ -29,6 +29,7 @@ class ClassModel(ImageModel):
     """
 
     predict_options: ClassVar = ("pixel_range", "frames", "scores")
+    decodes_drafts: ClassVar = False
 
     @property
     def class_names(self) -> list[str]:
