@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.datasets import make_friedman1, make_multilabel_classification
 from sklearn.ensemble import HistGradientBoostingRegressor, VotingRegressor
+from sklearn.mixture import GaussianMixture
+from sklearn.neighbors import NearestNeighbors
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from ebmlab.data import Mulan
-from ebmlab.estimators import EnergyMultilabelClassifier, EnergyRegressor
+from ebmlab.estimators import EnergyDensity, EnergyMultilabelClassifier, EnergyRegressor
 from ebmlab.files.tables.arff import read_arff
 from ebmlab.metrics import multilabel_scores
 from ebmlab.reports.console import make_console
@@ -31,6 +34,7 @@ def synthetic_cases() -> Iterator[Case]:
     """Fit each estimator to a small and a large table, and predict few and many rows."""
     yield from _classifier_cases()
     yield from _regressor_cases()
+    yield from _density_cases()
 
 
 def mulan_cases() -> Iterator[Case]:
@@ -165,4 +169,48 @@ def _regressor_cases() -> Iterator[Case]:
             "3 boosted quantile models",
             lambda new=new: [forest.predict(new) for forest in forests],
             reason="Each quantile is a root of the mixture's distribution function.",
+        )
+
+
+def _curved_table(rows: int, seed: int) -> NDArray[np.float64]:
+    """Draw rows of 12 columns, which lie near a curved surface of three dimensions."""
+    mixing = np.random.default_rng(0).normal(size=(3, 12))
+    random = np.random.default_rng(seed)
+    return np.sin(random.normal(size=(rows, 3)) @ mixing) + 0.1 * random.normal(size=(rows, 12))
+
+
+def _density_cases() -> Iterator[Case]:
+    ours, mixture = EnergyDensity(random_state=0), GaussianMixture(16, random_state=0)
+    test = _curved_table(1000, seed=2)
+    for rows in (500, 20_000):
+        x = _curved_table(rows, seed=1)
+        yield Case(
+            "Density: fit",
+            f"{rows:,} × 12",
+            partial(ours.fit, x),
+            "a mixture of 16 Gaussians",
+            partial(mixture.fit, x),
+            scored_by("NLL", lambda model: -model.score_samples(test).mean(), digits=2),
+            reason="It trains networks, for 1,000 steps on a table of any size.",
+        )
+
+    ours.set_params(steps=20).fit(x[:500])
+    neighbours = NearestNeighbors().fit(x)
+    for rows in (10, 10_000):
+        new = _curved_table(rows, seed=3)
+        yield Case(
+            "Density: score_samples",
+            f"{rows:,} × 12",
+            partial(ours.score_samples, new),
+            f"5 neighbours among {len(x):,}",
+            partial(neighbours.kneighbors, new),
+            reason="It runs an ensemble of networks.",
+        )
+        yield Case(
+            "Density: sample",
+            f"{rows:,} × 12",
+            partial(ours.sample, rows, random_state=0),
+            "its own score_samples",
+            partial(ours.score_samples, new),
+            reason="It draws one column after another, with a pass through its networks for each.",
         )

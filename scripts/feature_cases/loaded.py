@@ -1,6 +1,6 @@
 """Set each model that `ebmlab.load` returns beside its bare network, on inputs that are ready for it.
 
-The runs are trained for a few steps on synthetic data, with networks of the `quick` budget's size.
+The runs train for only a few steps, because the time of a prediction hardly depends on the weights.
 """
 
 import io
@@ -34,6 +34,7 @@ def cases() -> Iterator[Case]:
         _write_files()
         yield from _table_cases()
         yield from _image_cases()
+        yield from _class_cases()
 
 
 def _write_files() -> None:
@@ -41,6 +42,7 @@ def _write_files() -> None:
     x = random.normal(size=(400, 40))
     np.savez("labels.npz", X=x, Y=(x[:, :10] > 0).astype(int))
     np.savez("targets.npz", X=x, y=x[:, 0] + random.normal(size=len(x)))
+    np.savez("rows.npz", X=x[:, :12])
     ends = np.arange(20, len(x) + 1, 20)
     np.savez("episodes.npz", observations=x, actions=np.tanh(x[:, :6]), episode_ends=ends)
     images = random.integers(256, size=(200, 32, 32, 3), dtype=np.uint8)
@@ -95,6 +97,10 @@ def _table_cases() -> Iterator[Case]:
         "Regression: predict", model.predict, model.module.energy.predictive, 40, integrates
     )
 
+    model = ebmlab.load(_train("experiment=tabular data=file data.path=rows.npz"))
+    encodes = "It encodes each column, and computes in float64."
+    yield from _row_cases("Tabular: score_samples", model.score_samples, model.module.energy, 12, encodes)
+
     model = ebmlab.load(_train("experiment=swiss_roll energy.width=256 evaluation.grid=128"))
     normalises = "Each call normalises the density again, on a grid of points."
     yield from _row_cases("Plane: energy", model.energy, model.module.energy, 2, normalises)
@@ -147,3 +153,14 @@ def _image_cases() -> Iterator[Case]:
         size = f"{count:,} × 32 × 32 × 3"
         ours = partial(model.predict, images)
         yield Case("Continual: predict", size, ours, "its network", floor, None, FIXED_COST)
+
+
+def _class_cases() -> Iterator[Case]:
+    model = ebmlab.load(_train("experiment=classes data=file data.path=images.npz energy.width=16"))
+    for count in IMAGES:
+        images = np.random.default_rng(2).integers(256, size=(count, *model.image_shape), dtype=np.uint8)
+        floor = partial(_forward, model.module.energy.logits, to_pixels(torch.from_numpy(images)), 256)
+        size = " × ".join(f"{side:,}" for side in images.shape)
+        yield Case(
+            "Classes: predict", size, partial(model.predict, images), "its network", floor, None, FIXED_COST
+        )
