@@ -138,6 +138,50 @@ def test_a_trained_model_is_used_tuned_and_found_again(installed, tmp_path):
     assert "glyph" not in result.stdout + result.stderr
 
 
+OWN_FILES = """
+import numpy as np
+import pandas as pd
+from PIL import Image
+from pathlib import Path
+import ebmlab
+from ebmlab.cli import main
+
+random = np.random.default_rng(0)
+homes = pd.DataFrame({"size": random.uniform(40, 160, 200), "town": random.choice(["Ayr", "Ely"], 200)})
+homes["price"] = 3 * homes["size"] + random.normal(size=200)
+homes.to_csv("homes.csv", index=False)
+for index in range(60):
+    (folder := Path("birds", ["robin", "wren"][index % 2])).mkdir(parents=True, exist_ok=True)
+    Image.fromarray(random.integers(256, size=(8, 8), dtype="u1")).save(folder / f"{index}.png")
+
+def train_and_predict(name, path, *settings):
+    words = [f"experiment={name}", "data=file", f"data.path={path}", "budget=smoke", "logger=csv", *settings]
+    assert main(["train", *words]) == 0
+    (run,) = Path("runs").glob(f"{name}_*")
+    assert main(["predict", str(run), path, "-o", f"{name}.csv"]) == 0
+    return run, ebmlab.load(run), pd.read_csv(f"{name}.csv")
+
+_, model, written = train_and_predict("regression", "homes.csv", "data.target=price")
+np.testing.assert_allclose(written["price"], model.predict(homes), rtol=1e-4)
+
+run, model, written = train_and_predict("tabular", "homes.csv")
+np.testing.assert_allclose(written["outlier_score"], -model.score_samples(homes), rtol=1e-4)
+assert main(["sample", str(run), "evaluation.samples=30"]) == 0
+assert pd.read_csv(run / "samples/rows.csv").shape == (30, 3)
+
+run, model, written = train_and_predict("classes", "birds", "data.size=8")
+assert list(written["class"]) == list(model.predict("birds"))
+assert main(["sample", str(run), "--label", "wren", "-o", "wrens"]) == 0
+assert set(np.load("wrens/samples.npz")["labels"]) == {"wren"}
+"""
+
+
+def test_regression_tables_and_classes_work_on_a_users_files(installed, tmp_path):
+    (tmp_path / "jobs.py").write_text(OWN_FILES)
+    as_user(installed, tmp_path / "work", "python ../jobs.py")
+    assert [record["status"] for record in records(tmp_path / "work").values()] == ["finished"] * 3
+
+
 def test_the_tutorial(installed, tmp_path):
     page, work = (ROOT / "docs/tutorial.md").read_text("utf-8"), tmp_path / "work"
     for name, text in re.findall(r"`([\w/.]+)`:\n\n```(?:python|yaml)\n(.*?)```", page, re.DOTALL):

@@ -22,7 +22,8 @@ def test_every_energy_trains_with_every_loss(plan, energy, loss):
     record = execute(run)
     assert record.metrics.keys() == run.metrics.keys()
     rows = np.load(run.folder.example_scores(run.evaluation, "accuracy"))
-    assert (len(rows), rows.mean()) == (60, pytest.approx(record.metrics["accuracy"]))
+    assert len(rows) == len(load_data(run.config).x_test)
+    assert rows.mean() == pytest.approx(record.metrics["accuracy"])
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,8 @@ SETTINGS = {
     "Multilabel baseline": f"{TAGS} energy=logistic_regression",
     "PlaneDensity": "experiment=swiss_roll",
     "Regression": "experiment=regression data=branching_curve",
+    "Tabular": "experiment=tabular",
+    "Tabular baseline": "experiment=tabular energy=gaussian_mixture",
 }
 
 

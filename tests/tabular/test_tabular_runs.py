@@ -16,7 +16,7 @@ from ebmlab.estimators import EnergyDensity
 from ebmlab.runs.config import compose, search_path
 from ebmlab.runs.execute import execute
 from ebmlab.scoring.tabular import auroc_by_row, sample_detection
-from ebmlab.tabular import GaussianMixtureBaseline, NeighboursBaseline
+from ebmlab.tabular.baselines import GaussianMixtureBaseline, NeighboursBaseline
 
 FILE = ("experiment=tabular", "data=file", "data.path=homes.csv")
 

@@ -25,6 +25,7 @@ MODEL_CLASSES = {
     "ebmlab.experiments.Multilabel": "ebmlab.inference.multilabel.MultilabelModel",
     "ebmlab.experiments.PlaneDensity": "ebmlab.inference.plane.PlaneModel",
     "ebmlab.experiments.Regression": "ebmlab.inference.regression.RegressionModel",
+    "ebmlab.experiments.Tabular": "ebmlab.inference.tabular.TabularModel",
 }
 
 

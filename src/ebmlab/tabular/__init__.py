@@ -1,6 +1,8 @@
-"""Energies for the rows of a table: a network that is normalised exactly, and three baselines."""
+"""This package models the rows of a table with a network that is normalised exactly.
 
-from ebmlab.tabular.baselines import GaussianMixtureBaseline, IsolationForestBaseline, NeighboursBaseline
+The baselines are not imported here, so that `ebmlab predict` does not wait for scikit-learn.
+"""
+
 from ebmlab.tabular.energy import TableEnergy
 
-__all__ = ["GaussianMixtureBaseline", "IsolationForestBaseline", "NeighboursBaseline", "TableEnergy"]
+__all__ = ["TableEnergy"]
