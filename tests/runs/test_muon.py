@@ -1,10 +1,13 @@
+import pytest
 import torch
 
 from ebmlab.randomness import seeded
 from ebmlab.training.muon import Muon
 
 
-def test_kernels_move_as_pytorchs_muon_moves_matrices_and_the_rest_as_adam_does():
+@pytest.mark.parametrize("has_bfloat16", [False, True])
+def test_kernels_move_as_in_pytorchs_muon_and_the_rest_as_in_adam(has_bfloat16, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bfloat16)
     shapes = [(16, 4, 3, 3), (40, 16), (1, 40), (40,)]
     ours = [torch.zeros(shape, requires_grad=True) for shape in shapes]
     theirs = [torch.zeros(len(w), w[0].numel(), requires_grad=True) for w in ours]

@@ -32,8 +32,8 @@ CIFAR = """
 SOURCES = {
     "mnist": f"{DENSITY} data/images data/mnist experiments/images",
     "classes": """
-        accel/gradient_norms accel/graphs conditions data/images data/mnist diversity experiments/classes
-        experiments/density experiments/images losses sampling/annealed sampling/buffer
+        accel/gradient_norms accel/graphs accel/precision conditions data/images data/mnist diversity
+        experiments/classes experiments/density experiments/images losses sampling/annealed sampling/buffer
         sampling/langevin_step sampling/limits training/muon unet
     """,
     "swiss_roll": f"{DENSITY} data/points data/synthetic_points experiments/plane",

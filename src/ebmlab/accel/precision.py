@@ -1,4 +1,4 @@
-"""Choose and apply the precision in which a frozen, pretrained network computes its features."""
+"""Choose and apply the precision of work that tolerates bfloat16, such as a frozen network's features."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ Precision = Literal["auto", "float32", "bfloat16"]
 
 
 def resolve_precision(precision: str) -> Literal["float32", "bfloat16"]:
-    """Replace `auto` by bfloat16 if the network will run on a processor that has instructions for it.
+    """Replace `auto` by bfloat16 if the work will run on a processor that has instructions for it.
 
     Without those instructions bfloat16 is emulated, which is slower than float32. A machine with a CUDA card
     keeps float32, because its processor says nothing about the card.

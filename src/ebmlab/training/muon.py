@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ebmlab.accel.precision import resolve_precision
 from ebmlab.errors import InputError
 
 MIN_WIDTH = 16  # A layer with fewer rows or columns, such as a head, does better with Adam.
@@ -33,6 +34,8 @@ class Muon(torch.optim.Adam):
             raise InputError(f"momentum must be in [0, 1), not {momentum}")
         super().__init__(params, lr, betas)
         self.momentum = momentum
+        # The iteration is only approximate, so it loses nothing in bfloat16, which PyTorch's Muon also uses.
+        self.iteration_dtype: torch.dtype = getattr(torch, resolve_precision("auto"))
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
@@ -53,7 +56,7 @@ class Muon(torch.optim.Adam):
             # The step is never used, but Adam's `load_state_dict` needs it.
             state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(gradient)}
         state["momentum"].lerp_(gradient, 1 - self.momentum)
-        nesterov = gradient.lerp(state["momentum"], self.momentum)
+        nesterov = gradient.lerp(state["momentum"], self.momentum).to(self.iteration_dtype)
         size = ADAM_UPDATE_SIZE * max(gradient.shape) ** 0.5
         weight.sub_(_orthogonalised(nesterov).reshape(weight.shape), alpha=rate * size)
 
