@@ -47,7 +47,8 @@ def test_a_sweep_gives_each_job_its_own_record_and_offline_wandb_run(command, wo
     wandb.teardown()
     found = {(r["config"]["beta"], r["config"]["seed"], r["status"]) for r in records(workspace)}
     assert found == {(beta, seed, "finished") for beta in (0, 1e-12) for seed in (0, 1)}
-    assert len(list(workspace.glob("runs/*/wandb/offline-run-*/*.wandb"))) == 4
+    assert len(list(workspace.glob("runs/mnist_*/wandb/offline-run-*/*.wandb"))) == 4
+    assert len(list(workspace.glob("runs/sweeps/wandb/offline-run-*/*.wandb"))) == 1  # the sweep's summary
     assert command(SMOKE, "beta=0").err.count("nothing to do") == 1
 
 
