@@ -212,7 +212,8 @@ def test_the_tutorial(installed, tmp_path):
     assert len(before) == 4
     check_report(first.stdout, records(work))
     listed = " ".join(as_user(installed, work, listing).stdout.split())  # a list of options may wrap
-    assert (listed.count("tiny (yours)"), "4 finished" in listed) == (2, True)
+    for expected in ("Your studies tiny", "tiny (yours)", "4 finished"):
+        assert expected in listed
 
     assert as_user(installed, work, reproduce).stdout == first.stdout
     assert models() == before
