@@ -83,3 +83,24 @@ def test_table2_needs_one_pretraining_and_plans_it_first(real_data, workspace):
     manifest, plans = expand(definition("table2", "budget=smoke", f"data_dir='{folder}'"), None, "")
     assert [plan.config["experiment"]["name"] for plan in plans] == ["pretraining"] + ["continual"] * 16
     assert any(change.startswith("pretraining: experiment.steps=2 ") for change in manifest.changes)
+
+
+@pytest.mark.parametrize(
+    ("base", "given", "changes"),
+    [
+        ("experiment=multilabel, data=synthetic_varying", [], []),
+        ("experiment=regression, data=branching_curve", [], []),
+        ("experiment=tabular", ["evaluation.split=test"], []),
+        ("experiment=tabular, evaluation.split=validation", [], []),
+        ("experiment=tabular", ["evaluation.split=validation"], ["experiment.split=validation (test)"]),
+    ],
+)
+def test_only_a_split_that_differs_from_the_studys_is_a_change_of_protocol(workspace, base, given, changes):
+    (workspace / "conf/study").mkdir(parents=True)
+    study = f"title: Mine\nbase: [{base}]\nseeds: {{paper: 1}}\nrows: [{{name: A}}]\ncolumns: [{{name: B}}]\n"
+    (workspace / "conf/study/mine.yaml").write_text(study)
+    folder = str(workspace / "conf")
+    with search_path(folder):
+        request = load_study("mine", ["budget=paper", *given])
+    manifest, _ = expand(request, folder, "")
+    assert manifest.changes == changes

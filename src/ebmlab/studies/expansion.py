@@ -162,10 +162,15 @@ class _Expansion:
 def _changes(run: Run, paper: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Yield each key that differs from the paper's, with our value and then the paper's in brackets."""
     theirs = dotted(paper)
+    # A checked run names its split under one of these keys, whichever was set, and even if neither was.
+    split = theirs.get("experiment.split") or theirs.get("evaluation.split") or "test"
+    theirs |= {"experiment.split": split, "evaluation.split": split}
     ours = result_settings(run.config, run.provenance_keys)
     ignored = {"tag", *echoes([ours, theirs])}
     if "gradient_ratio" in run.config:  # The ratio is the setting then, and β follows from it.
         ignored.add("beta")
+    # The run names the precision that `auto` chose, and either choice follows the protocol.
+    ignored |= {key for key, value in theirs.items() if key.endswith("precision") and value == "auto"}
     for key, value in ours.items():
         if key not in ignored and value != theirs.get(key):
             yield key, f"{_shown(value)} ({_shown(theirs.get(key))})"
