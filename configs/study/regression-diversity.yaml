@@ -23,6 +23,8 @@ claims:
   - {row: β = 2e-9, baseline: EBM, column: KL divergence, by: 0, margin: 0.004}
   - {row: β = 1e-8, baseline: EBM, column: KL divergence, by: 0, margin: 0.004}
 
+labels: {coverage_90: Coverage}
+
 contrasts: {row: EBM, columns: [Diversity ϑ]}
 
 notes:

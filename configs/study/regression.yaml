@@ -12,15 +12,17 @@ columns:
   - {name: concrete NLL, metric: nll, overrides: &concrete [data=uci_concrete]}
   - {name: energy NLL, metric: nll, overrides: &energy [data=uci_energy]}
   - {name: kin8nm NLL, metric: nll, overrides: &kin8nm [data=uci_kin8nm]}
-  - {name: concrete coverage, metric: coverage_90, overrides: *concrete}
-  - {name: energy coverage, metric: coverage_90, overrides: *energy}
-  - {name: kin8nm coverage, metric: coverage_90, overrides: *kin8nm}
+  - {name: concrete coverage, label: concrete, metric: coverage_90, overrides: *concrete}
+  - {name: energy coverage, label: energy, metric: coverage_90, overrides: *energy}
+  - {name: kin8nm coverage, label: kin8nm, metric: coverage_90, overrides: *kin8nm}
   - {name: concrete RMSE, metric: rmse, overrides: *concrete}
   - {name: energy RMSE, metric: rmse, overrides: *energy}
   - {name: kin8nm RMSE, metric: rmse, overrides: *kin8nm}
-  - {name: concrete core-seconds, metric: training_core_seconds, overrides: *concrete}
-  - {name: energy core-seconds, metric: training_core_seconds, overrides: *energy}
-  - {name: kin8nm core-seconds, metric: training_core_seconds, overrides: *kin8nm}
+  - {name: concrete core-seconds, label: concrete, metric: training_core_seconds, overrides: *concrete}
+  - {name: energy core-seconds, label: energy, metric: training_core_seconds, overrides: *energy}
+  - {name: kin8nm core-seconds, label: kin8nm, metric: training_core_seconds, overrides: *kin8nm}
+
+labels: {coverage_90: Coverage}
 
 contrasts: {row: NGBoost, columns: [concrete NLL, energy NLL, kin8nm NLL]}
 

@@ -20,15 +20,15 @@ columns:
   - {name: satellite, metric: auroc, overrides: &satellite [data.name=satellite]}
   - {name: vowels, metric: auroc, overrides: &vowels [data.name=vowels]}
   - {name: wilt, metric: auroc, overrides: &wilt [data.name=wilt]}
-  - {name: annthyroid core-seconds, metric: training_core_seconds, overrides: *annthyroid, page_only: true}
-  - {name: cardio core-seconds, metric: training_core_seconds, overrides: *cardio, page_only: true}
-  - {name: fault core-seconds, metric: training_core_seconds, overrides: *fault, page_only: true}
-  - {name: ionosphere core-seconds, metric: training_core_seconds, overrides: *ionosphere, page_only: true}
-  - {name: magic_gamma core-seconds, metric: training_core_seconds, overrides: *magic_gamma, page_only: true}
-  - {name: pageblocks core-seconds, metric: training_core_seconds, overrides: *pageblocks, page_only: true}
-  - {name: satellite core-seconds, metric: training_core_seconds, overrides: *satellite, page_only: true}
-  - {name: vowels core-seconds, metric: training_core_seconds, overrides: *vowels, page_only: true}
-  - {name: wilt core-seconds, metric: training_core_seconds, overrides: *wilt, page_only: true}
+  - {name: annthyroid time, label: annthyroid, metric: training_core_seconds, overrides: *annthyroid, page_only: true}
+  - {name: cardio time, label: cardio, metric: training_core_seconds, overrides: *cardio, page_only: true}
+  - {name: fault time, label: fault, metric: training_core_seconds, overrides: *fault, page_only: true}
+  - {name: ionosphere time, label: ionosphere, metric: training_core_seconds, overrides: *ionosphere, page_only: true}
+  - {name: magic_gamma time, label: magic_gamma, metric: training_core_seconds, overrides: *magic_gamma, page_only: true}
+  - {name: pageblocks time, label: pageblocks, metric: training_core_seconds, overrides: *pageblocks, page_only: true}
+  - {name: satellite time, label: satellite, metric: training_core_seconds, overrides: *satellite, page_only: true}
+  - {name: vowels time, label: vowels, metric: training_core_seconds, overrides: *vowels, page_only: true}
+  - {name: wilt time, label: wilt, metric: training_core_seconds, overrides: *wilt, page_only: true}
 
 notes:
   - >-
