@@ -22,7 +22,7 @@ experiment:
   weight_averaging: ${by_budget:0.997,{quick:0.99}}
   select: last
 evaluation:
-  steps: ${by_budget:32,{smoke:4}}
+  steps: ${by_budget:48,{quick:32,smoke:4}}
   annealing: ${by_budget:32,{smoke:4}}
   step_size: 0.33  # a third of a full denoising step
   blur: ${sampler.blur}

@@ -16,6 +16,7 @@ rows:
       - experiment.snapshots='${by_budget:6,{smoke:2}}'
       - evaluation.snapshot_samples='${by_budget:1000,{quick:256,smoke:80}}'
       - evaluation.step_choices='${by_budget:[24,32,48],{smoke:[2,4]}}'
+      - evaluation.steps='${by_budget:32,{smoke:4}}'
   - {name: With labels, overrides: [experiment=classes]}
 
 columns:

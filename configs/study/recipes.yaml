@@ -27,7 +27,11 @@ rows:
   - name: recipe=fast
     overrides: [recipe=fast, "evaluation.step_choices='${by_budget:[24,28,32,36,40,48,64],{smoke:[2,4]}}'"]
   - name: recipe=stable
-    overrides: [recipe=stable, "evaluation.step_choices='${by_budget:[24,32,48],{smoke:[2,4]}}'"]
+    overrides:
+      - recipe=stable
+      - evaluation.step_choices='${by_budget:[24,32,48],{smoke:[2,4]}}'
+      # The choice replaces this length. It is spelt out so that the published records match this row.
+      - evaluation.steps='${by_budget:32,{smoke:4}}'
 
 columns:
   - name: FID

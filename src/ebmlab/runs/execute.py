@@ -33,7 +33,10 @@ from ebmlab.training.parts import build
 from ebmlab.training.resume import is_stop_request
 from ebmlab.training.tracebacks import describe
 
-REMEDIES = "A smaller beta or learning rate, a larger energy penalty or longer chains may help."
+REMEDIES = (
+    "A smaller beta or learning rate may help. "
+    "With a contrastive loss, so may a larger energy penalty or longer chains."
+)
 CHANGED_CODE = "code that has changed since training"
 PROGRESS_SECONDS = 1
 RECORD_SECONDS = 30
