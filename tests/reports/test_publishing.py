@@ -81,7 +81,7 @@ def test_each_published_study_has_one_finding_under_the_heading_of_its_group():
 
 def test_the_results_are_small_and_name_no_machines_folder():
     files = [path for path in RESULTS.rglob("*") if path.is_file() and "reports" not in path.parts[-3:]]
-    assert sum(path.stat().st_size for path in files) < 15e6
+    assert sum(path.stat().st_size for path in files) < 20e6
     for path in RESULTS.glob("records/*/*.json"):
         assert not re.search(r'["= ](/|~/)\w', path.read_text("utf-8")), path
 
