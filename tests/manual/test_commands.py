@@ -106,6 +106,7 @@ def test_the_command_works(line, command, own_files, skip_without_data, runs_dir
             "more_birds": BIRDS,
             "RUN --": "recipe=stable",
             "classes_": "experiment=classes",
+            "js_distance": "experiment=toy",
         }
         earlier = [settings for words, settings in needs.items() if words in line]
         assert command("train budget=smoke logger=csv", *earlier).code == 0
