@@ -39,8 +39,6 @@ columns:
     metric: auroc_${by_budget:cifar10,{quick:inverted,smoke:inverted}}
   - {name: Core-seconds, metric: training_core_seconds}
 
-contrasts: {row: Without labels, columns: [FID]}
-
 figures:
   - {kind: images, name: samples, image: samples, title: Samples from fresh chains}
 
@@ -48,4 +46,5 @@ notes:
   - >-
     At the standard budget, the model without labels trains for 12,000 steps, and the one with labels for 8,000. The
     first chooses its chains' length on validation images in each run, and the second uses its default length.
+  - The two rows' runs are not paired, because one model's data has labels and the other's has none.
   - An AUROC is the chance that such an image has a higher energy than a real digit.
