@@ -40,6 +40,7 @@ def add_studies(manifest_files: Sequence[Path], root: Path) -> list[Manifest]:
             )
         for name, record in _ended_runs(manifest, runs_dir).items():
             history.require(name, record)
+    _refuse_to_lose_scores(studies, records_dir)
     for manifest, runs_dir in studies:
         copy_study(manifest, runs_dir, records_dir, whole_curves=False)
     return [manifest for manifest, _ in studies]
@@ -82,6 +83,33 @@ def copy_study(manifest: Manifest, runs_dir: Path, records_dir: Path, whole_curv
 def manifests(records_dir: Path) -> list[Manifest]:
     """Read the manifest of every published study."""
     return [Manifest.read(path) for path in sorted(records_dir.glob("studies/*.json"))]
+
+
+def _refuse_to_lose_scores(studies: Sequence[tuple[Manifest, Path]], records_dir: Path) -> None:
+    """Refuse to replace a run's record with one that lacks scores which a study shows.
+
+    Two studies can score one run differently. If they ran in different runs folders, each folder's
+    record holds only its own study's scores.
+    """
+    shown_by = defaultdict(list)
+    published = [(manifest, records_dir) for manifest in manifests(records_dir)]
+    latest = {manifest.path(records_dir): (manifest, source) for manifest, source in [*published, *studies]}
+    for manifest, source in latest.values():
+        for run in manifest.runs():
+            shown_by[run.folder].append((manifest.name, source, run.evaluation))
+    incoming = {
+        name: record
+        for manifest, runs_dir in studies
+        for name, record in _ended_runs(manifest, runs_dir).items()
+    }
+    for name, record in incoming.items():
+        for study, source, evaluation in shown_by[name]:
+            shown = RunFolder(source / name).read()
+            if shown and evaluation in shown.evaluations and evaluation not in record.evaluations:
+                raise InputError(
+                    f"the new record of {name} lacks scores that the study {study} shows. "
+                    "Run both studies in one runs folder, and add them from there."
+                )
 
 
 def _is_published(source: Path, published: Path) -> bool:

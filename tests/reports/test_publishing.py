@@ -215,6 +215,29 @@ def test_curves_keep_what_any_study_of_the_run_draws(store, project):
     assert "other" not in published.read_text()
 
 
+def test_a_record_from_another_runs_folder_cannot_erase_a_published_studys_scores(store, project, tmp_path):
+    elsewhere = type(store)(tmp_path / "elsewhere", commit=store.commit)
+
+    def scored(store, name, split):
+        run = store.run(0, 1.0, scoring={"split": split})
+        return store.study({("r", "c"): [run]}, manifest={"name": name}).path(store.path)
+
+    first, second = scored(store, "first", "test"), scored(elsewhere, "second", "validation")
+    with pytest.raises(InputError, match="lacks scores that the study first shows"):
+        add_studies([first, second], project)
+    add_studies([first], project)
+    (record,) = project.glob("results/records/*/record.json")
+    before = record.read_bytes()
+    with pytest.raises(InputError, match="lacks scores that the study first shows"):
+        add_studies([second], project)
+    assert record.read_bytes() == before
+
+    add_studies([scored(store, "second", "validation")], project)
+    assert len(Record.read(record).evaluations) == 2
+    add_studies([scored(elsewhere, "first", "validation"), second], project)
+    assert len(Record.read(record).evaluations) == 1
+
+
 @pytest.mark.parametrize(
     ("facts", "provenance", "cause"),
     [
