@@ -26,6 +26,7 @@ NOT_RUN = {
     r"^make (test|lint)|^\.ci/run": "CI runs it itself",
     r"^make check-gpu": "tests/test_check_gpu.py covers it, and the slow tests its stages",
     r"^(source|pip) ": "it only sets up",
+    r"^make bench": "it only measures time, and needs a quiet machine",
     r"^make results": "tests/reports/test_publishing.py covers it",
     r"^ebmlab reproduce mine ": "test_readme.py covers it, with the files that it needs",
     r"^\.venv/bin/python scripts/": "a contributor's script",
