@@ -1,6 +1,7 @@
 """What a user is told about their own code."""
 
 import pytest
+from pytorch_lightning.loops.optimization.automatic import Closure
 
 from ebmlab.errors import InputError
 from ebmlab.runs.execute import execute
@@ -51,6 +52,7 @@ def test_an_error_names_the_users_file_and_line_before_any_folder_exists(
 
 def test_lightnings_warnings_about_the_code_reach_the_user(styles, own):
     styles(SOURCE)
+    Closure.warning_cache.clear()  # Lightning gives each warning only once in a process.
     with pytest.warns(UserWarning, match="`training_step` returned `None`"):
         execute(own("NoLoss"))
 

@@ -166,9 +166,11 @@ def test_finished_pilots_are_hidden_unless_asked_for(command, workspace):
 def test_the_table_gives_a_published_studys_means():
     import pandas
 
-    table = runs_table(PUBLISHED).query("study.str.contains('gfy-energies') and data == 'yeast'")
-    cells = pandas.read_csv(PUBLISHED.parent / "gfy-energies/table.csv").query("column == 'yeast'")
-    assert sorted(table.groupby("energy")["accuracy"].mean()) == pytest.approx(sorted(cells["mean"]))
+    # The table has each run's latest scores, and no other study scores this one's runs again.
+    table = runs_table(PUBLISHED).query("study == 'regression'")
+    cells = pandas.read_csv(PUBLISHED.parent / "regression/table.csv").query("metric == 'nll'")
+    assert len(cells) == 6
+    assert sorted(table.groupby(["data", "energy"])["nll"].mean()) == pytest.approx(sorted(cells["mean"]))
 
 
 def test_the_choices_are_those_that_hydra_finds(command, workspace):

@@ -221,9 +221,18 @@ class ImageSet:
 class LabelledImageSet(ImageSet):
     """Hold three splits of images with their classes, for class-conditional generation.
 
-    It takes the arguments of `ImageSet`, and the following by keyword.
+    It takes the arguments of `ImageSet`, and the labels and `class_names` by keyword.
 
     Args:
+        name: The name that records and reports show.
+        train: Training images, as uint8 shaped `(n, channels, height, width)`.
+        validation: Validation images, like `train`.
+        test: Test images, like `train`.
+        stands_in_for: The name of the missing data set that this one replaces, if any.
+        digits: Whether these are digits in MNIST's format.
+        pixel_ranges: For each dtype that the source had, the values that were read as black and white.
+        background: The colour that was put behind transparent pixels.
+        row_hashes: For images from a user's files, a uint64 hash of each, under its split's name.
         y_train: The training images' labels, as int64 indices into `class_names`, shaped `(n,)`.
         y_validation: The validation images' labels, like `y_train`.
         y_test: The test images' labels, like `y_train`.
