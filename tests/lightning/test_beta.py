@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import ebmlab
+from ebmlab.accel.graphs import has_hooks
 from ebmlab.diversity import theta
 from ebmlab.runs.execute import execute
 
@@ -82,3 +83,31 @@ def test_the_diversity_is_that_of_the_trained_model_on_the_real_test_examples(st
     record = execute(run := own("Passes", "Data", "callbacks=beta", "beta=1e-3"))
     features = ebmlab.load(run.folder.path).net[:2](mine.rows(2)[0]).detach()
     assert record.metrics["diversity"] == pytest.approx(float(theta(features)))
+
+
+# A hook that outlives its batch would make every later run in the process sample with another backend.
+
+SKIPPING = """
+class Skips(Plain):
+    def on_train_batch_start(self, batch, step):
+        return -1 if step == 2 else None
+
+    def on_validation_start(self):
+        assert not torch.nn.modules.module._global_forward_pre_hooks
+
+    on_train_end = on_validation_start
+"""
+
+
+def test_loading_a_run_leaves_no_hook(styles, own):
+    styles(SOURCE)
+    execute(run := own("Passes", "Data", "callbacks=beta", "beta=1e-3"))
+    assert not has_hooks(ebmlab.load(run.folder.path))
+
+
+@pytest.mark.parametrize("validation_batches", [0, 1])
+def test_a_skipped_batch_leaves_no_hook(styles, own, validation_batches):
+    styles(SKIPPING)
+    run = own("Skips", "Data", "callbacks=beta", f"++trainer.limit_val_batches={validation_batches}")
+    record = execute(run)
+    assert (record.status, record.message) == ("finished", "")

@@ -93,12 +93,17 @@ class Beta(Callback):
             require_bounded(features)
             (beta * self.regulariser(features)).backward(retain_graph=True)
 
-    def on_train_batch_end(self, *_: object) -> None:
+    def _stop_watching(self, *_: object, **__: object) -> None:
+        """Remove the step's hooks. One is global, and would turn off the native sampler for the process."""
         self._watching.close()
         self._step = Step(())
 
-    def on_exception(self, *_: object) -> None:
-        self._watching.close()
+    on_train_batch_end = _stop_watching
+    # A batch gets no end if the module skips it, or if the Trainer fails or is stopped during it.
+    on_validation_start = _stop_watching
+    on_train_epoch_end = _stop_watching
+    on_exception = _stop_watching
+    teardown = _stop_watching
 
     def state_dict(self) -> dict[str, Any]:
         return {"found": self._found}
@@ -129,7 +134,7 @@ class Beta(Callback):
                 features = self._step.select(passes[number].features, rows).detach().cpu()
                 if not self._held_out or features.shape[1] == self._held_out[0].shape[1]:
                     self._held_out.append(features)
-        self.on_train_batch_end()
+        self._stop_watching()
 
     on_validation_batch_start = on_test_batch_start  # type: ignore[assignment]
     on_validation_batch_end = on_test_batch_end  # type: ignore[assignment]
