@@ -41,7 +41,7 @@ def test_each_claim_is_the_published_difference(name):
         difference = 100 * (baseline - ours) / baseline if claim.relative else ours - baseline
         assert claim.by == pytest.approx(difference, abs=0.02 if claim.relative else 1e-9)
     tests_a_claim = name.startswith(("table", "gfy", "figure", "stable-beta", "regression-diversity"))
-    assert bool(study.claims) == (tests_a_claim and study.seeds["paper"] > 1)
+    assert bool(study.claims) == (tests_a_claim and len(study.rows) > 1 and study.seeds["paper"] > 1)
 
 
 @pytest.mark.slow
