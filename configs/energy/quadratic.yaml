@@ -3,4 +3,4 @@ filters: ${by_budget:448,{quick:128,smoke:4}}
 patch_size: 5
 grid: 3  # pooling regions a side
 threshold: 0.7
-ridge: ${by_backbone:0.005,0.1}  # as a share of the mean variance
+ridge: auto  # chosen after each task from the training images so far, or a multiple of the mean variance

@@ -27,6 +27,6 @@ notes:
     Every row stands on a network that was pretrained on far more images than these, and on ones like them.
     So none compares with the rows of the study continual-baselines, or with the papers' figures.
   - >-
-    The backbone and its image size were chosen on 2,000 training images of CIFAR-100, and the ridge on
-    validation images of all its classes. The other rows are not tuned. The quadratic energy draws no random
-    number, so its seeds agree.
+    The backbone and its image size were chosen on 2,000 training images of CIFAR-100. The quadratic energy chooses
+    its ridge from the training images of the tasks so far, and the other rows are not tuned. The quadratic energy
+    draws no random number, so its seeds agree.

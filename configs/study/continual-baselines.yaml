@@ -54,9 +54,9 @@ figures:
 notes:
   - >-
     The quadratic energy is not the paper's method. It is linear discriminant analysis, updated in closed
-    form, on patch features learnt from the first task, with no stored images and no pretraining. Its
-    settings were tuned on validation images of all classes. The row above it trains the paper's loss on
-    the same features.
+    form, on patch features learnt from the first task, with no stored images and no pretraining. It
+    chooses its ridge from the training images of the tasks so far, but the features' settings were tuned on
+    validation images of all classes. The row above it trains the paper's loss on the same features.
   - >-
     Fine-tuning is the floor. Joint training sees all tasks at once for as many steps, and is the ceiling
     for the softmax network only. Replay alone stores examples. EWC's strength is not tuned.

@@ -50,8 +50,9 @@ def evaluation(run):
     return run.folder.read().evaluations[run.evaluation]
 
 
-def test_the_quadratic_energy_learns_in_two_runs_what_it_learns_in_one(trained, test_set):
-    settings, (images, names) = ("energy=quadratic", "energy.ridge=0.1"), test_set
+@pytest.mark.parametrize("ridge", ["auto", 0.1])
+def test_the_quadratic_energy_learns_in_two_runs_what_it_learns_in_one(trained, test_set, ridge):
+    settings, (images, names) = ("energy=quadratic", f"energy.ridge={ridge}"), test_set
     second = trained(*settings, *REST, start=trained("energy=quadratic", *FIRST))
     both = trained(
         *settings, "data.path=all.npz", "experiment.tasks=3", "experiment.class_order=[2,3,4,5,0,1]"
@@ -65,6 +66,8 @@ def test_the_quadratic_energy_learns_in_two_runs_what_it_learns_in_one(trained, 
     assert scores.details["accuracy_matrix"] == [evaluation(both).details["accuracy_matrix"][2][2:]]
     assert scores.details["classes_not_scored"] == list(NAMES[:4])
     assert scores.caveats == ["2 of its 6 classes"]
+    assert ("ridge" in scores.metrics) == (ridge == "auto")
+    assert scores.metrics.get("ridge") == evaluation(both).metrics.get("ridge")
 
 
 @pytest.mark.slow

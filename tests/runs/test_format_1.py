@@ -18,7 +18,7 @@ INTERRUPTED = {
     "experiment=toy beta=1e-8 evaluation.samples=100 experiment.buffer_size=128": 6,
     "experiment=bounds beta=1e-6": 5,  # at its last step
     f"{STREAM} energy=softmax_mlp energy.width=4 loss=replay loss.capacity=4": 2,  # at a task's end
-    f"{STREAM} energy=quadratic": 1,
+    f"{STREAM} energy=quadratic energy.ridge=0.005": 1,
     f"{STREAM} energy=masked energy.width=4 {TRUNK}": 3,
     # Before the grid's selection, and with what were then a file's defaults.
     "experiment=multilabel data=file data.path=tags.npz beta=1e-6 experiment.hidden=null "

@@ -1,8 +1,11 @@
 """Fit linear discriminant analysis by updating its statistics one batch at a time."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
 
+from ebmlab.continual.ridge import choose_ridge
 from ebmlab.errors import InputError, require_positive
 
 # The scatter matrix is updated in bands of this many rows.
@@ -13,7 +16,8 @@ class StreamingDiscriminant(nn.Module):
     """Maps features `(B, size)` and labels `(B, K)` to the Mahalanobis energy of each label, `(B, K)`.
 
     The energy is (f - μ_y)ᵀ Σ⁻¹ (f - μ_y) / 2, without a term that is the same for all labels. Σ is the
-    within-class covariance, with `ridge` times its mean variance added to the diagonal.
+    within-class covariance, with `ridge` times its mean variance added to the diagonal. With
+    `ridge="auto"`, each `solve` chooses the ridge by generalised cross-validation on the examples so far.
 
     Call `update` with each batch, and `solve` before predicting. Updates are exact, so the order and the
     batching of the examples affect only rounding.
@@ -25,6 +29,7 @@ class StreamingDiscriminant(nn.Module):
         centre: The mean c of the class means. `solve` sets this and the next two.
         directions: Σ⁻¹ (μ_y - c) for each class.
         offsets: (μ_y - c)ᵀ Σ⁻¹ (μ_y - c) / 2 for each class, or infinity for a class with no examples.
+        last_ridge: The ridge that the latest call of `solve` used. It is not part of `state_dict()`.
     """
 
     counts: Tensor
@@ -34,10 +39,14 @@ class StreamingDiscriminant(nn.Module):
     directions: Tensor
     offsets: Tensor
 
-    def __init__(self, size: int, classes: int, ridge: float) -> None:
+    def __init__(self, size: int, classes: int, ridge: float | Literal["auto"]) -> None:
         super().__init__()
-        require_positive(ridge=ridge)
+        if not isinstance(ridge, str):
+            require_positive(ridge=ridge)
+        elif ridge != "auto":
+            raise InputError(f"ridge must be auto or a positive number, not {ridge!r}")
         self.ridge = ridge
+        self.last_ridge = torch.nan
         self.register_buffer("counts", torch.zeros(classes, dtype=torch.int64))
         self.register_buffer("means", torch.zeros(classes, size))
         self.register_buffer("scatter", torch.zeros(size, size))
@@ -87,13 +96,18 @@ class StreamingDiscriminant(nn.Module):
         seen = self.counts > 0
         covariance = self.scatter / self.counts.sum()
         mean_variance = float(covariance.diagonal().mean())
-        if mean_variance == 0:
-            # This happens with one image of each class. Any ridge then gives the nearest-mean classifier.
-            mean_variance = 1.0
-        covariance.diagonal().add_(self.ridge * mean_variance)
+        if self.ridge != "auto":
+            ridge = self.ridge
+        elif mean_variance > 0:
+            ridge = choose_ridge(covariance, self.means[seen], self.counts[seen])
+        else:
+            ridge = 1.0
+        self.last_ridge = ridge
+        # With one image of each class there is no variance. Any ridge then gives the nearest-mean classifier.
+        covariance.diagonal().add_(ridge * (mean_variance or 1.0))
         factor, failed = torch.linalg.cholesky_ex(covariance)  # It reads only the lower triangle.
         if failed:
-            raise InputError(f"the features' covariance is singular with ridge={self.ridge}. Increase ridge.")
+            raise InputError(f"the features' covariance is singular with ridge={ridge}. Increase ridge.")
         self.centre.copy_(self.means[seen].mean(0))
         whitened = torch.linalg.solve_triangular(factor, (self.means[seen] - self.centre).T, upper=False)
         self.directions[seen] = torch.linalg.solve_triangular(factor.T, whitened, upper=True).T

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from math import isqrt
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -180,7 +180,8 @@ class QuadraticEnergy(FrozenTrunkEnergy):
         patch_size: The side of a patch, from 2 to 16 pixels.
         grid: The number of pooling windows along each side of the image.
         threshold: The magnitude that a filter's response must exceed to count.
-        ridge: Regularises Σ by adding this multiple of its mean variance to its diagonal.
+        ridge: Regularises Σ by adding this multiple of its mean variance to its diagonal. With "auto",
+            it is chosen after each task, by generalised cross-validation on the training images so far.
         backbone: A pretrained model whose features replace the patch features. `image_shape`, `filters`,
             `patch_size`, `grid` and `threshold` are then unused.
 
@@ -206,7 +207,7 @@ class QuadraticEnergy(FrozenTrunkEnergy):
         patch_size: int = PATCH_SIZE,
         grid: int = GRID,
         threshold: float = THRESHOLD,
-        ridge: float = 0.005,
+        ridge: float | Literal["auto"] = "auto",
         backbone: Backbone | None = None,
     ) -> None:
         super().__init__(backbone or PatchFeatures(image_shape, filters, patch_size, grid, threshold))

@@ -96,6 +96,11 @@ class Continual(Experiment[LabelledImages]):
                 "this energy has no pretrained trunk, so experiment.pretraining would be ignored"
             )
 
+    @property
+    def chooses_ridge(self) -> bool:
+        """Return whether the energy chooses its own ridge, which the run then logs and reports."""
+        return isinstance(self.energy, QuadraticEnergy) and self.energy.discriminant.ridge == "auto"
+
     @classmethod
     def sizes_of(cls, dataset: LabelledImages) -> dict[str, Any]:
         return {"image_shape": dataset.image_shape, "classes": dataset.classes}
@@ -171,7 +176,10 @@ class Continual(Experiment[LabelledImages]):
     def training_step(self, _: int, step: int) -> Tensor | None:
         if self.closed_form:
             if accuracies := self.single_pass.take(step):
-                self.log_dict({"step": float(len(accuracies) - 1), **_task_row(accuracies)})
+                row = {"step": float(len(accuracies) - 1), **_task_row(accuracies)}
+                if self.chooses_ridge:
+                    row["ridge"] = self.single_pass.energy.discriminant.last_ridge
+                self.log_dict(row)
             return None
         loss, diagnosis = self.loss(step, self.logs_at(step))
         if diagnosis:
@@ -215,7 +223,7 @@ class Continual(Experiment[LabelledImages]):
         if isinstance(self.energy, QuadraticEnergy):
             kept: State = {"scatter": self.energy.discriminant.packed_scatter()}
             matrix = [_accuracies_in(row) for row in curves if "tasks_seen" in row]
-            metrics = {}
+            metrics = {"ridge": logged(curves, "ridge")[-1]} if self.chooses_ridge else {}
         else:
             method = self.continual.method
             kept = {"replay": method.state_dict()} if isinstance(method, ExperienceReplay) else {}

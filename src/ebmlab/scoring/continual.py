@@ -26,6 +26,8 @@ class ContinualScoring(Scoring[Continual, LabelledImages]):
         metrics["forgetting"] = Metric(unit="points", better="lower")
         if not module.closed_form:
             metrics |= {"diversity": Metric(), "gradient_ratio": Metric()}
+        if module.chooses_ridge:
+            metrics["ridge"] = Metric()
         return metrics
 
     def examples(self, module: Continual, data: LabelledImages, split: str) -> Examples:
