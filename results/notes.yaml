@@ -64,3 +64,21 @@ continual-baselines-standard:
 
 backbones-standard:
   - The runs' times leave out their shared features, which took 57 core-minutes.
+
+table2-baseline-paper:
+  - >-
+    Aware CIFAR-10 is no independent check. Its 5,000 steps a task were chosen because they match the paper, and
+    these seeds give the same accuracies as those of cifar10-protocol, on which that choice was made.
+  - >-
+    Agnostic CIFAR-10 misses by the rule, as it is 2.5 points too high. We found no difference from Li et al.'s code
+    (commit 0450d69). The tasks' shares of a batch agree at all 19,500 steps. From the same weights, batches and
+    negatives, the losses agree within 0.0001 over 30 steps of Adam. With the weights of seed 0, their network
+    gives our accuracy. They report 49.47 ± 1.25 themselves, which our runs do not differ from beyond noise.
+  - >-
+    Agnostic CIFAR-100 misses too, as it is 2.1 points too low. Aware CIFAR-100 is 1.0 too low, which is no miss.
+    We know of two differences from Li et al.'s code, and have tested neither at full length. Our
+    trunk is pretrained by their recipe and is not their file, and its batch norm stays in evaluation mode. All seeds
+    share that trunk, so the SEM leaves out its variation.
+  - >-
+    The CIFAR-100 runs shared two cores between up to six of them, so the total time overstates their cost. The
+    manual's page on performance has their processor time.

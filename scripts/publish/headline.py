@@ -14,8 +14,8 @@ _METRICS = {"fid_digits": "FID in a digit classifier's features"}
 
 
 def tables(studies: Sequence[Content]) -> str:
-    """Write a table for each of the studies table1 and table2 that is published."""
-    writers = {"table1": _table1, "table2": _table2}
+    """Write a table for each of the studies table1 and table2-baseline that is published."""
+    writers = {"table1": _table1, "table2-baseline": _table2}
     by_name = {study.results.manifest.name: study.results for study in studies}
     return "".join(f"\n{write(by_name[name])}\n" for name, write in writers.items() if name in by_name) + "\n"
 
@@ -42,15 +42,17 @@ def _table1(results: Results) -> str:
 
 
 def _table2(results: Results) -> str:
-    """Give each claim a column, with the published rows above ours."""
-    claims = results.study.claims
-    names = {claims[0].baseline: BASELINE, claims[0].row: claims[0].row}
+    """Show the cells that have a published figure, with the published rows above ours."""
+    baseline, *others = published = results.study.published.values
+    columns = list(published[baseline])
+    names = {baseline: BASELINE} | {row: row for row in others}
     rows = []
     for source, figure in (("Published", _published), (_ours(results), _measured)):
         for number, (row, name) in enumerate(names.items()):
-            rows.append(["" if number else source, name, *(figure(results, row, c.column) for c in claims)])
-    title = "[Table 2](results/table2/README.md): final accuracy in %"
-    return markdown_table([title, "Model", *(f"Boundary-{_lower_first(c.column)}" for c in claims)], rows)
+            cells = (figure(results, row, column) for column in columns)
+            rows.append(["" if number else source, name, *cells])
+    title = f"[Table 2](results/{results.manifest.name}/README.md): final accuracy in %"
+    return markdown_table([title, "Model", *(f"Boundary-{_lower_first(name)}" for name in columns)], rows)
 
 
 def _lower_first(text: str) -> str:
@@ -64,7 +66,8 @@ def _ours(results: Results) -> str:
 
 def _published(results: Results, row: str, column: str) -> str:
     published = results.study.published
-    return f"{published.figure(row, column)[0]:.{published.decimals(column)}f}"
+    decimals = max(published.decimals(name) for name in published.values[row])
+    return f"{published.figure(row, column)[0]:.{decimals}f}"
 
 
 def _measured(results: Results, row: str, column: str) -> str:
