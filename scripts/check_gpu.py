@@ -26,6 +26,12 @@ ROOT = Path(__file__).parents[1]
 STOP_SECONDS = 15  # the time that a stage gets to write its checkpoints
 GRACE_SECONDS = 40  # the time that is reserved for stopping a stage and copying its records
 SHOWN_LINES = 40
+# The other tests are not even collected, as some import extras that a GPU machine may lack.
+DEVICE_TESTS = (
+    "tests/graphs",
+    "tests/experiments/test_host_waits.py",
+    "tests/experiments/test_unread_steps.py",
+)
 # These two programs run in processes of their own, because they import torch.
 DESCRIBE_MACHINE = """
 import sys, torch
@@ -79,7 +85,7 @@ def stages(device: str, budget: str, work: Path, overrides: Sequence[str]) -> li
     settings = [f"budget={budget}", f"device={device}", "logger=csv", f"runs_dir={work}", *overrides]
     plan = [
         Stage("The machine", ["-c", DESCRIBE_MACHINE, device]),
-        Stage("Device tests", [*tests, "--ignore=tests/devices"]),
+        Stage("Device tests", [*tests, *DEVICE_TESTS]),
         Stage("CPU against the device", [*tests, "tests/devices/test_against_cpu.py"]),
         Stage("Kill and resume", [*tests, "tests/devices/test_resume.py"]),
     ]
@@ -158,7 +164,10 @@ def run_stages(plan: Sequence[Stage], device: str, budget: str, out: Path, work:
     key = [code_digest(), *(shlex.join(map(str, stage.words)) for stage in plan)]
     state = json.loads(state_file.read_text("utf-8")) if state_file.exists() else {}
     outcomes: dict[str, Outcome] = state["outcomes"] if state.get("key") == key else {}
+    log = work / "stage.log"
     work.mkdir(parents=True, exist_ok=True)
+    out.mkdir(parents=True, exist_ok=True)
+    (out / "failures.log").unlink(missing_ok=True)
 
     has_failed = False
     is_out_of_time = False
@@ -171,7 +180,7 @@ def run_stages(plan: Sequence[Stage], device: str, budget: str, out: Path, work:
             break
         print(f"{stage.name}: ", end="", flush=True)
         began = time.monotonic()
-        status, output = attempt(stage, device, work / "stage.log", deadline - began)
+        status, output = attempt(stage, device, log, deadline - began)
         seconds = time.monotonic() - began
         if stage.study:  # A study resumes, whereas any other stage starts again.
             seconds += earlier["seconds"]
@@ -180,6 +189,8 @@ def run_stages(plan: Sequence[Stage], device: str, budget: str, out: Path, work:
         print(status, flush=True)
         if status == "failed":
             print(output, flush=True)
+            with (out / "failures.log").open("ab") as failures:
+                failures.write(f"\n## {stage.name}\n".encode() + log.read_bytes())
             has_failed = True
         is_out_of_time = status == "stopped"
         manifest = work / "studies" / f"{stage.study}-{budget}.json"
@@ -188,7 +199,7 @@ def run_stages(plan: Sequence[Stage], device: str, budget: str, out: Path, work:
 
     write_text(out / "report.md", report(plan, outcomes, device, budget))
     if has_failed:
-        summary = "Something failed"
+        summary = f"Something failed, and {out / 'failures.log'} has all of its output"
     elif is_out_of_time:
         summary = "Out of time: run it again to resume"
     else:

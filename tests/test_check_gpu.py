@@ -1,5 +1,7 @@
 """How scripts/check_gpu.py stops, resumes and reports, with made-up stages."""
 
+import re
+
 import pytest
 
 from scripts import check_gpu
@@ -34,3 +36,19 @@ def test_a_failure_is_shown_and_tried_again_and_no_table_follows_it(check):
     assert check(*stages)[:2] == (1, "ab")
     code, calls, report = check(*stages)
     assert (code, calls, "the cause" in report) == (1, "aba", True)
+
+
+def test_a_failure_is_kept_whole_until_the_next_call(check, tmp_path):
+    check(("a", "print('the cause' + 100 * '\\nmore'); raise SystemExit(1)"), ("b", ""))
+    assert "the cause" in (tmp_path / "out/failures.log").read_text()
+    check(("a", ""))
+    assert not (tmp_path / "out/failures.log").exists()
+
+
+def test_every_test_that_needs_the_device_is_in_a_stage():
+    words = [word for stage in check_gpu.stages("cuda", "paper", check_gpu.ROOT, []) for word in stage.words]
+    tests = check_gpu.ROOT / "tests"
+    marked = [path for path in tests.rglob("*.py") if re.search(r"mark\.device\b", path.read_text("utf-8"))]
+    assert marked
+    for path in marked:
+        assert any(path.is_relative_to(check_gpu.ROOT / word) for word in words if word.startswith("tests/"))
