@@ -1,7 +1,10 @@
 title: "Class-incremental learning on a frozen, pretrained DINOv2: final accuracy in %"
 group: beyond
 question: How well does class-incremental learning do on a frozen, pretrained network?
-base: [experiment=continual, backbone=facebook/dinov2-small, experiment.backbone_size=98]
+base:
+  - experiment=continual
+  - backbone=facebook/dinov2-small
+  - experiment.backbone_size='${by_budget:224,{quick:98,smoke:98}}'
 seeds: {smoke: 1, quick: 2, standard: 3, paper: 10}
 floor: Softmax fine-tuning
 
@@ -9,6 +12,10 @@ rows:
   - {name: Softmax fine-tuning, overrides: [energy=softmax_mlp, loss=fine_tuning]}
   - {name: Gated EBM, overrides: [energy=gated_mlp]}
   - {name: Quadratic energy (ours), overrides: [energy=quadratic]}
+  - name: Quadratic energy on random features
+    overrides:
+      - energy=quadratic
+      - energy.random_features='${by_budget:10000,{quick:2000,smoke:32}}'
 
 columns:
   - {name: CIFAR-10, metric: accuracy, overrides: [data=cifar10]}
@@ -27,6 +34,7 @@ notes:
     Every row stands on a network that was pretrained on far more images than these, and on ones like them.
     So none compares with the rows of the study continual-baselines, or with the papers' figures.
   - >-
-    The backbone and its image size were chosen on 2,000 training images of CIFAR-100. The quadratic energy chooses
-    its ridge from the training images of the tasks so far, and the other rows are not tuned. The quadratic energy
-    draws no random number, so its seeds agree.
+    The backbone was chosen on 2,000 training images of CIFAR-100, and 224 pixels is its own input size. The quadratic
+    energy chooses its ridge from the training images of the tasks so far, and nothing else is tuned. It draws no
+    random number, so its seeds agree. The last row puts a frozen, random ReLU layer under it, as RanPAC does
+    (McDonnell et al., 2023), whose width of 10,000 is theirs.

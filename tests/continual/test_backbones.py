@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import ebmlab
 from ebmlab.continual import Backbone, QuadraticEnergy, TaskSplit
+from ebmlab.data import LabelledImages
 from ebmlab.errors import InputError, MissingDataError
 from ebmlab.experiments import Continual
 from ebmlab.runs.execute import execute
@@ -135,7 +137,9 @@ def test_missing_weights_are_never_left_random(save):
 
 
 @pytest.mark.usefixtures("small_files")
-@pytest.mark.parametrize("energy", ["quadratic", "gated_mlp", "softmax_mlp loss=replay"])
+@pytest.mark.parametrize(
+    "energy", ["quadratic", "quadratic energy.random_features=64", "gated_mlp", "softmax_mlp loss=replay"]
+)
 def test_an_energy_learns_on_it_and_predicts_as_it_was_scored(plan, save, energy, monkeypatch):
 
     save()
@@ -150,6 +154,44 @@ def test_an_energy_learns_on_it_and_predicts_as_it_was_scored(plan, save, energy
         torch.tensor(data["x_test"]).permute(0, 3, 1, 2)
     )
     assert 100 * (energies.argmin(1).numpy() == data["y_test"]).mean() == pytest.approx(accuracy)
+
+
+def test_random_features_give_scikit_learns_discriminant_on_the_same_layer(save):
+    save()
+    random = np.random.default_rng(0)
+    x, y = random.integers(256, size=(500, 16, 16, 3), dtype=np.uint8), np.arange(500) % 4
+    x[..., 0] //= 1 + y[:, None, None].astype(np.uint8)
+    data = LabelledImages.from_arrays("tints", x[:400], y[:400], x[400:], y[400:])
+    backbone = Backbone("trunk")
+    energies = [
+        QuadraticEnergy((3, 16, 16), 4, ridge=0.25, backbone=backbone, random_features=40) for _ in range(2)
+    ]
+    for seed, energy in enumerate(energies):
+        energy.learn(TaskSplit(data, tasks=2), seed)
+    weight = energies[0].widen.weight
+    assert not torch.equal(weight, energies[1].widen.weight)
+
+    features = np.maximum(backbone.encode(torch.tensor(x)).double().numpy() @ weight.double().numpy(), 0)
+    # A shrinkage of s is a ridge of s / (1 - s), with the covariance multiplied by 1 - s.
+    peer = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.2).fit(features[:400], y[:400])
+    expected = -0.8 * peer.decision_function(features[400:])
+    found = energies[0](
+        torch.tensor(x[400:]).permute(0, 3, 1, 2) / 255, torch.arange(4).expand(100, -1)
+    ).numpy()
+    np.testing.assert_allclose(found - found[:, :1], expected - expected[:, :1], atol=0.01)
+
+
+@pytest.mark.usefixtures("small_files")
+def test_further_classes_keep_the_first_runs_random_features(plan, save):
+    save()
+    execute(first := plan("energy=quadratic", "energy.random_features=16", base=OWN))
+    np.savez("more.npz", **{k: 255 - v if k[0] == "x" else v + 6 for k, v in np.load("tints.npz").items()})
+    further = ("energy=quadratic", "data.path=more.npz", f"init_from={first.folder.path}", "seed=1")
+    execute(second := plan(*further, "energy.random_features=16", base=OWN))
+    before, after = (checkpoints.load(run.folder.model)["energy"] for run in (first, second))
+    assert torch.equal(before["widen.weight"], after["widen.weight"])
+    with pytest.raises(InputError, match="random_features=16, and this run has 0"):
+        plan(*further, base=OWN)
 
 
 @pytest.mark.usefixtures("small_files")
@@ -222,6 +264,8 @@ def test_a_project_folder_can_be_renamed(save, command, workspace, monkeypatch):
         ("energy=quadratic energy.filters=8", "would be ignored"),
         ("energy=quadratic experiment.backbone_size=18", "patches of 4 pixels"),
         ("energy=quadratic experiment.backbone_size=0", "from 1 to 1024"),
+        ("energy=quadratic energy.random_features=12289", "from 0 to 12288"),
+        ("energy=quadratic backbone=null energy.random_features=8", "would be ignored"),
         ("energy=quadratic backbone=resnet18", "no hub model's name"),
         ("energy=quadratic backbone=.", "needs config.json"),
         ("energy=quadratic backbone=timm/absent", "EBMLAB_OFFLINE"),

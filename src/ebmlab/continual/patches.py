@@ -13,6 +13,7 @@ from ebmlab.continual.backbones import Backbone
 from ebmlab.continual.discriminant import StreamingDiscriminant
 from ebmlab.continual.energies import GatedHead
 from ebmlab.continual.inputs import AccuracyMatrix, TaskInputs, accuracy_row
+from ebmlab.continual.random_features import RandomFeatures
 from ebmlab.continual.tasks import TaskSplit
 from ebmlab.continual.trunks import FrozenTrunkEnergy, ImageShape, fit_scale, scaling_sample, to_unit_range
 from ebmlab.errors import InputError, require_positive
@@ -184,6 +185,8 @@ class QuadraticEnergy(FrozenTrunkEnergy):
             it is chosen after each task, by generalised cross-validation on the training images so far.
         backbone: A pretrained model whose features replace the patch features. `image_shape`, `filters`,
             `patch_size`, `grid` and `threshold` are then unused.
+        random_features: The width of a frozen, random ReLU layer that the backbone's features pass
+            through, which is at most 12,288. With 0 there is no such layer.
 
     Example:
         >>> import numpy as np
@@ -209,9 +212,15 @@ class QuadraticEnergy(FrozenTrunkEnergy):
         threshold: float = THRESHOLD,
         ridge: float | Literal["auto"] = "auto",
         backbone: Backbone | None = None,
+        random_features: int = 0,
     ) -> None:
+        if not 0 <= random_features <= MAX_FEATURES:
+            raise InputError(f"random_features must be from 0 to {MAX_FEATURES}, not {random_features}")
+        if random_features and backbone is None:
+            raise InputError("there is no backbone, so random_features would be ignored")
         super().__init__(backbone or PatchFeatures(image_shape, filters, patch_size, grid, threshold))
-        self.discriminant = StreamingDiscriminant(self.trunk.size, classes, ridge)
+        self.widen = RandomFeatures(self.trunk.size, random_features) if random_features else nn.Identity()
+        self.discriminant = StreamingDiscriminant(random_features or self.trunk.size, classes, ridge)
 
     def head(self, features: Tensor, labels: Tensor) -> Tensor:
         """Compute the energies from features that the trunk has already computed.
@@ -223,12 +232,14 @@ class QuadraticEnergy(FrozenTrunkEnergy):
         Returns:
             The energies, of shape `(B, K)`.
         """
-        return self.discriminant(features, labels)
+        return self.discriminant(self.widen(features), labels)
 
     def prepare(self, first_task: Tensor, seed: int) -> None:
-        """Fit the patch filters to the first task's uint8 images. A backbone needs no fitting."""
+        """Fit the patch filters to the first task's uint8 images, or draw a backbone's random features."""
         if isinstance(self.trunk, PatchFeatures):
             self.trunk.fit(first_task, seed)
+        if isinstance(self.widen, RandomFeatures):
+            self.widen.draw(seed)
 
     def learn(
         self, split: TaskSplit, seed: int, progress: Callable[[int], object] | None = None
@@ -237,7 +248,7 @@ class QuadraticEnergy(FrozenTrunkEnergy):
 
         Args:
             split: The data, divided into tasks.
-            seed: Seeds the fitting of the patch filters.
+            seed: Seeds the fitting of the patch filters, or the random features.
             progress: A function that is called after each batch, with the number of images seen so far.
 
         Returns:
@@ -291,7 +302,7 @@ class SinglePass:
         if step == 0 and self.split.learnt == 0:
             self.energy.prepare(self.split.data.x_train[self.split.train_rows[0]], self.seed)
         plan = self._prefetcher.take(step, self.steps, self.inputs.device, self._plan_steps)
-        features = self.inputs.encode(self.inputs.images(task, positions))
+        features = self.energy.widen(self.inputs.encode(self.inputs.images(task, positions)))
         self.energy.discriminant.update_grouped(features, plan["classes"], plan["index"], plan["counts"])
 
         task_continues = step + 1 < self.steps and self.batches[step + 1][0] == task

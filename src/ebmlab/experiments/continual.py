@@ -305,8 +305,10 @@ class Continual(Experiment[LabelledImages]):
         """Refuse an earlier energy whose weights would mean something else under this run's settings."""
         ours = self.parts["energy"]
         keys = ["_target_"]
-        # On a backbone, the quadratic energy ignores the settings of its patches.
-        if ours["_target_"].startswith("ebmlab.") and not (self.closed_form and self._backbones):
+        if self.closed_form and self._backbones:  # The settings of its patches are then ignored.
+            keys.append("random_features")
+            ours, earlier = ({"random_features": 0} | node for node in (ours, earlier))
+        elif ours["_target_"].startswith("ebmlab."):
             keys += sorted((ours.keys() & earlier.keys()) - {"ridge"})
         for key in keys:
             if earlier[key] != ours[key]:
