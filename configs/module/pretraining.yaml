@@ -1,10 +1,12 @@
 # @package _global_
-# This run trains the trunk that the CIFAR-100 networks freeze.
+# This run trains the trunk that the CIFAR-100 networks freeze. The recipe is inferred from the trunk that Li et al.
+# load: its batch norm has counted 39,000 batches, which is 100 epochs at 128 images, and its weights have moved as
+# far as Adam moves them in that time at a rate of 1e-3.
 experiment:
   _target_: ebmlab.experiments.TrunkPretraining
-  steps: ${by_budget:19500,{standard:2438,quick:1000,smoke:2}}
-  batch_size: ${by_budget:256,{quick:64,smoke:8}}
-  learning_rate: ${by_budget:1e-4,{quick:2e-3}}
+  steps: ${by_budget:39000,{standard:4875,quick:1000,smoke:2}}
+  batch_size: ${by_budget:128,{quick:64,smoke:8}}
+  learning_rate: ${by_budget:1e-3,{quick:2e-3}}
   channels: 16
   width: ${by_budget:2000,{quick:256,smoke:16}}
   augment: ${by_budget:true,{quick:false}}

@@ -86,8 +86,8 @@ class Pretraining(TrunkClassifier):
     """Pretrains the trunk of `MaskedEnergy` and `PretrainedClassifier`, as an ordinary image classifier.
 
     Minimise `loss(step)` in your own training loop, and then pass the `state_dict()` to the energy's
-    `load_trunk`. The defaults follow van de Ven, who trains on CIFAR-10 for 19,500 steps with Adam at a
-    learning rate of 1e-4.
+    `load_trunk`. For a trunk like the one that Li et al. load, train on CIFAR-10 for 39,000 steps with
+    `batch_size=128`, and with Adam at a learning rate of 1e-3.
 
     Args:
         data: The images to pretrain on. All their classes are learned together.
@@ -103,7 +103,7 @@ class Pretraining(TrunkClassifier):
         >>> x, y = np.random.randint(256, size=(40, 16, 16, 3), dtype=np.uint8), np.arange(40) % 4
         >>> data = LabelledImages.from_arrays("noise", x[:32], y[:32], x[32:], y[32:])
         >>> pretraining = Pretraining(data, seed=0, channels=2, width=16, batch_size=8)
-        >>> optimiser = torch.optim.Adam(pretraining.parameters(), lr=1e-4)
+        >>> optimiser = torch.optim.Adam(pretraining.parameters(), lr=1e-3)
         >>> for step in range(3):
         ...     optimiser.zero_grad()
         ...     pretraining.loss(step).backward()

@@ -25,9 +25,9 @@ class TrunkPretraining(Experiment[LabelledImages]):
     scoring: ClassVar = "ebmlab.scoring.pretraining.PretrainingScoring"
     may_stop_early: ClassVar = False
 
-    steps: int = 19500
-    batch_size: int = 256
-    learning_rate: float = 1e-4
+    steps: int = 39000
+    batch_size: int = 128
+    learning_rate: float = 1e-3
     channels: int = 16
     width: int = 2000
     augment: bool = True
