@@ -265,6 +265,22 @@ def test_a_stopped_or_killed_worker_leaves_no_child(method, number, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_worker_that_has_grown_is_replaced_without_a_warning(recwarn):
+    def job():
+        from joblib.externals.loky import process_executor as loky
+
+        # This is what loky sees if psutil is installed and the worker's memory grows.
+        loky._USE_PSUTIL, loky._MEMORY_LEAK_CHECK_DELAY, loky._MAX_MEMORY_LEAK_SIZE = True, -1, -1
+        loky._get_memory_usage = lambda pid, force_gc=False: 0
+        return os.getpid()
+
+    with Workers(1, threads=1) as workers:
+        futures = [workers.submit(job) for _ in range(4)]
+        assert len({future.result(timeout=60) for future in futures}) == 2
+    assert not [warning for warning in recwarn if "A worker stopped" in str(warning.message)]
+
+
+@pytest.mark.slow
 def test_a_killed_worker_leaves_no_loader_that_was_sending_a_batch(tmp_path):
     def job():
         from torch.utils.data import DataLoader

@@ -12,6 +12,7 @@ import signal
 import tempfile
 import threading
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
@@ -53,6 +54,9 @@ class Workers:
     environment: Mapping[str, str] = field(default_factory=dict)
 
     def __enter__(self) -> Self:
+        # If psutil is installed, loky replaces a worker that has grown by 300 MB, as one does on loading
+        # CUDA's kernels. That happens between two runs and loses nothing.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs were given to the executor")
         self._seats = tempfile.TemporaryDirectory(prefix="ebmlab-")
         self._pool = self._new_pool()
         return self
