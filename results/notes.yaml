@@ -65,6 +65,17 @@ continual-baselines-standard:
 backbones-standard:
   - The runs' times leave out their shared features, which took 57 core-minutes.
 
+table2-claims-paper:
+  - >-
+    By `ebmlab plan`, three pairs detect a gain of 11 points on aware CIFAR-10 with 80% power, and of 18 on agnostic
+    CIFAR-10. They have a chance of 6% and 5% of detecting the claimed gains, which need 31 and 53 pairs in a new
+    plan. Those counts are rough, as the spread is from these three pairs. The verdicts' counts are for deciding a
+    claim if the true effect is the measured one.
+  - >-
+    The CIFAR-100 baselines use the trunk and batch norm that the page of table2-baseline describes. The paper
+    budget has since changed both, so the missing runs cannot be paired with them.
+  - The runs shared their cores with other work, so the total time overstates their cost.
+
 table2-baseline-paper:
   - >-
     Aware CIFAR-10 is no independent check. Its 5,000 steps a task were chosen because they match the paper, and
@@ -76,9 +87,13 @@ table2-baseline-paper:
     gives our accuracy. They report 49.47 ± 1.25 themselves, which our runs do not differ from beyond noise.
   - >-
     Agnostic CIFAR-100 misses too, as it is 2.1 points too low. Aware CIFAR-100 is 1.0 too low, which is no miss.
-    We know of two differences from Li et al.'s code, and have tested neither at full length. Our
-    trunk is pretrained by their recipe and is not their file, and its batch norm stays in evaluation mode. All seeds
+    These runs differ from Li et al.'s in their trunk and in its batch norm, which is in evaluation mode. All seeds
     share that trunk, so the SEM leaves out its variation.
+  - >-
+    We repeated seed 0 of agnostic CIFAR-100, which scores 32.85 here, twice at the same commit. With batch norm in
+    training mode it scores 33.17, and with Li et al.'s trunk file as well it scores 34.63. These are single runs, whose
+    records are not published because the second needs their file. The paper budget now uses training mode, and a
+    pretraining recipe that is inferred from that file, so it no longer gives this table's CIFAR-100 columns.
   - >-
     The CIFAR-100 runs shared two cores between up to six of them, so the total time overstates their cost. The
     manual's page on performance has their processor time.
