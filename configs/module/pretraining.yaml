@@ -6,7 +6,7 @@ experiment:
   _target_: ebmlab.experiments.TrunkPretraining
   steps: ${by_budget:39000,{standard:4875,quick:1000,smoke:2}}
   batch_size: ${by_budget:128,{quick:64,smoke:8}}
-  learning_rate: ${by_budget:1e-3,{quick:2e-3}}
+  learning_rate: ${by_budget:1e-3,{quick:2e-3,smoke:1e-4}}
   channels: 16
   width: ${by_budget:2000,{quick:256,smoke:16}}
   augment: ${by_budget:true,{quick:false}}
