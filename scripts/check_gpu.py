@@ -165,9 +165,10 @@ def run_stages(plan: Sequence[Stage], device: str, budget: str, out: Path, work:
     state = json.loads(state_file.read_text("utf-8")) if state_file.exists() else {}
     outcomes: dict[str, Outcome] = state["outcomes"] if state.get("key") == key else {}
     log = work / "stage.log"
+    failures = out / "failures.log"
     work.mkdir(parents=True, exist_ok=True)
     out.mkdir(parents=True, exist_ok=True)
-    (out / "failures.log").unlink(missing_ok=True)
+    failures.unlink(missing_ok=True)
 
     has_failed = False
     is_out_of_time = False
@@ -189,8 +190,8 @@ def run_stages(plan: Sequence[Stage], device: str, budget: str, out: Path, work:
         print(status, flush=True)
         if status == "failed":
             print(output, flush=True)
-            with (out / "failures.log").open("ab") as failures:
-                failures.write(f"\n## {stage.name}\n".encode() + log.read_bytes())
+            with failures.open("ab") as file:
+                file.write(f"\n## {stage.name}\n".encode() + log.read_bytes())
             has_failed = True
         is_out_of_time = status == "stopped"
         manifest = work / "studies" / f"{stage.study}-{budget}.json"
@@ -199,7 +200,7 @@ def run_stages(plan: Sequence[Stage], device: str, budget: str, out: Path, work:
 
     write_text(out / "report.md", report(plan, outcomes, device, budget))
     if has_failed:
-        summary = f"Something failed, and {out / 'failures.log'} has all of its output"
+        summary = f"Something failed, and {failures} has all of its output"
     elif is_out_of_time:
         summary = "Out of time: run it again to resume"
     else:
