@@ -13,7 +13,9 @@ experiment:
   learning_rate: ${by_budget:1e-4,{quick:2e-4}}
   augment: ${by_backbone:${by_budget:true,{quick:false}},false}  # random crops and flips; they turn feature caching off
   split: null  # another spelling of evaluation.split
-  pretraining: []  # overrides for the run that trains a frozen trunk
+  # For an energy with a frozen trunk, this lists overrides for the run that trains the trunk. With `published`, there
+  # is no such run, and Li et al.'s own trunk is downloaded.
+  pretraining: []
   backbone: ${backbone}
   backbone_size: null  # images are scaled to this many pixels across; by default the model's own
   # float32, bfloat16, or auto, which takes bfloat16 if the processor has it and there is no CUDA card.

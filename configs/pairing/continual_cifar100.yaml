@@ -6,3 +6,4 @@ experiment:
   batch_size: ${by_budget:128,{quick:64,smoke:8}}
   learning_rate: ${by_budget:1e-4,{quick:3e-4}}
   augment: false
+  pretraining: ${by_budget:[],{paper:published}}

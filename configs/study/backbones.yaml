@@ -34,7 +34,8 @@ notes:
     Every row stands on a network that was pretrained on far more images than these, and on ones like them.
     So none compares with the rows of the study continual-baselines, or with the papers' figures.
   - >-
-    The backbone was chosen on 2,000 training images of CIFAR-100, and 224 pixels is its own input size. The quadratic
-    energy chooses its ridge from the training images of the tasks so far, and nothing else is tuned. It draws no
-    random number, so its seeds agree. The last row puts a frozen, random ReLU layer under it, as RanPAC does
-    (McDonnell et al., 2023), whose width of 10,000 is theirs.
+    The backbone was chosen on 2,000 training images of CIFAR-100. The standard and paper budgets use its own input size
+    of 224 pixels, and the shorter ones use 98. The quadratic energy chooses its ridge from the training images of the
+    tasks so far, and nothing else is tuned. It draws no random number, so its seeds agree. The last row puts a frozen,
+    random ReLU layer under it, as RanPAC does (McDonnell et al., 2023). The standard and paper budgets use their width
+    of 10,000.

@@ -116,6 +116,7 @@ class StridedTrunk(nn.Module):
     ) -> None:
         super().__init__()
         require_positive(channels=channels)
+        self.channels = channels
         _, height, width = image_shape
         widths = [channels, 2 * channels, 4 * channels, 8 * channels, 16 * channels]
         self.size = _checked_size(widths[-1] * ceil(height / 16) * ceil(width / 16), image_shape)
@@ -288,6 +289,7 @@ class PretrainedTrunkEnergy(FrozenTrunkEnergy):
 
     def __init__(self, trunk: StridedTrunk, batch_norm: BatchNormMode = "evaluation") -> None:
         super().__init__(trunk, batch_norm)
+        self.channels = trunk.channels
         self.register_buffer("pretrained", torch.tensor(False))
 
     def load_trunk(self, pretraining_state: Mapping[str, Tensor]) -> None:

@@ -19,6 +19,7 @@ from ebmlab.continual.inputs import IMAGE_BATCH, AccuracyMatrix, caches_features
 from ebmlab.continual.learner import ContinualLearner
 from ebmlab.continual.methods import ExperienceReplay, Method, OneNegative, OnlineEwc
 from ebmlab.continual.patches import QuadraticEnergy, SinglePass, unpack_scatter
+from ebmlab.continual.published_trunk import published_trunk
 from ebmlab.continual.replayed import ReplayedLoss
 from ebmlab.continual.tasks import BoundaryAgnostic, BoundaryAware, TaskSplit
 from ebmlab.continual.trunks import BackboneEnergy, FrozenTrunkEnergy, PretrainedTrunkEnergy, to_unit_range
@@ -69,7 +70,7 @@ class Continual(Experiment[LabelledImages]):
     learning_rate: float = 1e-4
     augment: bool = True
     split: Literal["test", "validation"] = "test"
-    pretraining: tuple[str, ...] = ()
+    pretraining: Literal["published"] | tuple[str, ...] = ()
     feature_layer: str | None = None
     feature_labels: Literal["own", "all"] = "own"
     backbone: Annotated[str, AfterValidator(_absolute_if_folder)] | None = None
@@ -91,7 +92,7 @@ class Continual(Experiment[LabelledImages]):
         self.closed_form = isinstance(self.energy, QuadraticEnergy)
         self.automatic_optimization = not self.closed_form
         self.notes: list[str] = []
-        if self.pretraining and not self.needs():
+        if self.pretraining and self.pretraining != "published" and not self.needs():
             raise InputError(
                 "this energy has no pretrained trunk, so experiment.pretraining would be ignored"
             )
@@ -123,10 +124,8 @@ class Continual(Experiment[LabelledImages]):
         A batch is only its step's number. Drawing the images changes the learner, so that has to wait until
         the step, when any checkpoint has been restored.
         """
-        trunk = needed.get("pretraining")
-        if trunk and isinstance(self.energy, PretrainedTrunkEnergy):
-            self.energy.load_trunk(trunk["classifier"])
-            self.notes = [f"{dataset.name}: the frozen trunk was pretrained on {trunk['recipe']}."]
+        if isinstance(self.energy, PretrainedTrunkEnergy) and not self._start:
+            self._load_trunk(self.energy, dataset.name, needed.get("pretraining"))
         split = TaskSplit(dataset, self.tasks, self.class_order, self.seed)
         method = self.build("loss")
         if self._start:
@@ -202,11 +201,23 @@ class Continual(Experiment[LabelledImages]):
         return self.optimise(self.continual.trained_parameters(), lr=self.learning_rate)
 
     def needs(self) -> dict[str, list[str]]:
-        if self._start or not isinstance(self.energy, PretrainedTrunkEnergy):
+        if (
+            self._start
+            or self.pretraining == "published"
+            or not isinstance(self.energy, PretrainedTrunkEnergy)
+        ):
             return {}
-        channels = next(layer.out_channels for layer in self.energy.modules() if isinstance(layer, nn.Conv2d))
-        trunk = ["experiment=pretraining", f"experiment.channels={channels}"]
+        trunk = ["experiment=pretraining", f"experiment.channels={self.energy.channels}"]
         return {"pretraining": [*trunk, *self.pretraining]}
+
+    def _load_trunk(self, energy: PretrainedTrunkEnergy, data_name: str, pretrained: State | None) -> None:
+        """Load Li et al.'s trunk or that of the pretraining run, and say which in the run's notes."""
+        if self.pretraining == "published":
+            energy.load_trunk(published_trunk(energy.channels))
+            self.notes = [f"{data_name}: the frozen trunk is the one that Li et al. publish."]
+        elif pretrained:
+            energy.load_trunk(pretrained["classifier"])
+            self.notes = [f"{data_name}: the frozen trunk was pretrained on {pretrained['recipe']}."]
 
     def refusals(self) -> dict[str, str]:
         if not self.closed_form:
