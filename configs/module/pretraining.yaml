@@ -1,5 +1,5 @@
 # @package _global_
-# This run trains the trunk that the CIFAR-100 networks freeze. The recipe is inferred from the trunk that Li et al.
+# This run trains a trunk for the CIFAR-100 networks to freeze. The recipe is inferred from the trunk that Li et al.
 # load: its batch norm has counted 39,000 batches, which is 100 epochs at 128 images, and its weights have moved as
 # far as Adam moves them in that time at a rate of 1e-3.
 experiment:
