@@ -332,6 +332,23 @@ def test_an_interruption_waits_for_the_slowest_checkpoint(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"0.begun", "1.begun", "0.saved", "1.saved"}
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_second_interruption_kills_the_workers_and_prints_no_traceback(tmp_path):
+    def job():
+        signal.signal(signal.SIGTERM, lambda *_: os.kill(os.getppid(), signal.SIGUSR1))
+        memory = b"1" * 2**28  # A large process is slow to die, so the pool is closed before it notices.
+        (tmp_path / "worker").write_text(str(os.getpid()))
+        os.kill(os.getppid(), signal.SIGUSR1)
+        time.sleep(120)
+        return len(memory)
+
+    usual = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt), Workers(1, threads=1) as workers:
+        wait([workers.submit(job) for _ in range(10)])
+    signal.signal(signal.SIGUSR1, usual)
+    assert not is_running((tmp_path / "worker").read_text())
+
+
 class Recording:
     """Stands for a launcher, and starts nothing."""
 

@@ -14,12 +14,13 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
+from weakref import WeakSet
 
 from filelock import BaseFileLock, FileLock, Timeout
 from joblib import ParallelBackendBase
@@ -59,6 +60,7 @@ class Workers:
         warnings.filterwarnings("ignore", "A worker stopped while some jobs were given to the executor")
         self._seats = tempfile.TemporaryDirectory(prefix="ebmlab-")
         self._pool = self._new_pool()
+        self._futures: WeakSet[Future[Any]] = WeakSet()
         return self
 
     def __exit__(self, error_type: type | None, *_: object) -> None:
@@ -67,6 +69,8 @@ class Workers:
                 _stop_workers()
         except KeyboardInterrupt:  # A second Ctrl-C does not wait for the checkpoints.
             _signal_workers(signal.SIGKILL)
+            # If loky is shut down before it notices their death, it prints a KeyError for a queued task.
+            wait(self._futures, timeout=REMINDER_SECONDS)
         self._pool.shutdown(kill_workers=bool(error_type))
         self._seats.cleanup()
 
@@ -74,6 +78,7 @@ class Workers:
         """Queue a task for the next free worker."""
         future = self._pool.submit(_run_until_stopped, task)
         future.add_done_callback(_let_survivors_save)
+        self._futures.add(future)
         return future
 
     def restart(self) -> None:
