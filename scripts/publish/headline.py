@@ -14,8 +14,8 @@ _METRICS = {"fid_digits": "FID in a digit classifier's features"}
 
 
 def tables(studies: Sequence[Content]) -> str:
-    """Write a table for each of the studies table1 and table2-baseline that is published."""
-    writers = {"table1": _table1, "table2-baseline": _table2}
+    """Write a table for each of the studies table1 and table2-claims that is published."""
+    writers = {"table1": _table1, "table2-claims": _table2}
     by_name = {study.results.manifest.name: study.results for study in studies}
     return "".join(f"\n{write(by_name[name])}\n" for name, write in writers.items() if name in by_name) + "\n"
 

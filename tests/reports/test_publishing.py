@@ -57,10 +57,12 @@ def test_the_readme_gives_the_studies_means_and_names_their_protocol_and_scale()
     expected = [means("table1", row)[0] for row in ("EBM", "β = 1e-13")]
     assert list(map(float, first[3][2:])) == pytest.approx(expected, rel=5e-4)
     assert second[2][2:] == ["39.15", "29.02", "48.40", "34.78"]
-    assert list(map(float, second[3][2:])) == pytest.approx(means("table2-baseline", "EBM"), abs=0.005)
+    assert second[3][-4:] == ["40.64", "29.38", "50.25", "35.20"]
+    for line, row in ((second[4], "EBM"), (second[5], "β = 1e-12")):
+        assert list(map(float, line[-4:])) == pytest.approx(means("table2-claims", row)[:4], abs=0.005)
     assert "another scale" in first[3][1]
     assert "reduced protocol: `standard`" in first[3][0]
-    assert second[3][0] == "Ours (`paper` budget, 3 seeds)"
+    assert second[4][0] == "Ours (`paper` budget, 3 seeds)"
 
 
 def test_a_study_keeps_its_first_plan():
