@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from scipy.linalg import sqrtm
 from sklearn import metrics as peer_metrics
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.linear_model import LogisticRegressionCV
+from sklearn.linear_model import LogisticRegressionCV, RidgeClassifierCV
 from sklearn.model_selection import ShuffleSplit
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import NearestNeighbors
@@ -26,6 +27,7 @@ from torch import Tensor, nn
 from ebmlab import diversity, losses, metrics, sampling
 from ebmlab.bounds import diversity_report
 from ebmlab.continual.discriminant import StreamingDiscriminant
+from ebmlab.continual.ridge import CANDIDATES
 from ebmlab.data import read_multilabel
 from ebmlab.energies import MlpEnergy, ResidualEnergy
 from ebmlab.learners import ExtraTreesBaseline, LogisticBaseline
@@ -206,8 +208,8 @@ def _label_cases() -> Iterator[Case]:
             )
 
 
-def _fit_discriminant(x: Tensor, y: Tensor) -> None:
-    discriminant = StreamingDiscriminant(x.shape[1], classes=10, ridge=0.1)
+def _fit_discriminant(x: Tensor, y: Tensor, ridge: float | Literal["auto"]) -> None:
+    discriminant = StreamingDiscriminant(x.shape[1], classes=10, ridge=ridge)
     for batch in zip(x.split(500), y.split(500), strict=True):
         discriminant.update(*batch)
     discriminant.solve()
@@ -238,5 +240,12 @@ def _baseline_cases() -> Iterator[Case]:
     for rows, features in ((200, 32), (5000, 1024)):
         x, y = torch.randn(rows, features), torch.arange(rows) % 10
         peer = partial(LinearDiscriminantAnalysis("lsqr", shrinkage=0.1).fit, x.numpy(), y.numpy())
-        ours = partial(_fit_discriminant, x, y)
-        yield Case("The quadratic energy: fit", f"{rows:,} × {features:,}", ours, "scikit-learn's LDA", peer)
+        size = f"{rows:,} × {features:,}"
+        ours = partial(_fit_discriminant, x, y, 0.1)
+        yield Case("The quadratic energy: fit", size, ours, "scikit-learn's LDA", peer)
+
+        # The ridge is chosen on classes that differ, as noise alone would end the search at once.
+        x = x + torch.randn(10, features)[y] / 4
+        peer = partial(RidgeClassifierCV(rows * np.array(CANDIDATES)).fit, x.numpy(), y.numpy())
+        ours = partial(_fit_discriminant, x, y, "auto")
+        yield Case("The quadratic energy: fit, and choose the ridge", size, ours, "RidgeClassifierCV", peer)

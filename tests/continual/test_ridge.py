@@ -8,7 +8,7 @@ from sklearn.linear_model import Ridge
 
 from ebmlab.continual import QuadraticEnergy, TaskSplit
 from ebmlab.continual.discriminant import StreamingDiscriminant
-from ebmlab.continual.ridge import CANDIDATES, cross_validation_errors
+from ebmlab.continual.ridge import CANDIDATES, EXACT_FEATURES, THINNING, CrossValidation
 from ebmlab.errors import InputError
 
 
@@ -24,6 +24,26 @@ def accuracy(model, features, labels):
     return (energies.argmin(1).numpy() == labels).mean()
 
 
+def errors_of(model):
+    validation = CrossValidation(model.scatter / model.counts.sum(), model.means, model.counts)
+    return [validation.error(ridge) for ridge in CANDIDATES]
+
+
+def errors_on_the_examples(features, labels):
+    """Cross-validate scikit-learn's ridge regression for each candidate, through its hat matrix."""
+    examples, one_hot = len(labels), np.eye(labels.max() + 1)[labels]
+    targets = one_hot / np.sqrt(one_hot.mean(0))
+    mean_variance = np.square(features - one_hot @ np.linalg.pinv(one_hot) @ features).mean()
+    errors = []
+    for ridge in CANDIDATES:
+        regression = Ridge(alpha=examples * ridge * mean_variance)
+        hat = regression.fit(features, np.eye(examples)).predict(features)
+        squared_error = np.square(targets - hat @ targets).sum() / examples
+        freedom = hat.trace() / examples
+        errors.append(squared_error / (1 - freedom) ** 2 if freedom <= 0.5 else np.inf)
+    return errors
+
+
 @pytest.mark.parametrize(("examples", "size"), [(200, 10), (40, 38), (25, 120)])
 @pytest.mark.parametrize("seed", range(3))
 def test_the_errors_are_those_of_a_ridge_regression_on_the_examples(examples, size, seed):
@@ -32,28 +52,34 @@ def test_the_errors_are_those_of_a_ridge_regression_on_the_examples(examples, si
     features = (rng.normal(size=(examples, size)) + rng.normal(size=(3, size))[labels] / 2) * rng.random(size)
     features += 10
     model = fitted(features, labels)
-    covariance = model.scatter / examples
 
-    targets = np.eye(3)[labels] / np.sqrt(np.bincount(labels) / examples)
-    expected = []
-    for ridge in CANDIDATES.numpy():
-        regression = Ridge(alpha=examples * ridge * covariance.diagonal().mean().item())
-        hat = regression.fit(features, np.eye(examples)).predict(features)
-        squared_error = np.square(targets - hat @ targets).sum() / examples
-        freedom = hat.trace() / examples
-        expected.append(squared_error / (1 - freedom) ** 2 if freedom <= 0.5 else np.inf)
+    expected = errors_on_the_examples(features, labels)
+    np.testing.assert_allclose(errors_of(model), expected, rtol=1e-3)
+    assert expected[CANDIDATES.index(model.last_ridge)] == pytest.approx(min(expected), rel=1e-3)
 
-    errors = cross_validation_errors(covariance, model.means, model.counts)
-    np.testing.assert_allclose(errors, expected, rtol=1e-3)
-    chosen = CANDIDATES.tolist().index(model.last_ridge)
-    assert expected[chosen] == pytest.approx(min(expected), rel=1e-3)
+
+@pytest.mark.parametrize("examples", [60, 300])
+@pytest.mark.parametrize("guided_by", ["random features", "constants", "noise"])
+def test_with_many_features_the_search_finds_the_best_candidate_whatever_its_first_guess(examples, guided_by):
+    rng = np.random.default_rng(examples)
+    pixels, labels = (array[:examples] for array in load_digits(return_X_y=True))
+    features = (pixels @ rng.normal(size=(64, 2 * EXACT_FEATURES))).clip(min=0)
+    if guided_by != "random features":
+        guides = features[:, ::THINNING]
+        guides[:] = rng.normal(size=guides.shape) if guided_by == "noise" else 1
+    model = fitted(features, labels)
+
+    expected = errors_on_the_examples(features, labels)
+    chosen = CANDIDATES.index(model.last_ridge)
+    assert errors_of(model)[chosen] == pytest.approx(expected[chosen], rel=0.03)
+    assert expected[chosen] == pytest.approx(min(expected), rel=0.01)
 
 
 @pytest.mark.parametrize("examples", [40, 80, 1000])
 def test_it_classifies_new_digits_about_as_well_as_the_best_ridge_in_hindsight(examples):
     features, labels = load_digits(return_X_y=True)
     train, test = (features[:examples], labels[:examples]), (features[1000:], labels[1000:])
-    in_hindsight = [accuracy(fitted(*train, ridge), *test) for ridge in CANDIDATES.tolist()]
+    in_hindsight = [accuracy(fitted(*train, ridge), *test) for ridge in CANDIDATES]
     assert max(in_hindsight) - min(in_hindsight) > 0.03
     assert accuracy(fitted(*train), *test) > max(in_hindsight) - 0.02
 
