@@ -58,7 +58,8 @@ class ContinualScoring(Scoring[Continual, LabelledImages]):
             name = Path(source).name if Path(source).is_absolute() else source
             precision = backbone.get("precision", "float32")
             scores.notes.append(
-                f"The frozen, pretrained backbone is {name}, at {backbone['side']} pixels and in {precision}."
+                f"{dataset.name}: the frozen, pretrained backbone is {name}, at {backbone['side']} pixels "
+                f"and in {precision}."
             )
         if absent := [name for name in model.get("classes", ()) if name not in dataset.class_names]:
             scores.caveats.append(f"{dataset.classes} of its {len(model['classes'])} classes")
