@@ -58,6 +58,12 @@ continual-baselines-standard:
     On CIFAR-100, the five softmax rows use one trunk and the EBM another. Both were pretrained with the same
     settings and seed, on different processors. They score 72.95% and 73.09% on CIFAR-10, and only the EBM's has
     its record here.
+  - >-
+    Those trunks were pretrained with 256 images a step at a learning rate of 1e-4. The default recipe takes twice as
+    many steps of 128 images at 1e-3, so new runs of those six rows may differ on CIFAR-100.
+  - >-
+    The quadratic energy's runs are all from the last commit below. In every seed, its final ridge is 0.0056 on
+    CIFAR-10 and 0.018 on CIFAR-100.
 
 backbones-standard:
   - The runs' times leave out their shared features, which took 57 core-minutes.
