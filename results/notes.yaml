@@ -66,7 +66,7 @@ continual-baselines-standard:
     CIFAR-10 and 0.018 on CIFAR-100.
 
 backbones-standard:
-  - The runs' times leave out their shared features, which took 57 core-minutes.
+  - The runs' times leave out their shared features, which took 154 core-minutes in bfloat16.
 
 table2-claims-paper:
   - >-
